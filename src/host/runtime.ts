@@ -1,0 +1,93 @@
+import type { Exit } from '../model/exit.ts'
+import type { RuntimeName } from '../model/template.ts'
+
+/**
+ * One run of an instance or a hook. `id` is a decision id, with `.before` or `.after` added for its hooks.
+ * `attempt` counts from 0, and the next starts only after the last has ended. All of an id's attempts share
+ * one working folder and one output.
+ */
+export interface RunKey {
+  id: string
+  attempt: number
+}
+
+/** When the supervisor signals a run unless its lease is renewed, on `Clock.uptime`. */
+export interface Deadline {
+  termAtMs: number
+  killAtMs: number
+}
+
+export interface Launch extends RunKey {
+  /** Absent only with `image`, whose own command then runs. */
+  argv?: string[]
+  /** As `pull` resolved it. */
+  image?: string
+  /** The runtime adds a plain `PATH` and `HOME` unless they are here, and `BERTH_VOLUME_*`. May hold secrets. */
+  env: Record<string, string>
+  cpuMillis?: number
+  memoryBytes?: number
+  /** For a container to publish. A process binds its own. */
+  ports: { port: number; to: number; bind: string }[]
+  /** From a volume's name to its path in a container. */
+  volumes: Record<string, string>
+  mounts: { from: string; to: string; readOnly: boolean }[]
+  devicePaths: string[]
+  /** Whether `FileCache.unpack` has filled the working folder, so that a container is to start in it. */
+  hasFiles: boolean
+  stopGraceMs: number
+  timeoutMs?: number
+  /** With this, the run is also killed if the supervisor dies. */
+  lease?: Deadline
+  /** A hook is the operator's own: it runs as the daemon's user, in the folder of the node file. */
+  hook?: boolean
+}
+
+export type Probe =
+  | { kind: 'http'; host: string; port: number; path: string }
+  | { kind: 'tcp'; host: string; port: number }
+  | { kind: 'command'; launch: Launch; argv: string[] }
+
+export interface Abilities {
+  /** Only those that work. */
+  runtimes: RuntimeName[]
+  /** What this node cannot enforce or separate, in sentences for its operator. */
+  warnings: string[]
+}
+
+/**
+ * Starts and watches runs, which outlive the daemon. `start`, `wait` and `stop` may be repeated, also by a later
+ * daemon. They ride out the death of the supervisor, and never reject.
+ */
+export interface Runtime {
+  abilities(): Promise<Abilities>
+  /** Makes an image present, and resolves with a reference that pins its content and with its digest. */
+  pull(image: string, signal: AbortSignal): Promise<{ pinned: string; digest: string }>
+  /**
+   * Starts the attempt at most once within a boot. Resolves with whether it has started, now or earlier; if not,
+   * `wait` says why.
+   */
+  start(launch: Launch): Promise<boolean>
+  /**
+   * Resolves once the attempt's whole tree is gone. One that was not started is barred from starting, and gives
+   * `NeverStarted`. After a reboot that answer proves nothing, since the runtime's records are not synced.
+   */
+  wait(run: RunKey): Promise<Exit>
+  /** Sends SIGTERM, and SIGKILL after `stopGraceMs`; or bars an attempt that was not started. Does not wait for the end. */
+  stop(run: RunKey): Promise<void>
+  /** Moves a lease's deadline on. It does not save a run that was already signalled. */
+  renew(run: RunKey, lease: Deadline): void
+  /** Resolves within `timeoutMs` with what is wrong, or with nothing if it is healthy. */
+  probe(probe: Probe, timeoutMs: number): Promise<string | undefined>
+  /** A port that is free now, outside the kernel's ephemeral range, and not in `taken`. Rejects if there is none. */
+  pickPort(taken: ReadonlySet<number>): Promise<number>
+  /** Deletes the working folder, output and records of an ended id and its hooks. Volumes stay. */
+  remove(id: string): Promise<void>
+}
+
+/** Packed folders, by `sha256:HEX`. */
+export interface FileCache {
+  /** Makes the archive present and verified. Waits out broken links; rejects if it cannot be had, or on abort. */
+  fetch(hash: string, signal: AbortSignal): Promise<void>
+  /** Makes the archive the working folder of `id`. May be repeated before the first start. */
+  unpack(hash: string, id: string): Promise<void>
+}

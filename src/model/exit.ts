@@ -1,0 +1,42 @@
+import { z } from 'zod'
+import { remark } from './fields.ts'
+
+export const exitSchema = z.object({
+  /**
+   * `Exited`: by itself, or by a signal that Berth did not send. `Unknown`: it may have run, and its end was not
+   * seen. `NeverStarted`: it did not run, and now never will.
+   */
+  reason: z.enum(['Exited', 'Stopped', 'TimedOut', 'OutOfMemory', 'Fenced', 'StartFailed', 'Unknown', 'NeverStarted']),
+  /** As a shell gives it: 128 + the signal, 127 for a missing program and 126 for one that cannot be run. */
+  code: z.number().int().optional(),
+  signal: z.string().max(16).optional(),
+  message: remark.optional(),
+})
+
+/** How one run of a process or container ended. */
+export type Exit = z.infer<typeof exitSchema>
+
+export function succeeded(exit: Exit): boolean {
+  return exit.reason === 'Exited' && exit.code === 0
+}
+
+export function describeExit(exit: Exit): string {
+  switch (exit.reason) {
+    case 'Exited':
+      return exit.signal ? `was killed by ${exit.signal}` : `exited with code ${exit.code}`
+    case 'Stopped':
+      return 'was stopped'
+    case 'TimedOut':
+      return 'ran past its timeout'
+    case 'OutOfMemory':
+      return 'ran out of memory'
+    case 'Fenced':
+      return 'was stopped because its lease ran out'
+    case 'StartFailed':
+      return `could not start: ${exit.message ?? 'no reason was given'}`
+    case 'Unknown':
+      return `may have run, and its end was not seen${exit.message ? `: ${exit.message}` : ''}`
+    case 'NeverStarted':
+      return 'never started'
+  }
+}

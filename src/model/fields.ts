@@ -1,0 +1,88 @@
+import { z } from 'zod'
+import { parseDuration } from './duration.ts'
+import { messageOf } from './errors.ts'
+import { limits } from './limits.ts'
+import { parseBytes, parseCpu } from './quantity.ts'
+import { labelKeyPattern, labelValuePattern, parseSelector } from './selector.ts'
+
+// The schemas of fields that workload files, node files and messages share.
+
+/** Makes a check of a parser, so that its message is the field's message. */
+export function readableBy<T>(parse: (value: T) => unknown): (value: T, context: z.RefinementCtx) => void {
+  return (value, context) => {
+    try {
+      parse(value)
+    } catch (error) {
+      context.addIssue({ code: 'custom', message: messageOf(error) })
+    }
+  }
+}
+
+export const namePattern = /^[a-z0-9](?:[a-z0-9._-]{0,61}[a-z0-9])?$/
+
+export const name = z
+  .string()
+  .regex(
+    namePattern,
+    `must be at most ${limits.nameLength} lower-case letters, digits, "-", "_" and ".", with a letter or digit at each end`,
+  )
+
+/** Text that can be handed to a process. */
+export const text = z.string().refine((value) => !value.includes('\0'), 'cannot hold a NUL character')
+
+export const variable = z.string().regex(/^[A-Za-z_]\w*$/, 'must be letters, digits and "_", not starting with a digit')
+
+export const absolutePath = text.refine(
+  (path) => path.startsWith('/') && !path.split('/').includes('..'),
+  'must be an absolute path with no ".."',
+)
+
+export const command = z.union([text.min(1), z.array(text).min(1)])
+
+export function duration(least = '0s'): z.ZodType<string> {
+  return z
+    .string({
+      error: ({ input }) => (typeof input === 'number' ? `${input} has no unit. Did you mean ${input}s?` : undefined),
+    })
+    .superRefine(
+      readableBy((value) => {
+        if (parseDuration(value) < parseDuration(least))
+          throw new Error(`"${value}" is too short: the least is ${least}`)
+      }),
+    )
+}
+
+export const cpu = z.union([z.number(), z.string()]).superRefine(
+  readableBy((value) => {
+    if (parseCpu(value) < 10) throw new Error(`"${value}" is less than the least that can be granted, 0.01 of a core`)
+  }),
+)
+
+export const memory = z.union([z.number(), z.string()]).superRefine(
+  readableBy((value) => {
+    const bytes = parseBytes(value)
+    if (bytes < 2 ** 20) throw new Error(`"${value}" is only ${bytes} bytes. Give a unit, as in 128Mi`)
+  }),
+)
+
+export const selector = z.string().max(4096).superRefine(readableBy(parseSelector))
+
+export const labelKey = z.string().regex(labelKeyPattern, 'must be letters, digits, "-", "_", "." and "/"')
+export const labelValue = z.string().regex(labelValuePattern, 'must be at most 63 letters, digits, "-", "_" and "."')
+
+export const labels = z
+  .record(labelKey, labelValue)
+  .refine((value) => Object.keys(value).length <= limits.labels, `can hold at most ${limits.labels} labels`)
+
+export const count = z.number().int().min(0)
+export const bytes = z.custom<Uint8Array>((value) => value instanceof Uint8Array, 'must be bytes')
+
+/** An Ed25519 public key, or a SHA-256 hash. */
+export const hex32 = z.string().regex(/^[0-9a-f]{64}$/)
+/** A mesh id or a workload's uid. */
+export const hex16 = z.string().regex(/^[0-9a-f]{32}$/)
+/** A decision id or a run id. */
+export const hex12 = z.string().regex(/^[0-9a-f]{24}$/)
+
+/** A message for people, from a node that may lie. */
+export const remark = z.string().max(2000)

@@ -1,0 +1,51 @@
+const KiB = 1024
+const MiB = 1024 * KiB
+
+/** Every bound on input. SPEC.md lists them. */
+export const limits = {
+  frameBytes: 4 * MiB,
+  strangerFrameBytes: 64 * KiB,
+  strangerLinks: 256,
+  nesting: 32,
+  specBytes: 256 * KiB,
+  nameLength: 63,
+  labels: 64,
+  replicas: 10_000,
+  instancesPerHost: 10_000,
+  members: 10_000,
+  addresses: 16,
+  chainLength: 64,
+  invites: 1000,
+  noncesPerMember: 200_000,
+  requestsPerMember: 4096,
+  callsPerNode: 4096,
+  /** Records or workloads in one message. */
+  page: 256,
+  pageBytes: 1 * MiB,
+  /** Due times of a schedule that the mesh remembers. */
+  scheduleHistory: 20,
+  /** Closed decisions that one listing shows. */
+  decisionHistory: 1000,
+} as const
+
+/** A host answers at once; this allows for its disk. */
+const hostAnswerMs = 1000
+const callMs = 3 * hostAnswerMs
+/** `settle` is the longest request: a `status`, then an `unload`. */
+const apiMs = 2 * callMs + hostAnswerMs
+
+/** Each deadline is derived from the one that it waits on. */
+export const timing = {
+  hostAnswerMs,
+  callMs,
+  apiMs,
+  cliMs: apiMs + callMs,
+  heartbeatMs: 1000,
+  /** A link that carries nothing for this long is closed, and its node is offline. */
+  silenceMs: 5000,
+  ticketMs: 30_000,
+  inventoryMs: 30_000,
+  takeoverMs: 5000,
+  /** How long a rebooted host waits to hear from a peer before it restarts its services. */
+  rebootWaitMs: 10_000,
+} as const

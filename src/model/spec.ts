@@ -1,0 +1,92 @@
+import { isIP } from 'node:net'
+import { z } from 'zod'
+import * as field from './fields.ts'
+import { limits } from './limits.ts'
+import { checkTimezone, parseSchedule } from './schedule.ts'
+
+const portNumber = z.number().int().min(1).max(65_535)
+const hostPort = z.union([z.literal('auto'), portNumber], 'must be a port from 1 to 65535, or auto')
+
+const port = z.union([
+  hostPort,
+  z.strictObject({
+    port: hostPort.default('auto'),
+    to: portNumber.optional(),
+    bind: z
+      .string()
+      .refine((address) => isIP(address) !== 0, 'must be an IP address, such as 0.0.0.0')
+      .optional(),
+  }),
+])
+
+const health = z.strictObject({
+  http: z
+    .string()
+    .regex(/^\/[!-~]*$/, 'must be a path that starts with "/"')
+    .optional(),
+  /** `true` with `port`, or the port's name. */
+  tcp: z.union([z.literal(true), field.name]).optional(),
+  command: field.command.optional(),
+  port: field.name.optional(),
+  every: field.duration('100ms').default('5s'),
+})
+
+const update = z.strictObject({
+  parallel: z.number().int().min(1).max(limits.replicas).default(1),
+  order: z.enum(['stop-first', 'start-first']).default('stop-first'),
+  deadline: field.duration('1s').default('5m'),
+  rollback: z.boolean().default(true),
+  stages: z.array(field.selector).max(16).optional(),
+})
+
+const shape = z.strictObject({
+  name: field.name,
+  kind: z.enum(['service', 'job', 'system']).default('service'),
+  replicas: field.count.max(limits.replicas).optional(),
+  command: field.command.optional(),
+  /** A folder in a workload file; `sha256:HEX` once it is packed. */
+  files: field.text.min(1).optional(),
+  image: z
+    .string()
+    .regex(/^[A-Za-z0-9][\w.:/@-]{0,511}$/, 'must be an image reference, such as nginx:1.27')
+    .optional(),
+  env: z.record(field.variable, field.text).optional(),
+  secrets: z.record(field.variable, field.name).optional(),
+  ports: z.record(field.name, port).optional(),
+  connect: z.record(field.name, z.string().regex(/^[\w.-]+:[\w.-]+$/, 'must be WORKLOAD:PORTNAME')).optional(),
+  volumes: z.record(field.name, field.absolutePath).optional(),
+  mounts: z
+    .array(z.strictObject({ from: field.absolutePath, to: field.absolutePath, readOnly: z.boolean().default(false) }))
+    .optional(),
+  resources: z
+    .object({ cpu: field.cpu.optional(), memory: field.memory.optional() })
+    .catchall(field.count.max(1024))
+    .optional(),
+  exclusive: z.boolean().optional(),
+  selector: field.selector.optional(),
+  nodes: z.array(z.string().max(128)).min(1).max(1000).optional(),
+  prefer: field.selector.optional(),
+  spread: field.labelKey.optional(),
+  health: health.optional(),
+  update: update.prefault({}),
+  stopGrace: field.duration().default('10s'),
+  onLost: z.enum(['wait', 'replace', 'fence']).default('wait'),
+  lostAfter: field.duration('1s').default('10s'),
+  timeout: field.duration('1ms').optional(),
+  retries: field.count.max(1000).optional(),
+  keepFor: field.duration('30s').optional(),
+  priority: z.number().int().min(-1_000_000).max(1_000_000).optional(),
+  schedule: z
+    .string()
+    .max(256)
+    .superRefine(field.readableBy((expression) => parseSchedule(expression, 'UTC')))
+    .optional(),
+  timezone: z.string().max(64).superRefine(field.readableBy(checkTimezone)).optional(),
+  overlap: z.enum(['skip', 'allow']).optional(),
+  catchUp: field.duration().optional(),
+})
+
+/** A workload as its author wrote it, with defaults filled in. It reads back as itself. */
+export type Spec = z.infer<typeof shape>
+export type SpecInput = z.input<typeof shape>
+export const specShape = shape
