@@ -1,0 +1,60 @@
+import { hash } from 'node:crypto'
+import type { DecisionState } from '../model/decision.ts'
+import type { Actor } from '../model/node.ts'
+
+export const entryVersion = 1
+
+export type EntryType =
+  | 'workload.applied'
+  | 'workload.superseded'
+  | 'workload.deleted'
+  | 'workload.removed'
+  | 'owner.changed'
+  | 'decision.made'
+  | `decision.${Exclude<DecisionState, 'sent'>}`
+  | 'place.accepted'
+  | 'place.refused'
+  | 'unload.accepted'
+  | 'instance.started'
+  | 'instance.exited'
+  | 'instance.fenced'
+  | 'instance.collected'
+  | 'hook.finished'
+  | 'invite.created'
+  | 'node.admitted'
+  | 'node.changed'
+  | 'node.forgotten'
+  | 'secret.changed'
+  | 'access.granted'
+  | 'log.forked'
+
+/** What a writer says. SPEC.md lists each type's further fields. */
+export interface Event {
+  type: EntryType
+  workload?: string
+  uid?: string
+  decision?: string
+  actor?: Actor
+  [field: string]: unknown
+}
+
+export interface Entry extends Event {
+  v: number
+  index: number
+  prev: string
+  time: string
+}
+
+/** The `prev` of a log's first entry. */
+export const noLeaf = '0'.repeat(64)
+
+export function formatEntry(index: number, prev: string, wallMs: number, event: Event): Uint8Array {
+  return Buffer.from(JSON.stringify({ v: entryVersion, index, prev, time: new Date(wallMs).toISOString(), ...event }))
+}
+
+const leafPrefix = Buffer.of(0)
+
+/** The RFC 6962 leaf hash of a line without its line end, in hex. */
+export function leafOf(line: Uint8Array): string {
+  return hash('sha256', Buffer.concat([leafPrefix, line]), 'hex')
+}

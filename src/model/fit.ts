@@ -1,0 +1,74 @@
+import { limits } from './limits.ts'
+import type { Facts, Load, Member } from './node.ts'
+import { formatBytes } from './quantity.ts'
+import type { Spec } from './spec.ts'
+import { fixedPortsOf, type Resources, resourcesOf } from './template.ts'
+
+// Whether an instance fits on a node. The planner asks this of a host's last report, and the host of the truth.
+
+/** What an instance holds on its host while it is live. */
+export interface Needs {
+  resources: Resources
+  ports: number[]
+  exclusive: boolean
+  system: boolean
+}
+
+export function needsOf(spec: Spec): Needs {
+  return {
+    resources: resourcesOf(spec),
+    ports: fixedPortsOf(spec),
+    exclusive: spec.exclusive ?? false,
+    system: spec.kind === 'system',
+  }
+}
+
+export function amountOf(resources: Resources, kind: string): number {
+  return Object.hasOwn(resources, kind) ? (resources[kind] ?? 0) : 0
+}
+
+/** The load with one instance more (1) or less (-1). */
+export function withInstance(load: Load, needs: Needs, sign: 1 | -1): Load {
+  const used = { ...load.used }
+  for (const [kind, amount] of Object.entries(needs.resources)) {
+    used[kind] = Math.max(0, amountOf(used, kind) + sign * amount)
+  }
+  const others = needs.ports.length === 0 ? load.ports : load.ports.filter((port) => !needs.ports.includes(port))
+  return {
+    ...load,
+    used,
+    ports: sign > 0 && needs.ports.length > 0 ? [...others, ...needs.ports] : others,
+    instances: Math.max(0, load.instances + sign),
+    system: Math.max(0, load.system + (needs.system ? sign : 0)),
+    exclusive: needs.exclusive ? sign > 0 : load.exclusive,
+  }
+}
+
+/** Why there is no room, if there is none. */
+export function shortfall(capacity: Resources, load: Load, needs: Needs): string | undefined {
+  if (load.exclusive) return 'an exclusive instance has it'
+  if (needs.exclusive && load.instances > 0) return `it is not empty: it runs ${load.instances}`
+  if (load.instances >= limits.instancesPerHost) return `it runs its limit of ${limits.instancesPerHost} instances`
+  for (const kind in needs.resources) {
+    const amount = amountOf(needs.resources, kind)
+    const free = Math.max(0, amountOf(capacity, kind) - amountOf(load.used, kind))
+    if (amount > free)
+      return `it has ${formatAmount(kind, free)} ${kind} free, and ${formatAmount(kind, amount)} is needed`
+  }
+  const port = needs.ports.find((wanted) => load.ports.includes(wanted))
+  return port === undefined ? undefined : `port ${port} is taken`
+}
+
+function formatAmount(kind: string, amount: number): string {
+  return kind === 'memory' ? formatBytes(amount) : String(kind === 'cpu' ? amount / 1000 : amount)
+}
+
+/** Why the node's `allow` forbids the spec, if it does. Runtimes are not asked here: a node lists only allowed ones. */
+export function prohibition(facts: Facts, spec: Spec, signer: Pick<Member, 'id' | 'name'>): string | undefined {
+  if (facts.signers && !facts.signers.includes(signer.id) && !facts.signers.includes(signer.name)) {
+    return `its allow.signers does not list ${signer.name}`
+  }
+  const inside = (path: string, root: string): boolean => `${path}/`.startsWith(root.endsWith('/') ? root : `${root}/`)
+  const mount = spec.mounts?.find(({ from }) => !facts.paths.some((root) => inside(from, root)))
+  return mount && `its allow.paths does not cover ${mount.from}`
+}

@@ -1,0 +1,90 @@
+import { z } from 'zod'
+import * as field from './fields.ts'
+import { limits } from './limits.ts'
+import type { Labels } from './selector.ts'
+
+/** A node's Ed25519 public key, in hex. */
+export type NodeId = string
+
+/** From the most rights to the fewest. */
+export const roles = ['peer', 'worker', 'client', 'auditor'] as const
+export type Role = (typeof roles)[number]
+
+export interface Member {
+  id: NodeId
+  name: string
+  role: Role
+  /** For a client: the prefix of the workloads and secrets that it may use. */
+  scope?: string
+}
+
+/** Who asked for a change: the node that signed it, and the user name that its CLI gave. */
+export interface Actor {
+  node: string
+  id: NodeId
+  user?: string
+}
+
+export function isHost({ role }: Member): boolean {
+  return role === 'peer' || role === 'worker'
+}
+
+/** Whether the member may apply, read and follow a workload or secret of this name. */
+export function mayUse({ role, scope }: Member, name: string): boolean {
+  return role === 'peer' || (role === 'client' && name.startsWith(scope ?? ''))
+}
+
+/** Peers and unscoped clients. */
+export function isTrusted(member: Member): boolean {
+  return mayUse(member, '')
+}
+
+const amounts = z.record(z.string().max(64), field.count)
+
+/** What a node says of itself that changes only with a restart. */
+export const factsSchema = z.object({
+  addresses: z.array(z.string().max(300)).max(limits.addresses),
+  version: z.string().max(64),
+  labels: z.record(field.labelKey, field.labelValue),
+  runtimes: z.array(z.string().max(32)).max(16),
+  capacity: amounts,
+  signers: z.array(z.string().max(128)).max(256).optional(),
+  paths: z.array(z.string().max(4096)).max(64),
+  warnings: z.array(field.remark).max(16),
+})
+export type Facts = z.infer<typeof factsSchema>
+
+/** What a host says of its present state. */
+export const loadSchema = z.object({
+  /** Rises with every change to the load or to an instance, within one run of the daemon. */
+  seq: field.count,
+  used: amounts,
+  /** The fixed ports of its live instances. */
+  ports: z.array(field.count).max(65_535),
+  instances: field.count,
+  /** How many of those are of kind `system`. */
+  system: field.count,
+  exclusive: z.boolean(),
+  /** Absent counts as ready. */
+  ready: z.boolean().optional(),
+  reason: field.remark.optional(),
+})
+export type Load = z.infer<typeof loadSchema>
+
+export const noLoad: Load = { seq: 0, used: {}, ports: [], instances: 0, system: 0, exclusive: false }
+
+/** What operators have said of a node. */
+export const settingsSchema = z.object({
+  cordoned: z.boolean(),
+  draining: z.boolean(),
+  /** Laid over the node's own labels; `null` removes one. */
+  labels: z.record(field.labelKey, field.labelValue.nullable()),
+})
+export type Settings = z.infer<typeof settingsSchema>
+
+export const noSettings: Settings = { cordoned: false, draining: false, labels: {} }
+
+export function labelsOf(name: string, facts: Facts | undefined, settings: Settings): Labels {
+  const entries = Object.entries({ ...facts?.labels, ...settings.labels, name })
+  return Object.fromEntries(entries.filter((entry): entry is [string, string] => entry[1] !== null))
+}

@@ -1,0 +1,162 @@
+import { z } from 'zod'
+import { Cache } from './cache.ts'
+import { parseDuration } from './duration.ts'
+import * as field from './fields.ts'
+import { type Needs, needsOf } from './fit.ts'
+import { canonicalJson, sha256 } from './hash.ts'
+import { limits } from './limits.ts'
+import type { NodeId } from './node.ts'
+import { parseSelector, type Requirement } from './selector.ts'
+import type { Spec } from './spec.ts'
+import { specSchema } from './spec-rules.ts'
+import { templateFields } from './template.ts'
+
+/** What is fixed with a workload's uid, which is the hash of this as JSON. */
+export const originSchema = z.object({
+  name: field.name,
+  /** One more than that of the last workload of this name that its author knew. */
+  incarnation: field.count,
+  nonce: field.hex16,
+  time: z.number(),
+  owner: field.hex32,
+  kind: z.string(),
+  scheduled: z.boolean(),
+  onLost: z.string(),
+  nodes: z.array(field.hex32).optional(),
+  lease: z.object({ arbiters: z.array(field.hex32).length(3), ms: field.count.min(2000) }).optional(),
+})
+export type Origin = z.infer<typeof originSchema>
+
+export function uidOf(originJson: string): string {
+  return sha256(originJson).slice(0, 32)
+}
+
+export function parseOrigin(json: string): Origin {
+  return originSchema.parse(JSON.parse(json))
+}
+
+export const originJson = z.string().max(limits.specBytes).superRefine(field.readableBy(parseOrigin))
+
+/** A spec as JSON, and how often it had been restarted. */
+const revisionSchema = z.object({ spec: z.string().max(limits.specBytes), restarts: field.count })
+export type Revision = z.infer<typeof revisionSchema>
+
+/** One generation of a workload, as it is signed. */
+export const versionSchema = revisionSchema.extend({
+  origin: originJson,
+  generation: field.count.min(1),
+  user: z.string().max(256).optional(),
+  /** The command that made this generation. */
+  change: z.string().max(32),
+  /** The forgotten nodes that were known at creation, or at the last `restart`. */
+  forgets: z.array(field.hex32).max(limits.members),
+  suspended: z.boolean(),
+  cancelled: z.boolean(),
+  /** How many of `update.stages` have been promoted. */
+  promoted: field.count,
+  /** What `rollback` goes back to, and what runs outside the stages so far. */
+  previous: revisionSchema.optional(),
+  /** Why the owner rolled back to this spec. */
+  rolledBack: field.remark.optional(),
+})
+export type Version = z.infer<typeof versionSchema>
+
+/** A revision, read. */
+export interface Template {
+  /** Instances with the same hash are interchangeable. */
+  hash: string
+  spec: Spec
+  needs: Needs
+  selector: Requirement[]
+  prefer: Requirement[]
+  lostAfterMs: number
+}
+
+export interface Workload {
+  uid: string
+  name: string
+  origin: Origin
+  version: Version
+  /** Of the signed version, which tells apart two of one generation. */
+  hash: string
+  signer: NodeId
+  sealed: Uint8Array
+  /** Absent if the spec is of a later release than this node: it then neither runs nor owns it. */
+  template?: Template
+  previous?: Template
+}
+
+export type ReadableWorkload = Workload & { template: Template }
+
+export function isReadable(workload: Workload): workload is ReadableWorkload {
+  return workload.template !== undefined
+}
+
+const templates = new Cache<string, Template>(256)
+
+export function readTemplate(revision: Revision): Template | undefined {
+  const key = `${revision.restarts} ${sha256(revision.spec)}`
+  const known = templates.get(key)
+  if (known) return known
+  const spec = readSpec(revision.spec)
+  if (!spec) return undefined
+  const hash = sha256(canonicalJson([revision.restarts, ...templateFields.map((name) => spec[name])]))
+  return templates.set(key, {
+    hash: hash.slice(0, 24),
+    spec,
+    needs: needsOf(spec),
+    selector: parseSelector(spec.selector ?? ''),
+    prefer: parseSelector(spec.prefer ?? ''),
+    lostAfterMs: parseDuration(spec.lostAfter),
+  })
+}
+
+function readSpec(json: string): Spec | undefined {
+  try {
+    return specSchema.parse(JSON.parse(json))
+  } catch {
+    return undefined
+  }
+}
+
+/** Which field of the spec contradicts what is fixed with the uid, if any. */
+export function fixedFieldChanged(origin: Origin, spec: Spec): string | undefined {
+  if (spec.name !== origin.name) return 'name'
+  if (spec.kind !== origin.kind) return 'kind'
+  if (spec.onLost !== origin.onLost) return 'onLost'
+  if ((spec.schedule !== undefined) !== origin.scheduled) return 'schedule'
+  if (spec.onLost === 'fence' && parseDuration(spec.lostAfter) !== origin.lease?.ms) return 'lostAfter'
+  return undefined
+}
+
+export function readWorkload(signed: { value: Version; signer: NodeId; hash: string; sealed: Uint8Array }): Workload {
+  const { value: version, signer, hash, sealed } = signed
+  const origin = parseOrigin(version.origin)
+  const read = (revision: Revision | undefined): Template | undefined => {
+    const template = revision && readTemplate(revision)
+    return template && !fixedFieldChanged(origin, template.spec) ? template : undefined
+  }
+  const uid = uidOf(version.origin)
+  return {
+    uid,
+    name: origin.name,
+    origin,
+    version,
+    hash,
+    signer,
+    sealed,
+    template: read(version),
+    previous: read(version.previous),
+  }
+}
+
+/** A job's tries count anew with each `restart`. A schedule's do not: each due time is tried on its own. */
+export function roundOf({ origin, version }: Workload): number {
+  return origin.kind === 'job' && !origin.scheduled ? version.restarts : 0
+}
+
+/** A slot as people see it: a replica's number, a node's name, or a due time. */
+export function slotLabel(origin: Origin, slot: string, nameOf: (node: NodeId) => string): number | string {
+  if (origin.kind === 'system') return nameOf(slot)
+  return origin.scheduled ? new Date(Number(slot)).toISOString() : Number(slot)
+}

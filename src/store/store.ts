@@ -1,0 +1,170 @@
+import type { Clock } from '../model/clock.ts'
+import { compareEpochs, type Epoch, firstEpoch } from '../model/epoch.ts'
+import { BerthError } from '../model/errors.ts'
+import type { Signal } from '../model/signal.ts'
+import { decodeTrusted, encode } from '../wire/codec.ts'
+import type { Disk } from './disk.ts'
+import { Journal } from './journal.ts'
+import { Log } from './log.ts'
+import { MemoryTable, type Reader, Table } from './table.ts'
+import type { Transaction } from './transaction.ts'
+
+export const storeFormat = 1
+
+/** The clocks as they stood at the last write. */
+interface Stamp {
+  life: number
+  ageMs: number
+  bootId: string
+  uptimeMs: number
+  wallMs: number
+}
+
+/** The workload that a write is for, and the epoch that it was planned under. */
+export interface Fence {
+  uid: string
+  epoch: Epoch
+}
+
+/**
+ * A node's state and its log. A commit takes effect in memory at once, so logic never waits in the middle of a change
+ * and needs no locks. In return, whoever acts on a commit must first wait for `synced` or `durable`.
+ */
+export class Store {
+  readonly log: Log
+  /** Counts the starts of the daemon. */
+  readonly life: number
+  readonly healthChanged: Signal
+  private readonly journal: Journal
+  private readonly reader: Reader
+  private readonly epochs: Table<Epoch>
+  private readonly ageOffsetMs: number
+  private open?: Map<string, Uint8Array | undefined>
+
+  constructor(
+    disk: Disk,
+    private readonly clock: Clock,
+  ) {
+    const journal = new Journal(disk, clock)
+    checkFormat(disk)
+    this.journal = journal
+    this.healthChanged = journal.healthChanged
+    this.reader = {
+      get: (key) => (this.open?.has(key) ? this.open.get(key) : journal.get(key)),
+      range: (range) => journal.range(range),
+    }
+    this.log = new Log(this.reader, clock)
+    this.epochs = this.table('epoch')
+    const last = this.table<Stamp>('meta').get('stamp')
+    this.life = (last?.life ?? 0) + 1
+    this.ageOffsetMs = ageAtStart(last, clock) - clock.now()
+    journal.onBatch = (batch) => {
+      const times = { ageMs: this.age(), bootId: clock.bootId, uptimeMs: clock.uptime(), wallMs: clock.wall() }
+      batch.set('meta/stamp', encode({ life: this.life, ...times } satisfies Stamp))
+      return this.log.seal(batch)
+    }
+    this.commit((tx) => tx.write('meta/format', encode(storeFormat)))
+  }
+
+  /** Why nothing can be committed, while that is so. */
+  get failure(): BerthError | undefined {
+    return this.journal.failure
+  }
+
+  /** Milliseconds since the store was made. It goes on across restarts, and ignores steps of the wall clock. */
+  age(): number {
+    return Math.floor(this.clock.now() + this.ageOffsetMs)
+  }
+
+  table<T>(name: string): Table<T> {
+    return new Table<T>(this.reader, name)
+  }
+
+  async memoryTable<T>(name: string): Promise<MemoryTable<T>> {
+    const table = this.table<T>(name)
+    return new MemoryTable(table, new Map(await table.scan()))
+  }
+
+  /** The one epoch that this node's host and controller share for a workload. */
+  epoch(uid: string): Epoch {
+    return this.epochs.get(uid) ?? firstEpoch
+  }
+
+  raiseEpoch(tx: Transaction, uid: string, epoch: Epoch): void {
+    if (compareEpochs(epoch, this.epoch(uid)) > 0) this.epochs.put(tx, uid, epoch)
+  }
+
+  /** Makes all of `change` or, if it throws, none. */
+  commit<R>(change: (tx: Transaction) => R): R {
+    if (this.open) throw new Error('commits do not nest')
+    if (this.failure) throw this.failure
+    const changes = new Map<string, Uint8Array | undefined>()
+    const effects: (() => void)[] = []
+    const reverts: (() => void)[] = []
+    const tx: Transaction = {
+      log: (event) => this.log.append(tx, event),
+      after: (effect) => effects.push(effect),
+      write: (key, value) => changes.set(key, value),
+      undo: (revert) => reverts.push(revert),
+    }
+    this.open = changes
+    let result: R
+    try {
+      result = change(tx)
+    } catch (error) {
+      for (const revert of reverts.reverse()) revert()
+      throw error
+    } finally {
+      this.open = undefined
+    }
+    this.journal.add(changes)
+    for (const effect of effects) effect()
+    return result
+  }
+
+  /** A commit for a workload, refused if a later owner has appeared since it was planned. */
+  commitUnder<R>({ uid, epoch }: Fence, change: (tx: Transaction) => R): R {
+    const known = this.epoch(uid)
+    if (compareEpochs(epoch, known) < 0) {
+      throw new BerthError(
+        'stale-epoch',
+        `epoch ${epoch.counter} has been replaced by a claim to epoch ${known.counter}`,
+      )
+    }
+    return this.commit(change)
+  }
+
+  /** For facts that must not be lost: commits as soon as the disk allows. */
+  async commitEventually<R>(change: (tx: Transaction) => R): Promise<R> {
+    while (this.failure) await this.durable()
+    return this.commit(change)
+  }
+
+  /** Resolves once all commits so far are on disk, and rejects if the disk is failing. */
+  synced(): Promise<void> {
+    return this.journal.synced()
+  }
+
+  /** The same, however long the disk fails first. */
+  durable(): Promise<void> {
+    return this.journal.durable()
+  }
+}
+
+function checkFormat(disk: Disk): void {
+  const stored = disk.get('meta/format')
+  const format = stored ? decodeTrusted<number>(stored) : storeFormat
+  if (format > storeFormat) {
+    throw new BerthError(
+      'newer-format',
+      `the state folder is of format ${format}, and this release reads up to ${storeFormat}. Upgrade Berth`,
+    )
+  }
+}
+
+/** Only across a reboot does the wall clock have a say, since nothing else knows how long the machine was off. */
+function ageAtStart(last: Stamp | undefined, clock: Clock): number {
+  if (!last) return 0
+  const awayMs = last.bootId === clock.bootId ? clock.uptime() - last.uptimeMs : clock.wall() - last.wallMs
+  return last.ageMs + Math.max(0, awayMs)
+}

@@ -1,0 +1,77 @@
+import { Packr, Unpackr } from 'msgpackr'
+import type { z } from 'zod'
+import { BerthError } from '../model/errors.ts'
+import { limits } from '../model/limits.ts'
+
+const plain = { useRecords: false, mapsAsObjects: true, int64AsType: 'number' } as const
+const packOptions = { ...plain, skipValues: [undefined], encodeUndefinedAsNil: true }
+const packr = new Packr(packOptions)
+const unpackr = new Unpackr(plain)
+
+export function encode(value: unknown): Uint8Array {
+  return packr.pack(value)
+}
+
+/** For bytes that this node encoded or has checked before. */
+export function decodeTrusted<T>(bytes: Uint8Array): T {
+  return unpackr.unpack(bytes) as T
+}
+
+/** For bytes from another node. */
+export function decode<T>(bytes: Uint8Array, schema: z.ZodType<T>): T {
+  checkPlain(bytes)
+  return conform(unpackr.unpack(bytes), schema)
+}
+
+export function conform<T>(value: unknown, schema: z.ZodType<T>): T {
+  const result = schema.safeParse(value)
+  if (result.success) return result.data
+  const [issue] = result.error.issues
+  throw malformed(`${issue?.path.join('.')}: ${issue?.message}`.slice(0, 200))
+}
+
+function malformed(why: string): BerthError {
+  return new BerthError('malformed', `the message cannot be read: ${why}`)
+}
+
+/** Sizes of the fixed-size types from 0xca (float 32) to 0xd3 (int 64). */
+const numberBytes = [4, 8, 1, 2, 4, 8, 1, 2, 4, 8]
+
+/**
+ * Checks that the bytes are exactly one value of plain MessagePack. msgpackr cannot be told to refuse its
+ * extensions, allocates an array before it has read the items, and recurses without a bound.
+ */
+function checkPlain(bytes: Uint8Array): void {
+  let at = 0
+  const length = (size: number): number => {
+    let value = 0
+    for (const end = at + size; at < end; at++) value = value * 256 + (bytes[at] ?? 0)
+    return value
+  }
+  const skip = (size: number): void => {
+    at += size
+  }
+  const items = (count: number, depth: number, keyed: boolean): void => {
+    if (depth > limits.nesting) throw malformed(`it is nested more than ${limits.nesting} deep`)
+    for (let item = 0; item < count; item++) {
+      const tag = bytes[at] ?? 0xa0
+      if (keyed && !((tag >= 0xa0 && tag <= 0xbf) || (tag >= 0xd9 && tag <= 0xdb))) throw malformed('a key is not text')
+      if (keyed) value(depth)
+      value(depth)
+    }
+  }
+  const value = (depth: number): void => {
+    const tag = bytes[at++]
+    if (tag === undefined) throw malformed('it is cut short')
+    if (tag <= 0x7f || tag >= 0xe0 || tag === 0xc0 || tag === 0xc2 || tag === 0xc3) return
+    if (tag <= 0x9f) items(tag & 0x0f, depth + 1, tag <= 0x8f)
+    else if (tag <= 0xbf) skip(tag & 0x1f)
+    else if (tag >= 0xc4 && tag <= 0xc6) skip(length(1 << (tag - 0xc4)))
+    else if (tag >= 0xca && tag <= 0xd3) skip(numberBytes[tag - 0xca] ?? 0)
+    else if (tag >= 0xd9 && tag <= 0xdb) skip(length(1 << (tag - 0xd9)))
+    else if (tag >= 0xdc) items(length(tag % 2 === 0 ? 2 : 4), depth + 1, tag >= 0xde)
+    else throw malformed('it uses a MessagePack extension')
+  }
+  value(0)
+  if (at !== bytes.length) throw malformed(at > bytes.length ? 'it is cut short' : 'it has bytes after its end')
+}

@@ -1,0 +1,89 @@
+import { z } from 'zod'
+import { placementSchema, positionSchema } from '../model/decision.ts'
+import * as field from '../model/fields.ts'
+import { limits } from '../model/limits.ts'
+import { loadSchema } from '../model/node.ts'
+
+/** Issued by a request's target: the id of its present run, and its monotonic time. */
+export const ticketSchema = z.object({ run: field.hex12, at: z.number() })
+export type Ticket = z.infer<typeof ticketSchema>
+
+/** The decision that a `place` or `unload` is about, and the sender's own log entry for it. */
+export const aboutSchema = placementSchema.extend({
+  uid: field.hex16,
+  epoch: field.count,
+  decision: field.hex12,
+  entry: positionSchema,
+})
+export type About = z.infer<typeof aboutSchema>
+
+/** The sender is the seal's signer. */
+export const requestHeaderSchema = z.object({
+  method: z.string().max(64),
+  to: field.hex32,
+  ticket: ticketSchema,
+  nonce: field.hex12,
+  body: field.hex32,
+  about: aboutSchema.optional(),
+})
+export type RequestHeader = z.infer<typeof requestHeaderSchema>
+
+const errorSchema = z.object({ code: z.string().max(64), message: field.remark })
+
+export const answerHeaderSchema = z.object({
+  to: field.hex32,
+  /** The hash of the request's sealed header. */
+  request: field.hex32,
+  body: field.hex32,
+  refused: errorSchema.optional(),
+  /** These two are not given to strangers. `log` is the sender's last synced entry. */
+  ticket: ticketSchema.optional(),
+  log: positionSchema.optional(),
+})
+export type AnswerHeader = z.infer<typeof answerHeaderSchema>
+
+/** How far a node's two feeds of records reach. */
+export const feedsSchema = z.object({ roster: field.count, work: field.count })
+export type Feeds = z.infer<typeof feedsSchema>
+
+/** One heartbeat is signed for all links, so that others can pass it on as news of its sender. */
+export const beatSchema = z.object({
+  ticket: ticketSchema,
+  /** Counts the daemon's starts, and `seq` its heartbeats since. */
+  life: field.count,
+  seq: field.count,
+  /** Whether it can write, and so act as an owner or a host. */
+  able: z.boolean(),
+  feeds: feedsSchema,
+  /** Equal on two nodes that hold the same roster records. */
+  roster: z.string().max(64),
+  /** Peers of which it would like news. */
+  missing: z.array(field.hex32).max(limits.page),
+  /** Workloads whose spec is of a later release. */
+  unreadable: z.array(field.hex16).max(limits.page),
+  load: loadSchema.optional(),
+})
+export type Beat = z.infer<typeof beatSchema>
+
+const records = z.array(field.bytes).max(limits.page)
+
+export const frameSchema = z.discriminatedUnion('t', [
+  z.object({ t: z.literal('request'), header: field.bytes, body: field.bytes }),
+  z.object({ t: z.literal('answer'), header: field.bytes, body: field.bytes }),
+  z.object({
+    t: z.literal('beat'),
+    beat: field.bytes,
+    /** Whether the sender has taken a heartbeat of the receiver on this link. */
+    up: z.boolean(),
+    /** Its chain of admissions and its card, until the receiver says `up`. */
+    chain: records.optional(),
+    /** The latest heartbeats of peers that the receiver misses. */
+    news: records.optional(),
+  }),
+  z.object({ t: z.literal('join'), mesh: field.hex16, secret: field.hex16, name: field.name }),
+  z.object({ t: z.literal('welcome'), chain: records }),
+  /** For what cannot be answered by name. The link vouches for its sender. */
+  errorSchema.extend({ t: z.literal('refusal'), records: records.optional() }),
+])
+export type Frame = z.infer<typeof frameSchema>
+export type FrameOf<T extends Frame['t']> = Extract<Frame, { t: T }>

@@ -1,0 +1,41 @@
+import { z } from 'zod'
+import { BerthError } from '../model/errors.ts'
+import * as field from '../model/fields.ts'
+import { sha256 } from '../model/hash.ts'
+import { limits } from '../model/limits.ts'
+import type { NodeId } from '../model/node.ts'
+import { decode, encode } from './codec.ts'
+
+export interface Invite {
+  mesh: string
+  inviter: NodeId
+  secret: string
+  addresses: string[]
+}
+
+const prefix = 'berth1-'
+const checkLength = 8
+const hex = (size: number): z.ZodType<string> =>
+  field.bytes.refine(({ length }) => length === size).transform((bytes) => Buffer.from(bytes).toString('hex'))
+const schema = z
+  .tuple([hex(16), hex(32), hex(16), z.array(z.string().max(300)).min(1).max(limits.addresses)])
+  .rest(z.unknown())
+
+export function formatInvite({ mesh, inviter, secret, addresses }: Invite): string {
+  const fields = [...[mesh, inviter, secret].map((text) => Buffer.from(text, 'hex')), addresses]
+  const body = Buffer.from(encode(fields)).toString('base64url')
+  return prefix + body + sha256(body).slice(0, checkLength)
+}
+
+/** Spaces and line breaks, as mail and chat add them, are ignored. */
+export function parseInvite(pasted: string): Invite {
+  const text = pasted.replace(/\s+/g, '')
+  const remedy = 'Paste the whole output of "berth invite"'
+  if (!text.startsWith(prefix)) throw new BerthError('invalid', `an invite starts with "${prefix}". ${remedy}`)
+  const body = text.slice(prefix.length, -checkLength)
+  if (sha256(body).slice(0, checkLength) !== text.slice(-checkLength)) {
+    throw new BerthError('invalid', `the invite is cut short or altered. ${remedy}`)
+  }
+  const [mesh, inviter, secret, addresses] = decode(Buffer.from(body, 'base64url'), schema)
+  return { mesh, inviter, secret, addresses }
+}

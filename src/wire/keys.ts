@@ -1,0 +1,61 @@
+import { createHash, createPrivateKey, createPublicKey, type KeyObject, sign, verify } from 'node:crypto'
+import * as ed25519 from '@noble/ed25519'
+import { Cache } from '../model/cache.ts'
+import { sha256 } from '../model/hash.ts'
+import { limits } from '../model/limits.ts'
+import type { NodeId } from '../model/node.ts'
+
+// noble handles keys and checks offline. Messages use node:crypto, which is ten times faster.
+ed25519.hashes.sha512 = (message: Uint8Array) => new Uint8Array(createHash('sha512').update(message).digest())
+
+export type Verify = (signer: NodeId, message: Uint8Array, signature: Uint8Array) => boolean
+
+export interface Identity {
+  readonly id: NodeId
+  sign(message: Uint8Array): Uint8Array
+  verify: Verify
+}
+
+/** The fixed DER around a raw Ed25519 key (RFC 8410). */
+const privatePrefix = Buffer.from('302e020100300506032b657004220420', 'hex')
+const publicPrefix = '302a300506032b6570032100'
+
+const publicKeys = new Cache<NodeId, KeyObject>(limits.members)
+
+export const verifyMessage: Verify = (signer, message, signature) => {
+  const key =
+    publicKeys.get(signer) ??
+    publicKeys.set(
+      signer,
+      createPublicKey({ key: Buffer.from(publicPrefix + signer, 'hex'), format: 'der', type: 'spki' }),
+    )
+  return verify(null, message, key, signature)
+}
+
+/** By the strict rules of RFC 8032, for auditors. */
+export const verifyStrictly: Verify = (signer, message, signature) =>
+  signature.length === 64 && ed25519.verify(signature, message, Buffer.from(signer, 'hex'), { zip215: false })
+
+export function identityFromSeed(seed: Uint8Array): Identity {
+  const key = createPrivateKey({ key: Buffer.concat([privatePrefix, seed]), format: 'der', type: 'pkcs8' })
+  return {
+    id: Buffer.from(ed25519.getPublicKey(seed)).toString('hex'),
+    sign: (message) => sign(null, message, key),
+    verify: verifyMessage,
+  }
+}
+
+const soundKeys = new Cache<NodeId, boolean>(limits.members)
+
+/** Anyone can sign for a key of small order, so it cannot be a member. */
+export function isSoundKey(node: NodeId): boolean {
+  try {
+    return soundKeys.get(node) ?? soundKeys.set(node, !ed25519.Point.fromHex(node, false).isSmallOrder())
+  } catch {
+    return false
+  }
+}
+
+export function meshIdOf(founder: NodeId): string {
+  return sha256(`berth/mesh\0${founder}`).slice(0, 32)
+}

@@ -1,0 +1,157 @@
+import { z } from 'zod'
+import { reportSchema, slotSchema } from '../model/decision.ts'
+import * as field from '../model/fields.ts'
+import { limits } from '../model/limits.ts'
+import { loadSchema, type Role, roles } from '../model/node.ts'
+import { originJson } from '../model/workload.ts'
+import { feedsSchema } from './frames.ts'
+
+export interface Method<Request, Answer> {
+  name: string
+  /** The roles that may call it. */
+  from: readonly Role[]
+  /** Whether it makes or relies on a promise. Both sides then sync what they have committed before they sign. */
+  durable: boolean
+  request: z.ZodType<Request>
+  answer: z.ZodType<Answer>
+}
+
+/** Every method that has been defined, by name. */
+export const methods = new Map<string, Method<unknown, unknown>>()
+
+export function method<Request, Answer>(definition: Method<Request, Answer>): Method<Request, Answer> {
+  methods.set(definition.name, definition)
+  return definition
+}
+
+export const page = <T>(item: z.ZodType<T>): z.ZodType<T[]> => z.array(item).max(limits.page)
+const perHost = <T>(item: z.ZodType<T>): z.ZodType<T[]> => z.array(item).max(4 * limits.instancesPerHost)
+export const nothing = z.object({})
+
+/** The claim to the highest epoch that the sender knows for a workload. The first epoch has none. */
+const claim = field.bytes.optional()
+
+/** What a host has stored about one workload. */
+const newsSchema = z.object({
+  uid: field.hex16,
+  claim,
+  /** `evidence` is the sealed header of the `place`, for a decision that the receiver may not know. */
+  reports: perHost(reportSchema.extend({ evidence: field.bytes.optional() })),
+  /** The host's newest version of the workload, if the asker's is older. */
+  version: field.bytes.optional(),
+})
+export type News = z.infer<typeof newsSchema>
+
+const outcome = z.object({ news: newsSchema, load: loadSchema })
+export type Outcome = z.infer<typeof outcome>
+
+export const place = method({
+  name: 'place',
+  from: ['peer'],
+  durable: true,
+  request: z.object({ version: field.bytes, claim }),
+  answer: outcome,
+})
+
+export const unload = method({
+  name: 'unload',
+  from: ['peer'],
+  durable: true,
+  request: z.object({ workload: field.name, claim, reason: field.remark }),
+  answer: outcome,
+})
+
+const question = z.object({
+  uid: field.hex16,
+  claim,
+  /** The asker's open decisions on this host. */
+  decisions: perHost(field.hex12),
+  /** The asker's generation of the workload, or 0. */
+  generation: field.count,
+})
+export type Question = z.infer<typeof question>
+
+const inventory = perHost(
+  z.object({ uid: field.hex16, generation: field.count, decision: field.hex12, seq: field.count }),
+)
+export type Inventory = z.infer<typeof inventory>
+
+export const status = method({
+  name: 'status',
+  from: ['peer'],
+  durable: true,
+  request: z.object({ workloads: page(question), inventory: z.boolean() }),
+  answer: z.object({
+    /** For as many of the questions, from the first, as fit in a page. */
+    workloads: page(newsSchema),
+    inventory: inventory.optional(),
+    load: loadSchema,
+    roster: z.object({ digest: z.string().max(64), head: field.count }),
+  }),
+})
+
+/** A host's push to an owner. */
+export const tell = method({
+  name: 'tell',
+  from: ['peer', 'worker'],
+  durable: true,
+  request: z.object({ workloads: page(newsSchema), load: loadSchema }),
+  answer: z.object({ workloads: page(z.object({ uid: field.hex16, claim, recorded: z.boolean() })) }),
+})
+
+/** Asks a host to fetch a workload's files and image ahead of a `place`. */
+export const prefetch = method({
+  name: 'prefetch',
+  from: ['peer'],
+  durable: false,
+  request: z.object({ version: field.bytes }),
+  answer: z.object({ done: z.boolean(), failure: field.remark.optional() }),
+})
+
+/** Ends a halt. */
+export const ready = method({
+  name: 'ready',
+  from: ['peer', 'client'],
+  durable: true,
+  request: z.object({ user: z.string().max(256).optional() }),
+  answer: nothing,
+})
+
+export const offer = method({
+  name: 'offer',
+  from: ['peer', 'client'],
+  durable: true,
+  request: z.object({ records: page(field.bytes) }),
+  answer: z.object({ accepted: page(z.boolean()) }),
+})
+
+export const pull = method({
+  name: 'pull',
+  from: roles,
+  durable: false,
+  request: z.object({ after: feedsSchema }),
+  answer: z.object({ records: page(field.bytes), through: feedsSchema, more: z.boolean() }),
+})
+
+const leaseRequest = z.object({
+  /** `look` grants nothing. `take` is for a new token, and `keep` renews. */
+  step: z.enum(['look', 'take', 'keep', 'release']),
+  origin: originJson,
+  slot: slotSchema,
+  decision: field.hex12,
+  token: field.count,
+  /** The sealed header of the `place`. */
+  evidence: field.bytes,
+})
+export type LeaseRequest = z.infer<typeof leaseRequest>
+
+const grant = z.object({ granted: z.boolean(), token: field.count, waitMs: z.number().min(0) })
+export type Grant = z.infer<typeof grant>
+
+export const lease = method({
+  name: 'lease',
+  from: ['peer', 'worker'],
+  durable: false,
+  request: z.object({ slots: page(leaseRequest) }),
+  answer: z.object({ slots: page(grant) }),
+})

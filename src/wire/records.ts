@@ -1,0 +1,49 @@
+import { z } from 'zod'
+import { resultSchema } from '../model/decision.ts'
+import * as field from '../model/fields.ts'
+import { limits } from '../model/limits.ts'
+import { factsSchema, roles, settingsSchema } from '../model/node.ts'
+import { originJson, versionSchema } from '../model/workload.ts'
+
+// The signed statements that nodes replicate.
+
+const user = z.string().max(256).optional()
+
+export const recordSchema = z.discriminatedUnion('kind', [
+  z.object({
+    kind: z.literal('admission'),
+    node: field.hex32,
+    name: field.name,
+    role: z.enum(roles),
+    scope: z.string().max(limits.nameLength).optional(),
+    user,
+  }),
+  z.object({
+    kind: z.literal('forget'),
+    node: field.hex32,
+    /** The hashes of the admissions signed by that node which still stand. */
+    stands: z.array(field.hex32).max(limits.members),
+    /** Who asked for it. Every peer that accepts a forget signs it anew. */
+    by: field.hex32,
+    user,
+  }),
+  z.object({ kind: z.literal('card'), seq: field.count, facts: factsSchema }),
+  settingsSchema.extend({ kind: z.literal('settings'), node: field.hex32, seq: field.count, user }),
+  versionSchema.extend({ kind: z.literal('workload') }),
+  z.object({
+    kind: z.literal('tombstone'),
+    origin: originJson,
+    /** Nothing is waited for any more, and the name is free. */
+    final: z.boolean(),
+    reason: field.remark.optional(),
+    user,
+  }),
+  z.object({ kind: z.literal('claim'), uid: field.hex16, counter: field.count.min(2) }),
+  resultSchema.extend({ kind: z.literal('result') }),
+  /** A schedule's latest decided due times, oldest first. */
+  z.object({ kind: z.literal('dues'), uid: field.hex16, dues: z.array(field.count).max(limits.scheduleHistory) }),
+])
+
+export type MeshRecord = z.infer<typeof recordSchema>
+export type RecordKind = MeshRecord['kind']
+export type RecordOf<K extends RecordKind> = Extract<MeshRecord, { kind: K }>

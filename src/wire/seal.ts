@@ -1,0 +1,88 @@
+import { z } from 'zod'
+import { BerthError } from '../model/errors.ts'
+import type { NodeId } from '../model/node.ts'
+import { conform, decode, decodeTrusted, encode } from './codec.ts'
+import type { Identity, Verify } from './keys.ts'
+
+// Everything that is signed is sealed: the signer's key (32 bytes), the signature (64), then the payload.
+
+export const wireVersion = 1
+
+/** Signed with the payload, so that one kind of statement cannot pass for another. */
+export type Domain = 'request' | 'answer' | 'beat' | 'record'
+
+export interface Signed<T> {
+  value: T
+  signer: NodeId
+  sealed: Uint8Array
+}
+
+const keyBytes = 32
+const payloadAt = keyBytes + 64
+const preamble = z.looseObject({ v: z.number(), mesh: z.string() })
+
+function signedBytes(domain: Domain, payload: Uint8Array): Uint8Array {
+  return Buffer.concat([Buffer.from(`berth/${domain}\0`), payload])
+}
+
+export function signerOf(sealed: Uint8Array): NodeId {
+  return Buffer.from(sealed.buffer, sealed.byteOffset, Math.min(keyBytes, sealed.length)).toString('hex')
+}
+
+/** Checks the signature over the bytes as they came, and only then reads them. */
+export function unseal<T>(
+  verify: Verify,
+  mesh: string,
+  domain: Domain,
+  sealed: Uint8Array,
+  schema: z.ZodType<T>,
+): Signed<T> {
+  if (sealed.length <= payloadAt) throw new BerthError('malformed', 'the message is too short to hold a signature')
+  const signer = signerOf(sealed)
+  const payload = sealed.subarray(payloadAt)
+  if (!verify(signer, signedBytes(domain, payload), sealed.subarray(keyBytes, payloadAt))) {
+    throw new BerthError('forged', 'the signature does not match')
+  }
+  const fields = decode(payload, preamble)
+  if (fields.v !== wireVersion) {
+    throw new BerthError('unsupported-version', `the message is of version ${fields.v}. Upgrade this node to read it`)
+  }
+  if (fields.mesh !== mesh) throw new BerthError('other-mesh', 'the message is of another mesh')
+  return { value: conform(fields, schema), signer, sealed }
+}
+
+/** Reads what was checked before it was stored. */
+export function reopen<T>(sealed: Uint8Array): Signed<T> {
+  return { value: decodeTrusted<T>(sealed.subarray(payloadAt)), signer: signerOf(sealed), sealed }
+}
+
+export function sameBytes(a: Uint8Array | undefined, b: Uint8Array | undefined): boolean {
+  return a !== undefined && b !== undefined && Buffer.compare(a, b) === 0
+}
+
+export function toBase64(sealed: Uint8Array): string {
+  return Buffer.from(sealed.buffer, sealed.byteOffset, sealed.length).toString('base64')
+}
+
+/** Seals and opens for one node in one mesh. */
+export class Notary {
+  readonly id: NodeId
+  private readonly key: Uint8Array
+
+  constructor(
+    readonly identity: Identity,
+    readonly mesh: string,
+  ) {
+    this.id = identity.id
+    this.key = Buffer.from(identity.id, 'hex')
+  }
+
+  seal(domain: Domain, fields: object): Uint8Array {
+    const payload = encode({ ...fields, v: wireVersion, mesh: this.mesh })
+    return Buffer.concat([this.key, this.identity.sign(signedBytes(domain, payload)), payload])
+  }
+
+  open<T>(domain: Domain, sealed: Uint8Array, schema: z.ZodType<T>): Signed<T> {
+    return unseal(this.identity.verify, this.mesh, domain, sealed, schema)
+  }
+}
