@@ -6,6 +6,12 @@ export const limits = {
   frameBytes: 4 * MiB,
   strangerFrameBytes: 64 * KiB,
   strangerLinks: 256,
+  /** Incoming connections that have not proved a key yet. */
+  handshakes: 1024,
+  /** Frames that wait to leave on one link. */
+  unsentBytes: 32 * MiB,
+  /** Streams that each side may have open on one link. */
+  streamsPerLink: 1024,
   nesting: 32,
   specBytes: 256 * KiB,
   nameLength: 63,

@@ -1,0 +1,56 @@
+const prefixBytes = 4
+
+/** A frame on the wire: its length as 32 bits, big-endian, then its bytes. */
+export function encodeFrame(frame: Uint8Array): Uint8Array {
+  const bytes = Buffer.allocUnsafe(prefixBytes + frame.length)
+  bytes.writeUInt32BE(frame.length)
+  bytes.set(frame, prefixBytes)
+  return bytes
+}
+
+export interface FrameSink {
+  maxFrameBytes(): number
+  frame(bytes: Uint8Array): void
+  oversized(): void
+}
+
+/** Cuts a byte stream into frames, and holds at most one frame of it. */
+export class FrameReader {
+  private reading: 'prefix' | 'frame' | 'oversized' = 'prefix'
+  private part: Buffer = Buffer.allocUnsafe(prefixBytes)
+  private missingBytes: number = prefixBytes
+
+  constructor(private readonly sink: FrameSink) {}
+
+  push(chunk: Uint8Array): void {
+    let offset = 0
+    // An empty frame is complete with no further byte.
+    while (offset < chunk.length || this.missingBytes === 0) {
+      const count = Math.min(this.missingBytes, chunk.length - offset)
+      if (this.reading !== 'oversized') {
+        this.part.set(chunk.subarray(offset, offset + count), this.part.length - this.missingBytes)
+      }
+      offset += count
+      this.missingBytes -= count
+      if (this.missingBytes === 0) this.advance()
+    }
+  }
+
+  private advance(): void {
+    const { reading, part } = this
+    if (reading !== 'prefix') {
+      this.expect('prefix', prefixBytes)
+      if (reading === 'frame') this.sink.frame(part)
+      return
+    }
+    const length = part.readUInt32BE()
+    this.expect(length > this.sink.maxFrameBytes() ? 'oversized' : 'frame', length)
+    if (this.reading === 'oversized') this.sink.oversized()
+  }
+
+  private expect(reading: FrameReader['reading'], count: number): void {
+    this.reading = reading
+    this.missingBytes = count
+    this.part = Buffer.allocUnsafe(reading === 'oversized' ? 0 : count)
+  }
+}

@@ -1,0 +1,125 @@
+import type { Duplex } from 'node:stream'
+import type { Connection, Stream } from '@libp2p/interface'
+import type { Link, LinkListener, NetworkUser } from '../../mesh/network.ts'
+import { BerthError, messageOf } from '../../model/errors.ts'
+import { limits } from '../../model/limits.ts'
+import { encodeFrame, FrameReader } from './frames.ts'
+import { brokenStream, StreamDuplex } from './libp2p-duplex.ts'
+import { nodeOf, protocols } from './libp2p-node.ts'
+
+/** How long the frames of a closed link may take to leave. */
+const lingerMs = 1000
+
+/** One connection, with the long-lived stream that carries its frames. Neither outlives the other. */
+export class Libp2pLink implements Link {
+  readonly remote: string
+  readonly dialled: boolean
+  readonly relayed: boolean
+  maxFrameBytes: number = limits.strangerFrameBytes
+  /** Resolves once the connection is gone and `closed` has been reported. */
+  readonly gone: Promise<unknown>
+  private readonly listener: LinkListener
+  private readonly streams: Set<Duplex> = new Set()
+  private open: boolean = true
+  private linger: NodeJS.Timeout | undefined
+  private onReported: () => void = () => {}
+
+  constructor(
+    readonly connection: Connection,
+    private readonly frames: Stream,
+    user: NetworkUser,
+  ) {
+    this.remote = nodeOf(connection.remotePeer)
+    this.dialled = connection.direction === 'outbound'
+    this.relayed = !connection.direct
+    this.gone = Promise.all([
+      new Promise<void>((resolve) => {
+        this.onReported = resolve
+      }),
+      new Promise((resolve) => connection.addEventListener('close', resolve, { once: true })),
+    ])
+    this.listener = user.accept(this)
+    this.readFrames()
+  }
+
+  get isOpen(): boolean {
+    return this.open
+  }
+
+  send(frame: Uint8Array): void {
+    if (!this.open) return
+    try {
+      this.frames.send(encodeFrame(frame))
+      if (this.frames.writeBufferLength > limits.unsentBytes) this.abort()
+    } catch {
+      this.abort()
+    }
+  }
+
+  async openStream(): Promise<Duplex> {
+    try {
+      if (!this.open) throw new Error('the link is closed')
+      const stream = await this.connection.newStream(protocols.stream)
+      if (this.open) return this.track(stream)
+      stream.abort(brokenStream())
+      throw new Error('the link is closed')
+    } catch (cause) {
+      throw new BerthError('unreachable', `Cannot open a stream to the other node: ${messageOf(cause)}`, { cause })
+    }
+  }
+
+  /** The other side opened a stream. */
+  acceptStream(stream: Stream): void {
+    if (this.open) this.listener.stream(this.track(stream))
+    else stream.abort(brokenStream())
+  }
+
+  close(): void {
+    if (!this.open) return
+    this.finish()
+    // The other side drops the connection when it has read to the end. Dropping it here could discard frames.
+    this.linger = setTimeout(() => this.abort(), lingerMs)
+    this.frames.close().catch(() => this.abort())
+  }
+
+  private readFrames(): void {
+    const { frames, listener } = this
+    const reader = new FrameReader({
+      maxFrameBytes: () => this.maxFrameBytes,
+      frame: (bytes) => this.open && listener.frame(bytes),
+      oversized: () => this.open && listener.oversized(),
+    })
+    frames.addEventListener('message', ({ data }) => {
+      for (const chunk of data instanceof Uint8Array ? [data] : data) if (this.open) reader.push(chunk)
+    })
+    // In a microtask, after libp2p has delivered what it still holds and finished with its own state.
+    const abortSoon = (): void => queueMicrotask(() => this.abort())
+    frames.addEventListener('remoteCloseWrite', abortSoon)
+    frames.addEventListener('close', abortSoon)
+    this.connection.addEventListener('close', abortSoon)
+    if (frames.remoteWriteStatus === 'closed') abortSoon()
+  }
+
+  private track(stream: Stream): Duplex {
+    const duplex = new StreamDuplex(stream)
+    this.streams.add(duplex)
+    duplex.once('close', () => this.streams.delete(duplex))
+    return duplex
+  }
+
+  private abort(): void {
+    this.finish()
+    clearTimeout(this.linger)
+    this.connection.abort(new Error('the link is closed'))
+  }
+
+  private finish(): void {
+    if (!this.open) return
+    this.open = false
+    for (const stream of this.streams) stream.destroy(brokenStream())
+    setImmediate(() => {
+      this.onReported()
+      this.listener.closed()
+    })
+  }
+}

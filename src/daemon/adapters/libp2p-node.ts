@@ -1,0 +1,93 @@
+import './node20.ts'
+import { generateKeyPairFromSeed, publicKeyFromRaw } from '@libp2p/crypto/keys'
+import type { Connection, Libp2p, PeerId } from '@libp2p/interface'
+import { noise } from '@libp2p/noise'
+import { peerIdFromPublicKey } from '@libp2p/peer-id'
+import { tcp } from '@libp2p/tcp'
+import { yamux } from '@libp2p/yamux'
+import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
+import { createLibp2p, type Libp2pOptions } from 'libp2p'
+import { BerthError } from '../../model/errors.ts'
+import { limits } from '../../model/limits.ts'
+import type { Address } from './address.ts'
+
+export const protocols = { frames: '/berth/frames/1', stream: '/berth/stream/1' } as const
+
+/** From the first byte of a connection to its keys, and again from there to its stream of frames. */
+export const handshakeMs = 10_000
+
+/** What a stream may have in flight, and so what a reader that has stopped must hold. */
+const windowBytes = 2 * 1024 * 1024
+
+/** libp2p's inner parts, as it hands them to a service. */
+export type Components = Parameters<NonNullable<Libp2pOptions['services']>[string]>[0]
+
+export interface Node {
+  libp2p: Libp2p
+  components: Components
+}
+
+export function nodeOf(peer: PeerId): string {
+  return Buffer.from(peer.publicKey?.raw ?? []).toString('hex')
+}
+
+export function peerOf(node: string): PeerId {
+  if (!/^[0-9a-f]{64}$/.test(node)) throw new BerthError('invalid', `${JSON.stringify(node)} is not a node's key.`)
+  return peerIdFromPublicKey(publicKeyFromRaw(Buffer.from(node, 'hex')))
+}
+
+export function multiaddrOf({ kind, host, port }: Address): Multiaddr {
+  return multiaddr(`/${kind}/${host}/tcp/${port}`)
+}
+
+/** A libp2p node that listens on nothing yet, and never dials or hangs up of its own accord. */
+export async function createNode(seed: Uint8Array): Promise<Node> {
+  const maxConnections = 2 * limits.members + limits.strangerLinks
+  const maxStreams = 2 * limits.streamsPerLink
+  const libp2p = await createLibp2p({
+    privateKey: await generateKeyPairFromSeed('Ed25519', seed),
+    transports: [
+      tcp({
+        maxConnections: maxConnections + limits.handshakes,
+        backlog: limits.handshakes,
+        // The mesh has its own liveness. libp2p sets TCP_NODELAY on both sides.
+        inboundSocketInactivityTimeout: 0,
+        outboundSocketInactivityTimeout: 0,
+        listenOpts: { ipv6Only: false } as object,
+      }),
+    ],
+    connectionEncrypters: [noise()],
+    streamMuxers: [
+      yamux({
+        maxInboundStreams: maxStreams,
+        maxOutboundStreams: maxStreams,
+        streamOptions: { maxStreamWindowSize: windowBytes, maxReadBufferLength: 2 * windowBytes },
+      }),
+    ],
+    connectionMonitor: { enabled: false },
+    connectionManager: {
+      maxConnections,
+      // Members behind one NAT share an address, and all come back at once after a restart.
+      inboundConnectionThreshold: 2 * limits.handshakes,
+      maxIncomingPendingConnections: limits.handshakes,
+      inboundUpgradeTimeout: handshakeMs,
+    },
+    connectionGater: {
+      // This guards libp2p's dial queue, which `connect` does not use, and so stops every dial that is not ours.
+      denyDialMultiaddr: (): boolean => true,
+      denyInboundEncryptedConnection: (peer: PeerId): boolean => peer.type !== 'Ed25519',
+    },
+    services: { inner: (components: Components) => ({ components }) },
+  })
+  // The peer store would keep an entry for every key that ever connected.
+  libp2p.addEventListener('peer:disconnect', ({ detail }) => void libp2p.peerStore.delete(detail).catch(() => {}))
+  return { libp2p, components: libp2p.services.inner.components }
+}
+
+/**
+ * Opens a connection by this very address. libp2p's own `dial` would join it to any other dial of that node, with
+ * that dial's addresses and fate. `signal` stays tied to the socket, so it must not abort after success.
+ */
+export function connect(node: Node, peer: PeerId, address: Address, signal: AbortSignal): Promise<Connection> {
+  return node.components.transportManager.dial(multiaddrOf(address).encapsulate(`/p2p/${peer}`), { signal })
+}
