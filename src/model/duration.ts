@@ -1,4 +1,5 @@
 import { BerthError } from './errors.ts'
+import { quote } from './wording.ts'
 
 const unitMs = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 } as const
 const part = /(\d+(?:\.\d+)?) ?(ms|s|m|h|d) ?/gy
@@ -8,7 +9,7 @@ const longestMs = 3650 * unitMs.d
 export function parseDuration(text: string): number {
   const trimmed = text.trim()
   if (/^\d+(\.\d+)?$/.test(trimmed)) {
-    throw new BerthError('invalid', `"${text}" has no unit. Did you mean ${trimmed}s?`)
+    throw new BerthError('invalid', `${quote(text)} has no unit. Did you mean ${trimmed}s?`)
   }
   let totalMs = 0
   let read = 0
@@ -17,9 +18,9 @@ export function parseDuration(text: string): number {
     read += whole.length
   }
   if (read === 0 || read < trimmed.length) {
-    throw new BerthError('invalid', `"${text}" is not a duration. Write it like 500ms, 10s, 5m, 1h30m or 7d`)
+    throw new BerthError('invalid', `${quote(text)} is not a duration. Write it like 500ms, 10s, 5m, 1h30m or 7d`)
   }
-  if (totalMs > longestMs) throw new BerthError('invalid', `"${text}" is longer than the limit of 3650d`)
+  if (totalMs > longestMs) throw new BerthError('invalid', `${quote(text)} is longer than the limit of 3650d`)
   return Math.round(totalMs)
 }
 

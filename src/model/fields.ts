@@ -4,6 +4,7 @@ import { messageOf } from './errors.ts'
 import { limits } from './limits.ts'
 import { parseBytes, parseCpu } from './quantity.ts'
 import { labelKeyPattern, labelValuePattern, parseSelector } from './selector.ts'
+import { quote } from './wording.ts'
 
 // The schemas of fields that workload files, node files and messages share.
 
@@ -28,7 +29,10 @@ export const name = z
   )
 
 /** Text that can be handed to a process. */
-export const text = z.string().refine((value) => !value.includes('\0'), 'cannot hold a NUL character')
+export const text = z
+  .string()
+  .refine((value) => !value.includes('\0'), 'cannot hold a NUL character')
+  .refine((value) => !/\p{Cs}/u.test(value), 'holds half of a Unicode character. Check its \\u escapes')
 
 export const variable = z.string().regex(/^[A-Za-z_]\w*$/, 'must be letters, digits and "_", not starting with a digit')
 
@@ -37,7 +41,13 @@ export const absolutePath = text.refine(
   'must be an absolute path with no ".."',
 )
 
-export const command = z.union([text.min(1), z.array(text).min(1)])
+export const command = z.union([
+  text.min(1),
+  z
+    .array(text)
+    .min(1)
+    .refine(([program]) => program !== '', 'must start with a program, not with empty text'),
+])
 
 export function duration(least = '0s'): z.ZodType<string> {
   return z
@@ -47,28 +57,33 @@ export function duration(least = '0s'): z.ZodType<string> {
     .superRefine(
       readableBy((value) => {
         if (parseDuration(value) < parseDuration(least))
-          throw new Error(`"${value}" is too short: the least is ${least}`)
+          throw new Error(`${quote(value)} is too short: the least is ${least}`)
       }),
     )
 }
 
 export const cpu = z.union([z.number(), z.string()]).superRefine(
   readableBy((value) => {
-    if (parseCpu(value) < 10) throw new Error(`"${value}" is less than the least that can be granted, 0.01 of a core`)
+    if (parseCpu(value) < 10)
+      throw new Error(`${quote(value)} is less than the least that can be granted, 0.01 of a core`)
   }),
 )
 
 export const memory = z.union([z.number(), z.string()]).superRefine(
   readableBy((value) => {
     const bytes = parseBytes(value)
-    if (bytes < 2 ** 20) throw new Error(`"${value}" is only ${bytes} bytes. Give a unit, as in 128Mi`)
+    if (bytes < 2 ** 20) throw new Error(`${quote(value)} is only ${bytes} bytes. Give a unit, as in 128Mi`)
   }),
 )
 
 export const selector = z.string().max(4096).superRefine(readableBy(parseSelector))
 
-export const labelKey = z.string().regex(labelKeyPattern, 'must be letters, digits, "-", "_", "." and "/"')
-export const labelValue = z.string().regex(labelValuePattern, 'must be at most 63 letters, digits, "-", "_" and "."')
+export const labelKey = z
+  .string()
+  .regex(labelKeyPattern, 'must be letters, digits, "-", "_", "." and "/", with a letter or digit at each end')
+export const labelValue = z
+  .string()
+  .regex(labelValuePattern, 'must be at most 63 letters, digits, "-", "_" and ".", with a letter or digit at each end')
 
 export const labels = z
   .record(labelKey, labelValue)

@@ -14,6 +14,14 @@ export const limits = {
   streamsPerLink: 1024,
   nesting: 32,
   specBytes: 256 * KiB,
+  /** A workload or node file as it is saved, in YAML's tokens, and with its aliases expanded. */
+  documentBytes: 2 * MiB,
+  documentTokens: 500_000,
+  expandedBytes: 16 * MiB,
+  /** Values in one workload or node file. */
+  documentValues: 32_768,
+  /** Errors that one message lists. */
+  problemsShown: 100,
   nameLength: 63,
   labels: 64,
   replicas: 10_000,

@@ -1,4 +1,5 @@
 import { BerthError } from './errors.ts'
+import { quote } from './wording.ts'
 
 const prefixes = 'KMGT'
 
@@ -6,14 +7,17 @@ const prefixes = 'KMGT'
 export function parseBytes(value: string | number): number {
   const text = String(value).trim()
   const match = /^(\d+(?:\.\d+)?|\.\d+) ?(?:([KMGT])(i)?)?(B)?$/i.exec(text)
-  if (!match) throw new BerthError('invalid', `"${text}" is not a size. Write it like 128Mi, 300MB or 0.5Gi`)
+  if (!match) throw new BerthError('invalid', `${quote(text)} is not a size. Write it like 128Mi, 300MB or 0.5Gi`)
   const [, amount, prefix, binary, byteSign] = match
   if (prefix === 'm' && !binary && !byteSign) {
-    throw new BerthError('invalid', `"${text}" is less than one byte: "m" means thousandths. Did you mean ${amount}Mi?`)
+    throw new BerthError(
+      'invalid',
+      `${quote(text)} is less than one byte: "m" means thousandths. Did you mean ${amount}Mi?`,
+    )
   }
   const power = prefix ? prefixes.indexOf(prefix.toUpperCase()) + 1 : 0
   const bytes = Math.round(Number(amount) * (binary ? 1024 : 1000) ** power)
-  if (!Number.isSafeInteger(bytes)) throw new BerthError('invalid', `"${text}" is too large a size`)
+  if (!Number.isSafeInteger(bytes)) throw new BerthError('invalid', `${quote(text)} is too large a size`)
   return bytes
 }
 
@@ -23,7 +27,7 @@ export function parseCpu(value: string | number): number {
   const match = /^(\d+(?:\.\d+)?|\.\d+)(m)?$/.exec(text)
   const millis = match ? Math.round(Number(match[1]) * (match[2] ? 1 : 1000)) : Number.NaN
   if (!Number.isSafeInteger(millis)) {
-    throw new BerthError('invalid', `"${text}" is not a number of cores. Write it like 2, 0.5 or 500m`)
+    throw new BerthError('invalid', `${quote(text)} is not a number of cores. Write it like 2, 0.5 or 500m`)
   }
   return millis
 }

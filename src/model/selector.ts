@@ -1,4 +1,5 @@
 import { BerthError } from './errors.ts'
+import { quote } from './wording.ts'
 
 export type Labels = Record<string, string>
 
@@ -26,7 +27,7 @@ export function parseSelector(text: string): Requirement[] {
     }
     throw new BerthError(
       'invalid',
-      `"${term.trim()}" is not a selector term. Write key=value, key!=value, key in (a, b), key notin (a, b), key or !key`,
+      `${quote(term.trim())} is not a selector term. Write key=value, key!=value, key in (a, b), key notin (a, b), key or !key`,
     )
   })
 }

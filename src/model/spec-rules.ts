@@ -1,10 +1,12 @@
 import type { z } from 'zod'
+import { check, listProblems, sentenceOf } from './document/check.ts'
 import { parseDuration } from './duration.ts'
-import { BerthError } from './errors.ts'
-import { namePattern } from './fields.ts'
+import { BerthError, messageOf } from './errors.ts'
 import { limits } from './limits.ts'
+import { parseSchedule } from './schedule.ts'
 import { type Spec, specShape } from './spec.ts'
 import { healthPortOf, portsOf, variableFor } from './template.ts'
+import { nearest } from './wording.ts'
 
 type Problem = [path: (string | number)[], message: string]
 
@@ -18,14 +20,17 @@ function* kindProblems(spec: Spec): Generator<Problem> {
   for (const key of scheduleFields) {
     if (!spec.schedule && spec[key] !== undefined) yield [[key], 'needs a "schedule". Add one, or remove it']
   }
+  if (spec.kind === 'job' && spec.health)
+    yield [['health'], 'is for services: a job is judged by its exit code. Remove it']
+}
+
+function* replicaProblems(spec: Spec): Generator<Problem> {
   if (spec.kind === 'system' && spec.replicas !== undefined) {
     yield [['replicas'], 'does not go with "kind: system", which runs once on every matching node. Remove it']
   }
   if (spec.schedule && (spec.replicas ?? 1) !== 1) {
     yield [['replicas'], 'does not go with "schedule", which runs once for each due time. Remove it']
   }
-  if (spec.kind === 'job' && spec.health)
-    yield [['health'], 'is for services: a job is judged by its exit code. Remove it']
 }
 
 function* lossProblems(spec: Spec): Generator<Problem> {
@@ -78,39 +83,78 @@ function* environmentProblems(spec: Spec): Generator<Problem> {
   }
 }
 
-function* problems(spec: Spec): Generator<Problem> {
+function* programProblems(spec: Spec): Generator<Problem> {
   if (spec.command === undefined && spec.image === undefined) yield [[], 'needs a "command" or an "image"']
-  if (spec.volumes && spec.kind !== 'system' && spec.nodes?.length !== 1) {
+}
+
+function* volumeProblems(spec: Spec): Generator<Problem> {
+  if (Object.keys(spec.volumes ?? {}).length > 0 && spec.kind !== 'system' && spec.nodes?.length !== 1) {
     yield [['volumes'], 'stay on one machine. Add "nodes" with one node, or use "kind: system"']
   }
-  for (const kind of Object.keys(spec.resources ?? {})) {
-    if (!namePattern.test(kind)) yield [['resources', kind], 'is not cpu, memory or a kind of device such as gpu']
+}
+
+function* zoneProblems({ schedule, timezone }: Spec): Generator<Problem> {
+  try {
+    if (schedule && timezone) parseSchedule(schedule, timezone)
+  } catch (error) {
+    yield [['schedule'], messageOf(error)]
   }
-  if (Buffer.byteLength(JSON.stringify(spec)) > limits.specBytes) {
-    yield [[], `is larger than ${limits.specBytes / 1024} KiB. Send large content with "files"`]
+}
+
+/** Each rule with the fields that it reads. It runs when those are sound, so that all errors come at once. */
+const rules: [(spec: Spec) => Generator<Problem>, (keyof Spec)[]][] = [
+  [programProblems, ['command', 'image']],
+  [volumeProblems, ['volumes', 'kind', 'nodes']],
+  [zoneProblems, ['schedule', 'timezone']],
+  [kindProblems, ['kind', 'schedule']],
+  [replicaProblems, ['kind', 'schedule', 'replicas']],
+  [lossProblems, ['kind', 'update', 'onLost', 'lostAfter']],
+  [portProblems, ['ports', 'image', 'health']],
+  [environmentProblems, ['env', 'secrets', 'ports', 'volumes', 'connect']],
+]
+
+const fieldNames = Object.keys(specShape.shape)
+
+/** The fields that have an error, or that a misspelt key stands for. */
+function unsoundFields(issues: z.core.$ZodRawIssue[]): Set<PropertyKey | undefined> {
+  return new Set(
+    issues.flatMap((issue): (PropertyKey | undefined)[] =>
+      issue.code === 'unrecognized_keys' && !issue.path?.length
+        ? issue.keys.map((key) => nearest(key, fieldNames))
+        : [issue.path?.[0]],
+    ),
+  )
+}
+
+function checkRules(spec: Spec, context: z.RefinementCtx): void {
+  const unsound = unsoundFields(context.issues)
+  for (const [rule, reads] of rules) {
+    if (reads.some((key) => unsound.has(key))) continue
+    for (const [path, message] of rule(spec)) context.addIssue({ code: 'custom', path, message })
   }
-  yield* kindProblems(spec)
-  yield* lossProblems(spec)
-  yield* portProblems(spec)
-  yield* environmentProblems(spec)
+  if (unsound.size === 0 && Buffer.byteLength(JSON.stringify(withReplicas(spec))) > limits.specBytes) {
+    context.addIssue(`is larger than ${limits.specBytes / 1024} KiB. Send large content with "files"`)
+  }
+}
+
+/** The keys keep the schema's order, so that a spec that is read again has the same bytes. */
+function withReplicas({ name, kind, replicas = 1, ...rest }: Spec): Spec {
+  return kind === 'system' ? { name, kind, ...rest } : { name, kind, replicas, ...rest }
 }
 
 /** The fields, and the rules between them. */
 export const specSchema = specShape
-  .superRefine(
-    (spec, context) => {
-      for (const [path, message] of problems(spec)) context.addIssue({ code: 'custom', path, message })
-    },
-    { when: ({ issues }) => issues.length === 0 },
-  )
-  .transform((spec): Spec => (spec.kind === 'system' ? spec : { ...spec, replicas: spec.replicas ?? 1 }))
+  .superRefine(checkRules, {
+    when: ({ issues }) => !issues.some(({ code, path }) => code === 'invalid_type' && !path?.length),
+  })
+  .transform(withReplicas)
 
+/** Reads a workload that came as JSON. It throws one `invalid` error with a line for each thing that is wrong. */
 export function parseSpec(input: unknown): Spec {
-  const result = specSchema.safeParse(input)
-  if (result.success) return result.data
-  throw new BerthError('invalid', result.error.issues.map(describeIssue).join('\n'))
-}
-
-function describeIssue({ path, message }: z.core.$ZodIssue): string {
-  return `${path.length > 0 ? path.join('.') : 'workload'}: ${message}`
+  const checked = check(specSchema, input)
+  if (!checked.problems) return checked.value
+  throw new BerthError(
+    'invalid',
+    listProblems(checked.problems, (problem) => sentenceOf(problem, 'the workload')),
+  )
 }

@@ -3,9 +3,10 @@ import { z } from 'zod'
 import * as field from './fields.ts'
 import { limits } from './limits.ts'
 import { checkTimezone, parseSchedule } from './schedule.ts'
+import { nearest } from './wording.ts'
 
 const portNumber = z.number().int().min(1).max(65_535)
-const hostPort = z.union([z.literal('auto'), portNumber], 'must be a port from 1 to 65535, or auto')
+const hostPort = z.union([z.literal('auto'), portNumber])
 
 const port = z.union([
   hostPort,
@@ -39,6 +40,31 @@ const update = z.strictObject({
   stages: z.array(field.selector).max(16).optional(),
 })
 
+/** Any other key is a kind of device, so a slip for `cpu` or `memory` would wait for a device that no node has. */
+function resourceProblem(kind: string): string | undefined {
+  if (kind === 'cpu' || kind === 'memory' || kind === '__proto__') return undefined
+  if (/^(cpus?|cores?)$/i.test(kind)) return 'is not a resource. Did you mean "cpu"?'
+  if (/^(mem|ram)$/i.test(kind) || nearest(kind, ['memory'])) return 'is not a resource. Did you mean "memory"?'
+  if (kind === 'limits' || kind === 'requests')
+    return 'is not a resource. Put cpu and memory directly under "resources"'
+  return field.namePattern.test(kind) && kind !== 'constructor'
+    ? undefined
+    : 'is not cpu, memory or a kind of device such as gpu'
+}
+
+const resources = z
+  .object({ cpu: field.cpu.optional(), memory: field.memory.optional() })
+  .catchall(field.count.max(1024))
+  .superRefine(
+    (value, context) => {
+      for (const kind of Object.keys(value)) {
+        const message = resourceProblem(kind)
+        if (message) context.addIssue({ code: 'custom', path: [kind], message, params: { inKey: true } })
+      }
+    },
+    { when: ({ value }) => typeof value === 'object' && value !== null && !Array.isArray(value) },
+  )
+
 const shape = z.strictObject({
   name: field.name,
   kind: z.enum(['service', 'job', 'system']).default('service'),
@@ -58,10 +84,7 @@ const shape = z.strictObject({
   mounts: z
     .array(z.strictObject({ from: field.absolutePath, to: field.absolutePath, readOnly: z.boolean().default(false) }))
     .optional(),
-  resources: z
-    .object({ cpu: field.cpu.optional(), memory: field.memory.optional() })
-    .catchall(field.count.max(1024))
-    .optional(),
+  resources: resources.optional(),
   exclusive: z.boolean().optional(),
   selector: field.selector.optional(),
   nodes: z.array(z.string().max(128)).min(1).max(1000).optional(),

@@ -1,0 +1,142 @@
+import type { z } from 'zod'
+import { limits } from '../limits.ts'
+import { clip, nearest, oneOf, printable, quote } from '../wording.ts'
+import { choicesOf, type Forms, fieldsOf, formsAt, formsOf, takes } from './forms.ts'
+
+export type Path = readonly PropertyKey[]
+
+export interface Problem {
+  path: Path
+  /** It follows the path in a sentence. */
+  message: string
+  /** Whether the key is at fault rather than its value. */
+  inKey?: boolean
+}
+
+export type Checked<T> = { value: T; problems?: undefined } | { problems: Problem[] }
+
+type Issue = z.core.$ZodIssue
+
+/** Stands for a message that the schema did not word itself. */
+const unworded = '\0'
+
+const nouns = new Map([
+  ['string', 'text'],
+  ['number', 'a number'],
+  ['boolean', 'true or false'],
+  ['array', 'a list'],
+  ['object', 'a mapping of "key: value"'],
+  ['record', 'a mapping of "key: value"'],
+])
+
+/** Parses with a schema, and words whatever is wrong for people. */
+export function check<T>(schema: z.ZodType<T>, input: unknown): Checked<T> {
+  const forms = formsOf(schema)
+  const problems: Problem[] = []
+  if (survey(input, forms, [], problems) > limits.documentValues) {
+    return { problems: [{ path: [], message: `holds more than ${limits.documentValues} values. Make it smaller` }] }
+  }
+  const result = schema.safeParse(input, { error: () => unworded, reportInput: true })
+  if (result.success && problems.length === 0) return { value: result.data }
+  const all = problems.concat(result.error?.issues.flatMap((issue) => explain(issue, [], forms)) ?? [])
+  // What a wrong key's value ought to be is not known.
+  const wrongKeys = new Set(all.flatMap(({ path, inKey }) => (inKey ? [JSON.stringify(path)] : [])))
+  return { problems: all.filter(({ path, inKey }) => inKey || !wrongKeys.has(JSON.stringify(path))) }
+}
+
+/** `subject` is what to call the whole value. */
+export function sentenceOf({ path, message }: Problem, subject: string): string {
+  const steps = path.map((key) => (typeof key === 'number' ? `[${key}]` : `.${clip(String(key)) || '""'}`))
+  return `${steps.join('').replace(/^\./, '') || subject} ${message}`
+}
+
+/** One problem a line, bounded, and safe for a terminal. */
+export function listProblems<T>(problems: T[], describe: (problem: T) => string): string {
+  const lines = problems.slice(0, limits.problemsShown).map((problem) => printable(clip(describe(problem), 2000)))
+  if (problems.length > lines.length) lines.push(`... and ${problems.length - lines.length} more`)
+  return lines.join('\n')
+}
+
+/** Counts the values that the schema would look at, and finds the key that zod would drop without a word. */
+function survey(value: unknown, forms: Forms, path: Path, problems: Problem[]): number {
+  if (typeof value !== 'object' || value === null || forms.length === 0) return 1
+  let count = 1
+  for (const [key, child] of Array.isArray(value) ? value.entries() : Object.entries(value)) {
+    if (key === '__proto__') problems.push({ path: [...path, key], message: 'cannot be a key. Rename it', inKey: true })
+    count += typeof child === 'object' ? survey(child, formsAt(forms, key), [...path, key], problems) : 1
+    if (count > limits.documentValues) break
+  }
+  return count
+}
+
+function explain(issue: Issue, base: Path, root: Forms): Problem[] {
+  const path = [...base, ...issue.path]
+  const forms = path.reduce<Forms>(formsAt, root)
+  if (issue.code === 'unrecognized_keys') {
+    const fields = fieldsOf(forms)
+    return issue.keys
+      .filter((key) => key !== '__proto__')
+      .map((key) => ({ path: [...path, key], message: unknownKey(key, fields), inKey: true }))
+  }
+  if (issue.code === 'invalid_key') {
+    return issue.issues.map((inner) => ({ path, message: `is not a valid key: it ${word(inner, [])}`, inKey: true }))
+  }
+  if (issue.code === 'invalid_union') {
+    // The branch that has the input's own type is the one that was meant.
+    const meant = issue.errors.find((branch) => !branch.some(isWrongType))
+    if (meant) return meant.flatMap((inner) => explain(inner, path, root))
+  }
+  return [{ path, message: word(issue, forms), inKey: issue.code === 'custom' && issue.params?.inKey === true }]
+}
+
+function isWrongType(issue: Issue): boolean {
+  return issue.path.length === 0 && ['invalid_type', 'invalid_value', 'invalid_union'].includes(issue.code)
+}
+
+function unknownKey(key: string, fields: string[]): string {
+  if (key.includes('\u00a0')) return 'holds a no-break space. Type a plain space in its place'
+  const meant = nearest(key, fields)
+  return `is not a known key. ${meant ? `Did you mean "${meant}"?` : `Use ${oneOf(fields)}`}`
+}
+
+function word(issue: Issue, forms: Forms): string {
+  if (issue.message !== unworded) return issue.message
+  switch (issue.code) {
+    case 'too_small':
+      if (issue.origin === 'string' || issue.origin === 'array') return 'cannot be empty'
+      return `must be at least ${issue.minimum}`
+    case 'too_big':
+      if (issue.origin === 'string') return `must be at most ${issue.maximum} characters long`
+      return issue.origin === 'array' ? `can list at most ${issue.maximum}` : `must be at most ${issue.maximum}`
+    default:
+      return mismatch(issue.input, forms)
+  }
+}
+
+function mismatch(input: unknown, forms: Forms): string {
+  const choices = choicesOf(forms).map(String)
+  const wanted = oneOf([...new Set([...choices, ...forms.flatMap((form) => nouns.get(form._zod.def.type) ?? [])])])
+  if (input === undefined) return `is missing. Add it, as ${wanted}`
+  if (input === null)
+    return `has no value. Give it ${wanted}${takes(forms, 'string') ? ' ("" is empty text)' : ''}, or remove it`
+  if (typeof input === 'number' && takes(forms, 'number')) return `must be a whole number, not ${input}`
+  return `must be ${wanted}, not ${show(input)}${hintFor(input, forms, choices)}`
+}
+
+function show(input: unknown): string {
+  if (typeof input === 'object') return Array.isArray(input) ? 'a list' : 'a mapping'
+  return typeof input === 'string' ? quote(input) : String(input)
+}
+
+function hintFor(input: unknown, forms: Forms, choices: string[]): string {
+  if (typeof input !== 'string') {
+    if (takes(forms, 'array') && !takes(forms, 'string')) return '. Put it in brackets, or start each item with "- "'
+    return takes(forms, 'string') && !Array.isArray(input) ? '. If it is meant as text, put it in quotes' : ''
+  }
+  const meant = nearest(input, choices)
+  if (meant) return `. Did you mean ${meant}?`
+  if (takes(forms, 'boolean') && /^(true|yes|y|on)$/i.test(input)) return '. Write true, with no quotes'
+  if (takes(forms, 'boolean') && /^(false|no|n|off)$/i.test(input)) return '. Write false, with no quotes'
+  if (takes(forms, 'number') && /^-?\d+$/.test(input)) return '. Remove the quotes'
+  return takes(forms, 'array') ? `. Did you mean [${clip(input)}]?` : ''
+}

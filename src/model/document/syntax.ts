@@ -1,0 +1,63 @@
+import { Composer, type CST, type Document, isScalar, Lexer, type ParsedNode, Parser, type YAMLError } from 'yaml'
+import { limits } from '../limits.ts'
+import type { Source } from './source.ts'
+
+const quoteIt = 'If it is meant as text, put the whole value in quotes'
+
+const remedies: Partial<Record<YAMLError['code'], string>> = {
+  BLOCK_AS_IMPLICIT_KEY: `a key cannot start here. Check the indent of this line and the next, or quote a value that holds ": "`,
+  MULTILINE_IMPLICIT_KEY: 'this is not "key: value". Check the indent, and that a space follows the colon',
+  BAD_DQ_ESCAPE: 'a backslash in double quotes starts an escape. Double it, or use single quotes',
+  BAD_ALIAS: `"*" and "&" start an alias and an anchor. ${quoteIt}`,
+  BAD_SCALAR_START: `a value cannot start with this character. ${quoteIt}`,
+}
+
+/** The top node of each document that is well formed and not empty. The others' errors are reported. */
+export function parseDocuments(source: Source): ParsedNode[] {
+  let documents = compose(source.text, source)
+  if (documents.some(({ errors }) => errors.some(({ code }) => code === 'TAB_AS_INDENT'))) {
+    documents = composeWithoutTabs(documents, source)
+  }
+  return documents.flatMap(({ contents, errors: [error] }) => {
+    // What follows a document's first syntax error is mostly its echo.
+    if (error)
+      source.report(error.pos[0], remedies[error.code] ?? `${error.message}. Check indents, quotes and brackets`)
+    const empty = isScalar(contents) && contents.value === null && !contents.source
+    return error || !contents || empty ? [] : [contents]
+  })
+}
+
+/** Reports the tabs, and reads on as if each were a space, so that a file's other errors come with them. */
+function composeWithoutTabs(documents: Document.Parsed[], source: Source): Document.Parsed[] {
+  const offsets = documents.flatMap(({ errors }) =>
+    errors.flatMap(({ code, pos }) => (code === 'TAB_AS_INDENT' ? [pos[0]] : [])),
+  )
+  for (const offset of offsets) source.report(offset, 'a tab cannot indent YAML. Use spaces')
+  const spaced = source.text.replace(/^[ \t-]+/gm, (indent) => indent.replaceAll('\t', ' '))
+  // Where that guess at the indent is wrong, its errors are not the author's.
+  return compose(spaced, source).filter(({ errors, range: [start, , end] }) => {
+    return errors.length === 0 || !offsets.some((offset) => start <= offset && offset <= end)
+  })
+}
+
+function compose(text: string, source: Source): Document.Parsed[] {
+  // The library's own search for repeated keys takes quadratic time.
+  const composer = new Composer({ schema: 'core', merge: false, uniqueKeys: false, resolveKnownTags: false })
+  return [...composer.compose(boundedTokens(text, source), true, text.length)]
+}
+
+/** Applies the limits while it parses, before the library recurses or builds anything large. */
+function* boundedTokens(text: string, source: Source): Generator<CST.Token> {
+  const parser = new Parser()
+  let count = 0
+  for (const lexeme of new Lexer().lex(text)) {
+    yield* parser.next(lexeme)
+    if (parser.stack.length > limits.nesting) {
+      source.stop(parser.offset, `this is nested more than ${limits.nesting} deep. Check the brackets and indents`)
+    }
+    if (++count > limits.documentTokens) {
+      source.stop(parser.offset, `the file has more than ${limits.documentTokens} words and signs. Split it`)
+    }
+  }
+  yield* parser.end()
+}
