@@ -16,12 +16,13 @@ export const limits = {
   specBytes: 256 * KiB,
   /** A workload or node file as it is saved, in YAML's tokens, and with its aliases expanded. */
   documentBytes: 2 * MiB,
-  documentTokens: 500_000,
+  documentTokens: 200_000,
   expandedBytes: 16 * MiB,
   /** Values in one workload or node file. */
   documentValues: 32_768,
-  /** Errors that one message lists. */
+  /** Errors that one message lists, and after which a file is read no further. */
   problemsShown: 100,
+  problemsSought: 500,
   nameLength: 63,
   labels: 64,
   replicas: 10_000,

@@ -62,11 +62,11 @@ describe('a workload file', () => {
 
   test('reads one value as text in one place and as a number in another', () => {
     const [spec] = read(
-      `name: a\ncommand: true\nenv: { P: &p 080, N: null, H: ~ }\nports: { a: *p }\nhealth: { tcp: true }\nsecrets:\n`,
+      `name: a\ncommand: true\nenv: { X: 0x1F, P: &p 080, N: null, H: ~ }\nports: { a: *p }\nhealth: { tcp: true }\nsecrets:\n`,
     )
     expect(spec).toMatchObject({
       command: 'true',
-      env: { P: '080', N: 'null', H: '~' },
+      env: { X: '0x1F', P: '080', N: 'null', H: '~' },
       ports: { a: 80 },
       health: { tcp: true },
       secrets: {},
@@ -94,7 +94,14 @@ describe('a workload file', () => {
     ],
     [`${web}---\n${web}`, '4:7: an earlier workload is named "web" too'],
     [`${web}selector: !spot`, '3:11: "!spot" is read as a YAML tag. Put a value that starts with "!" in quotes'],
-    [`${web}kind: job\nschedule: */5 * * * *`, '4:'],
+    [
+      `${web}kind: job\nschedule: */5 * * * *`,
+      '4:15: "*" and "&" start an alias and an anchor. If it is meant as text, put',
+    ],
+    [`${web}env:\n  A: b\n \tC: d`, '5:1: a tab cannot indent YAML'],
+    [`\`\`\`yaml\n${web}---\n${web}\`\`\`\n`, '1:1: this is a Markdown fence'],
+    ['// web\n{ "name": "web" }', '1:1: a comment starts with "#"'],
+    ['name:\u00a0web\ncommand: serve', '1:1: this line holds a no-break space'],
     [`${web}files: *.js`, '3:8: "*.js" names no anchor above it'],
     [`${web}image: null`, '3:1: image has no value'],
     [`${web}env:\n  COLOR: #fff`, '4:3: env.COLOR has no value'],
@@ -123,12 +130,13 @@ describe('a workload file', () => {
 
   test('gets a bounded list of errors', () => {
     const errors = errorsOf(web + Array.from({ length: 5000 }, (_, index) => `key${index}: 1\n`).join(''))
-    expect([errors.length, errors.at(-1)]).toEqual([101, '... and 4900 more'])
+    expect([errors.length, errors.at(-1)]).toEqual([101, '... and at least 400 more'])
   })
 
   const laughs = Array.from({ length: 9 }, (_, at) => `k${at + 1}: &k${at + 1} [${`*k${at},`.repeat(9)}]`).join('\n')
   test.each([
     ['larger than 2 MiB', '#'.repeat(3e6)],
+    ['does not look like YAML', ']'.repeat(1e6)],
     ['words and signs', '\n'.repeat(1e6)],
     ['nested more than 32 deep', '['.repeat(1e6)],
     ['nested more than 32 deep', '- '.repeat(1e5)],

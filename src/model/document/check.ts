@@ -53,7 +53,7 @@ export function sentenceOf({ path, message }: Problem, subject: string): string 
 /** One problem a line, bounded, and safe for a terminal. */
 export function listProblems<T>(problems: T[], describe: (problem: T) => string): string {
   const lines = problems.slice(0, limits.problemsShown).map((problem) => printable(clip(describe(problem), 2000)))
-  if (problems.length > lines.length) lines.push(`... and ${problems.length - lines.length} more`)
+  if (problems.length > lines.length) lines.push(`... and at least ${problems.length - lines.length} more`)
   return lines.join('\n')
 }
 
@@ -75,6 +75,7 @@ function explain(issue: Issue, base: Path, root: Forms): Problem[] {
   if (issue.code === 'unrecognized_keys') {
     const fields = fieldsOf(forms)
     return issue.keys
+      .slice(0, limits.problemsSought)
       .filter((key) => key !== '__proto__')
       .map((key) => ({ path: [...path, key], message: unknownKey(key, fields), inKey: true }))
   }

@@ -7,6 +7,7 @@ import { listProblems } from './check.ts'
 export class Source {
   readonly text: string
   private readonly errors = new Map<string, { offset: number; message: string }>()
+  private reports = 0
 
   constructor(
     bytes: Uint8Array,
@@ -34,6 +35,7 @@ export class Source {
   /** A value that is used through several aliases is reported once. */
   report(offset: number, message: string): void {
     this.errors.set(`${offset} ${message}`, { offset, message })
+    if (++this.reports >= limits.problemsSought) throw this.failure()
   }
 
   /** Reports an error past which nothing can be read. */

@@ -3,13 +3,32 @@ import { limits } from '../limits.ts'
 import type { Source } from './source.ts'
 
 const quoteIt = 'If it is meant as text, put the whole value in quotes'
+const aliasRemedy = `"*" and "&" start an alias and an anchor. ${quoteIt}`
+const tabRemedy = 'a tab cannot indent YAML. Use spaces'
 
 const remedies: Partial<Record<YAMLError['code'], string>> = {
   BLOCK_AS_IMPLICIT_KEY: `a key cannot start here. Check the indent of this line and the next, or quote a value that holds ": "`,
   MULTILINE_IMPLICIT_KEY: 'this is not "key: value". Check the indent, and that a space follows the colon',
   BAD_DQ_ESCAPE: 'a backslash in double quotes starts an escape. Double it, or use single quotes',
-  BAD_ALIAS: `"*" and "&" start an alias and an anchor. ${quoteIt}`,
+  BAD_ALIAS: aliasRemedy,
   BAD_SCALAR_START: `a value cannot start with this character. ${quoteIt}`,
+}
+
+/** Slips for which the library's error would mislead, known by the look of their line. */
+const slips: [RegExp, string][] = [
+  [/^```/, 'this is a Markdown fence. Remove the lines that start with ```'],
+  [/^\s*\/[/*]/, 'a comment starts with "#"'],
+  [/^[\w -]*:?\u00a0/, 'this line holds a no-break space. Type a plain space in its place'],
+  [/^ +\t/, tabRemedy],
+  [/: [*&]\S* /, aliasRemedy],
+]
+
+function describe({ code, message, pos: [offset] }: YAMLError, text: string): [offset: number, message: string] {
+  // An opening fence is only noticed further down.
+  const at = text.startsWith('```') ? 0 : offset
+  const [line = ''] = text.slice(text.slice(0, at).lastIndexOf('\n') + 1, at + 200).split('\n')
+  const slip = slips.find(([look]) => look.test(line.slice(0, 200)))?.[1]
+  return [at, slip ?? remedies[code] ?? `${message}. Check indents, commas, quotes and brackets`]
 }
 
 /** The top node of each document that is well formed and not empty. The others' errors are reported. */
@@ -20,8 +39,7 @@ export function parseDocuments(source: Source): ParsedNode[] {
   }
   return documents.flatMap(({ contents, errors: [error] }) => {
     // What follows a document's first syntax error is mostly its echo.
-    if (error)
-      source.report(error.pos[0], remedies[error.code] ?? `${error.message}. Check indents, quotes and brackets`)
+    if (error) source.report(...describe(error, source.text))
     const empty = isScalar(contents) && contents.value === null && !contents.source
     return error || !contents || empty ? [] : [contents]
   })
@@ -32,7 +50,7 @@ function composeWithoutTabs(documents: Document.Parsed[], source: Source): Docum
   const offsets = documents.flatMap(({ errors }) =>
     errors.flatMap(({ code, pos }) => (code === 'TAB_AS_INDENT' ? [pos[0]] : [])),
   )
-  for (const offset of offsets) source.report(offset, 'a tab cannot indent YAML. Use spaces')
+  for (const offset of offsets) source.report(offset, tabRemedy)
   const spaced = source.text.replace(/^[ \t-]+/gm, (indent) => indent.replaceAll('\t', ' '))
   // Where that guess at the indent is wrong, its errors are not the author's.
   return compose(spaced, source).filter(({ errors, range: [start, , end] }) => {
@@ -50,8 +68,14 @@ function compose(text: string, source: Source): Document.Parsed[] {
 function* boundedTokens(text: string, source: Source): Generator<CST.Token> {
   const parser = new Parser()
   let count = 0
+  let strays = 0
   for (const lexeme of new Lexer().lex(text)) {
-    yield* parser.next(lexeme)
+    for (const token of parser.next(lexeme)) {
+      if (token.type === 'error' && ++strays > limits.problemsSought) {
+        source.stop(token.offset, 'this does not look like YAML or JSON. Is it the right file?')
+      }
+      yield token
+    }
     if (parser.stack.length > limits.nesting) {
       source.stop(parser.offset, `this is nested more than ${limits.nesting} deep. Check the brackets and indents`)
     }
