@@ -12,6 +12,10 @@ export const limits = {
   unsentBytes: 32 * MiB,
   /** Streams that each side may have open on one link. */
   streamsPerLink: 1024,
+  /** A packed folder, with its headers. */
+  archiveBytes: 4096 * MiB,
+  archiveEntries: 200_000,
+  archivePathBytes: 2 * KiB,
   nesting: 32,
   specBytes: 256 * KiB,
   /** A workload or node file as it is saved, in YAML's tokens, and with its aliases expanded. */

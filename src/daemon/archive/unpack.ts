@@ -1,0 +1,105 @@
+import { execFile } from 'node:child_process'
+import { chmod, lchown, mkdir, open, readdir, rename, rm, symlink } from 'node:fs/promises'
+import { basename, dirname, join, resolve } from 'node:path'
+import { promisify } from 'node:util'
+import { limits } from '../../model/limits.ts'
+import { type ArchiveLimits, checkEntry, checkTotals, type Entry, modeOf, refusal } from './entry.ts'
+import { diskFailure, ifMissing, syncPath, writeChunks } from './files.ts'
+import { TarReader } from './tar-reader.ts'
+
+export interface Owner {
+  uid: number
+  gid: number
+}
+
+/** With more files than this, one sync of the file system is quicker than a sync of each. */
+const maxSingleSyncs = 100
+
+const unpacking = new Map<string, Promise<void>>()
+
+/**
+ * Unpacks what `packFolder` made. `dest` appears whole or not at all, also across a power cut. So a `dest` that holds
+ * anything counts as unpacked, and is left alone with whatever has been written there since.
+ * Only the caller may be able to write to the parent of `dest`.
+ */
+export function unpackArchive(
+  file: string,
+  dest: string,
+  owner?: Owner,
+  bounds: ArchiveLimits = limits,
+): Promise<void> {
+  const path = resolve(dest)
+  const work = unpacking.get(path) ?? unpackOnce(file, path, owner, bounds).finally(() => unpacking.delete(path))
+  unpacking.set(path, work)
+  return work
+}
+
+async function unpackOnce(file: string, dest: string, owner: Owner | undefined, bounds: ArchiveLimits): Promise<void> {
+  // A fixed name, so that the next try clears what a crash left.
+  const staging = join(dirname(dest), `.${basename(dest)}.unpacking`)
+  const clear = (): Promise<void> => rm(staging, { recursive: true, force: true })
+  try {
+    if ((await readdir(dest).catch(ifMissing))?.length) return
+    await clear()
+    await mkdir(dirname(dest), { recursive: true })
+    // Closed to the owner until the end, who could otherwise swap a folder for a link.
+    await mkdir(staging, { mode: 0o700 })
+    const toSync = await extract(file, staging, owner, bounds)
+    if (toSync.length > maxSingleSyncs) await promisify(execFile)('sync', ['-f', staging])
+    else for (const path of toSync) await syncPath(path)
+    await chmod(staging, 0o755)
+    if (owner) await lchown(staging, owner.uid, owner.gid)
+    await syncPath(staging)
+    await rename(staging, dest)
+    await syncPath(dirname(dest))
+  } catch (error) {
+    await clear().catch(() => {})
+    throw diskFailure(`unpack into ${dest}`, error)
+  }
+}
+
+/** Resolves with the files and folders that it made, up to one more than `maxSingleSyncs`. */
+async function extract(file: string, root: string, owner: Owner | undefined, bounds: ArchiveLimits): Promise<string[]> {
+  const archive = await open(file, 'r')
+  try {
+    const { size } = await archive.stat()
+    const reader = new TarReader(archive)
+    const made: string[] = []
+    let lastFolder = ''
+    let count = 0
+    for (let entry = await reader.next(); entry; entry = await reader.next()) {
+      checkTotals(++count, size, bounds)
+      checkEntry(entry)
+      // The last folder and those above it were all made here, so nothing is ever written through a link.
+      if (!lastFolder.startsWith(entry.path.slice(0, entry.path.lastIndexOf('/') + 1))) {
+        throw refusal(entry.path, 'does not follow its folder in the archive.')
+      }
+      const path = join(root, entry.path)
+      await create(entry, path, reader)
+      if (owner) await lchown(path, owner.uid, owner.gid)
+      if (entry.type === 'folder') lastFolder = `${entry.path}/`
+      if (entry.type !== 'link' && made.length <= maxSingleSyncs) made.push(path)
+    }
+    return made
+  } finally {
+    await archive.close()
+  }
+}
+
+/** Never replaces or follows anything that is at `path` already. */
+async function create(entry: Entry, path: string, reader: TarReader): Promise<void> {
+  try {
+    if (entry.type === 'link') return await symlink(entry.target, path)
+    if (entry.type === 'folder') await mkdir(path)
+    else {
+      const file = await open(path, 'wx')
+      await writeChunks(file, reader.content(entry.sizeBytes), 'unpack the files').finally(() => file.close())
+    }
+    await chmod(path, modeOf(entry))
+  } catch (error) {
+    const { code } = error as NodeJS.ErrnoException
+    if (code === 'EEXIST') throw refusal(entry.path, 'is in the archive twice.')
+    if (code === 'ENAMETOOLONG') throw refusal(entry.path, 'has too long a name for this machine. Shorten it.')
+    throw error
+  }
+}
