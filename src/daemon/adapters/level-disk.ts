@@ -1,60 +1,131 @@
-import { Level } from 'level'
-import { BerthError, messageOf } from '../../model/errors.ts'
+import { crc32 } from 'node:zlib'
 import type { Change, Disk, Range } from '../../store/disk.ts'
+import { type Db, diskFailing, logNames, openLevel, proveRoom } from './level-folder.ts'
 
-type Db = Level<string, Uint8Array>
+const checksumBytes = 4
 
+/** LevelDB does not check its tables' checksums when it reads, so each value ends in a CRC-32 of its key and itself. */
+function seal(key: string, value: Uint8Array): Uint8Array {
+  const stored = Buffer.allocUnsafe(value.length + checksumBytes)
+  stored.set(value)
+  stored.writeUInt32BE(crc32(value, crc32(key)), value.length)
+  return stored
+}
+
+function unseal(key: string, stored: Uint8Array): Uint8Array {
+  const bytes = Buffer.from(stored.buffer, stored.byteOffset, stored.length)
+  const value = bytes.subarray(0, -checksumBytes)
+  if (bytes.length < checksumBytes || bytes.readUInt32BE(value.length) !== crc32(value, crc32(key))) {
+    throw new Error(`the record ${JSON.stringify(key)} is damaged`)
+  }
+  return value
+}
+
+/** A LevelDB folder. After a failed write, the next write first puts the store in order, if there is room to. */
 export class LevelDisk implements Disk {
-  private constructor(private readonly db: Db) {}
+  /** The log may end in a torn record. LevelDB would append to it, and lose those writes at its next start. */
+  private torn: boolean = false
+  private closed: boolean = false
+  /** Writing, reopening and closing take turns. */
+  private turn: Promise<unknown> = Promise.resolve()
+  private reopening: Promise<void> | undefined
+  private readonly reads: Set<Promise<unknown>> = new Set()
 
+  private constructor(
+    private readonly path: string,
+    private db: Db,
+  ) {}
+
+  /** Creates the store if there is none. Fails with `folder-in-use`, `damaged` or `disk-failing`. */
   static async open(path: string): Promise<LevelDisk> {
-    const db: Db = new Level(path, { keyEncoding: 'utf8', valueEncoding: 'view' })
-    try {
-      await db.open()
-    } catch (error) {
-      const cause = (error as Error).cause ?? error
-      const { code } = cause as { code?: string }
-      if (code === 'LEVEL_LOCKED') {
-        throw new BerthError('folder-in-use', `Another daemon holds ${path}. Stop it, or use another folder.`)
-      }
-      if (code === 'LEVEL_CORRUPTION') throw new BerthError('damaged', `${path} is damaged: ${messageOf(cause)}`)
-      throw failing(cause)
-    }
-    return new LevelDisk(db)
+    return new LevelDisk(path, await openLevel(path, true))
   }
 
   get(key: string): Uint8Array | undefined {
     try {
-      return this.db.getSync(key)
+      if (this.db.status !== 'open') {
+        this.awaitOpen().catch(() => {})
+        throw new Error(this.closed ? 'it is closed' : 'it is being reopened after a failed write')
+      }
+      const stored = this.db.getSync(key)
+      return stored && unseal(key, stored)
     } catch (error) {
-      throw failing(error)
+      throw diskFailing(this.path, error)
     }
   }
 
-  async range(range: Range): Promise<[string, Uint8Array][]> {
+  async range(range: Range): Promise<[key: string, value: Uint8Array][]> {
     try {
-      return await this.db.iterator(range).all()
+      while (this.reopening || this.db.status !== 'open') await this.awaitOpen()
+      const read = this.db.iterator(range).all()
+      this.reads.add(read)
+      const rows = await read.finally(() => this.reads.delete(read))
+      return rows.map(([key, stored]) => [key, unseal(key, stored)])
     } catch (error) {
-      throw failing(error)
+      throw diskFailing(this.path, error)
     }
   }
 
-  async write(changes: Change[]): Promise<void> {
-    try {
-      const batch = changes.map(([key, value]) =>
-        value ? { type: 'put' as const, key, value } : { type: 'del' as const, key },
-      )
-      await this.db.batch(batch, { sync: true })
-    } catch (error) {
-      throw failing(error)
-    }
+  write(changes: Change[]): Promise<void> {
+    const batch = changes.map(([key, value]) =>
+      value ? { type: 'put' as const, key, value: seal(key, value) } : { type: 'del' as const, key },
+    )
+    return this.inTurn(async () => {
+      try {
+        if (this.torn && !this.closed) await this.recover()
+        await this.db.batch(batch, { sync: true })
+      } catch (error) {
+        this.torn = true
+        throw diskFailing(this.path, error)
+      }
+    })
   }
 
+  /** Waits for the reads and writes that have begun. */
   close(): Promise<void> {
-    return this.db.close()
+    return this.inTurn(async () => {
+      this.closed = true
+      await Promise.allSettled([this.reopening, ...this.reads])
+      await this.db.close()
+    })
   }
-}
 
-function failing(cause: unknown): BerthError {
-  return new BerthError('disk-failing', `The disk is failing: ${messageOf(cause)}`, { cause })
+  private inTurn(work: () => Promise<void>): Promise<void> {
+    const result = this.turn.then(work)
+    this.turn = result.catch(() => {})
+    return result
+  }
+
+  private async recover(): Promise<void> {
+    // Without room a reopening would fail, and take the reads with it.
+    await proveRoom(this.path)
+    if (!(await this.replaceLog())) await this.reopen()
+    this.torn = false
+  }
+
+  /** Any compaction starts a new log while reads go on, unless a failed sync or compaction has stopped LevelDB. */
+  private async replaceLog(): Promise<boolean> {
+    if (this.reopening || this.db.status !== 'open') return false
+    const before = await logNames(this.path)
+    await this.db.compactRange('\0', '\0')
+    // LevelDB does not say whether it worked, but deletes the old logs only if it did.
+    return (await logNames(this.path)).every((name) => !before.includes(name))
+  }
+
+  private reopen(): Promise<void> {
+    const reopen = async (): Promise<void> => {
+      await Promise.allSettled(this.reads)
+      await this.db.close()
+      this.db = await openLevel(this.path, false)
+    }
+    this.reopening ??= reopen().finally(() => {
+      this.reopening = undefined
+    })
+    return this.reopening
+  }
+
+  /** A reopening that failed has left the store shut, and reads should not have to wait for a write. */
+  private awaitOpen(): Promise<void> {
+    return this.closed ? Promise.reject(new Error('it is closed')) : this.reopen()
+  }
 }

@@ -31,7 +31,7 @@ export class Libp2pLink implements Link {
   ) {
     this.remote = nodeOf(connection.remotePeer)
     this.dialled = connection.direction === 'outbound'
-    this.relayed = !connection.direct
+    this.relayed = connection.remoteAddr.getComponents().some(({ name }) => name === 'p2p-circuit')
     this.gone = Promise.all([
       new Promise<void>((resolve) => {
         this.onReported = resolve
@@ -60,9 +60,9 @@ export class Libp2pLink implements Link {
     try {
       if (!this.open) throw new Error('the link is closed')
       const stream = await this.connection.newStream(protocols.stream)
-      if (this.open) return this.track(stream)
+      if (this.open && stream.status === 'open') return this.track(stream)
       stream.abort(brokenStream())
-      throw new Error('the link is closed')
+      throw new Error(this.open ? 'it was refused' : 'the link is closed')
     } catch (cause) {
       throw new BerthError('unreachable', `Cannot open a stream to the other node: ${messageOf(cause)}`, { cause })
     }

@@ -7,10 +7,11 @@ import { type Address, formatAddress, parseAddress, parseListenAddress, reachabl
 import { Libp2pLink } from './libp2p-link.ts'
 import { listen } from './libp2p-listen.ts'
 import { connect, createNode, handshakeMs, type Node, peerOf, protocols } from './libp2p-node.ts'
-import { type Attempt, race } from './race.ts'
+import { type Attempt, race, staggerMs } from './race.ts'
+import { Relay } from './relay.ts'
 
-/** The head start of each address over the next. */
-const staggerMs = 200
+/** Streams that are held for a connection that is not a link yet. */
+const maxEarlyStreams = 8
 
 export interface Libp2pNetworkOptions {
   /** The node's 32-byte Ed25519 private seed. */
@@ -25,6 +26,7 @@ export interface Libp2pNetworkOptions {
 interface Running {
   node: Node
   user: NetworkUser
+  relay: Relay
   listener: Listener
   port: number
 }
@@ -64,7 +66,9 @@ export class Libp2pNetwork implements Network {
         maxInboundStreams: limits.streamsPerLink,
         maxOutboundStreams: limits.streamsPerLink,
       })
-      this.running = { node, user, ...(await listen(node, this.local)) }
+      const relay = new Relay(node, { relaysFor: (key) => user.relaysFor(key), directTo: (key) => this.directTo(key) })
+      await relay.start()
+      this.running = { node, user, relay, ...(await listen(node, this.local)) }
     } catch (error) {
       await libp2p.stop()
       throw error
@@ -96,8 +100,15 @@ export class Libp2pNetwork implements Network {
     await this.open(attempts, timeoutMs, `Cannot reach ${addresses.join(', ') || 'a node with no address'}`)
   }
 
-  async dialThrough(_node: string, _relay: string, _timeoutMs: number): Promise<void> {
-    throw new BerthError('unreachable', 'This node cannot dial through a relay.')
+  async dialThrough(node: string, relay: string, timeoutMs: number): Promise<void> {
+    const attempts = this.started().relay.attempts(peerOf(node), relay)
+    if (attempts.length === 0) throw new BerthError('unreachable', 'There is no direct link to the relay.')
+    await this.open(attempts, timeoutMs, 'Cannot reach the node through the relay')
+  }
+
+  private directTo(node: string): Connection[] {
+    const links = [...this.links.values()].filter((link) => link.remote === node && link.isOpen && !link.relayed)
+    return links.map((link) => link.connection).reverse()
   }
 
   private started(): Running {
@@ -150,8 +161,11 @@ export class Libp2pNetwork implements Network {
   }
 
   private onStream(connection: Connection, stream: Stream): void {
-    this.opening.get(connection)?.streams.push(stream)
-    this.links.get(connection)?.acceptStream(stream)
+    const link = this.links.get(connection)
+    const early = this.opening.get(connection)?.streams
+    if (link) link.acceptStream(stream)
+    else if (early && early.length < maxEarlyStreams) early.push(stream)
+    else stream.abort(new Error('the connection is not a link'))
   }
 
   private establish(connection: Connection, frames: Stream): void {

@@ -4,20 +4,17 @@ import type { Connection, Libp2p, PeerId } from '@libp2p/interface'
 import { noise } from '@libp2p/noise'
 import { peerIdFromPublicKey } from '@libp2p/peer-id'
 import { tcp } from '@libp2p/tcp'
-import { yamux } from '@libp2p/yamux'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p, type Libp2pOptions } from 'libp2p'
 import { BerthError } from '../../model/errors.ts'
 import { limits } from '../../model/limits.ts'
 import type { Address } from './address.ts'
+import { boundedYamux } from './libp2p-muxer.ts'
 
 export const protocols = { frames: '/berth/frames/1', stream: '/berth/stream/1' } as const
 
 /** From the first byte of a connection to its keys, and again from there to its stream of frames. */
 export const handshakeMs = 10_000
-
-/** What a stream may have in flight, and so what a reader that has stopped must hold. */
-const windowBytes = 2 * 1024 * 1024
 
 /** libp2p's inner parts, as it hands them to a service. */
 export type Components = Parameters<NonNullable<Libp2pOptions['services']>[string]>[0]
@@ -43,7 +40,6 @@ export function multiaddrOf({ kind, host, port }: Address): Multiaddr {
 /** A libp2p node that listens on nothing yet, and never dials or hangs up of its own accord. */
 export async function createNode(seed: Uint8Array): Promise<Node> {
   const maxConnections = 2 * limits.members + limits.strangerLinks
-  const maxStreams = 2 * limits.streamsPerLink
   const libp2p = await createLibp2p({
     privateKey: await generateKeyPairFromSeed('Ed25519', seed),
     transports: [
@@ -57,13 +53,7 @@ export async function createNode(seed: Uint8Array): Promise<Node> {
       }),
     ],
     connectionEncrypters: [noise()],
-    streamMuxers: [
-      yamux({
-        maxInboundStreams: maxStreams,
-        maxOutboundStreams: maxStreams,
-        streamOptions: { maxStreamWindowSize: windowBytes, maxReadBufferLength: 2 * windowBytes },
-      }),
-    ],
+    streamMuxers: [() => boundedYamux('direct')],
     connectionMonitor: { enabled: false },
     connectionManager: {
       maxConnections,

@@ -1,13 +1,16 @@
+/** A fair head start for one way to a node over the next. */
+export const staggerMs = 200
+
 /** One way to get a result. Its signal is never aborted once it has won. */
 export type Attempt<T> = (signal: AbortSignal) => Promise<T>
 
 /**
- * Starts the attempts in order, each `staggerMs` after the last or as soon as one fails, and resolves with the first
+ * Starts the attempts in order, each `gapMs` after the last or as soon as one fails, and resolves with the first
  * result. The others are aborted, and any result that they still yield is discarded. Rejects with all the failures.
  */
 export function race<T>(
   attempts: Attempt<T>[],
-  staggerMs: number,
+  gapMs: number,
   signal: AbortSignal,
   discard: (result: T) => void,
 ): Promise<T> {
@@ -37,7 +40,7 @@ export function race<T>(
       }
       const controller = new AbortController()
       running.add(controller)
-      timer = setTimeout(startNext, staggerMs)
+      timer = setTimeout(startNext, gapMs)
       attempt(controller.signal).then(
         (result) => {
           running.delete(controller)

@@ -1,0 +1,89 @@
+import { randomBytes } from 'node:crypto'
+import { readdir, readFile, rm, stat, writeFile } from 'node:fs/promises'
+import { join } from 'node:path'
+import { Level } from 'level'
+import { BerthError, hasCode, messageOf } from '../../model/errors.ts'
+import { findLogDamage } from './level-log.ts'
+
+/** `level` types only what browsers have too. */
+export type Db = Level<string, Uint8Array> & { compactRange(start: string, end: string): Promise<void> }
+
+const isLog = /^\d+\.log$/
+const isData = /^\d+\.(log|ldb|sst)$/
+const probeName = 'room'
+const spareBytes = 1024 * 1024
+
+export function diskFailing(path: string, cause: unknown): BerthError {
+  if (hasCode(cause, 'disk-failing')) return cause
+  const remedy = 'Free some space there, or check the disk.'
+  return new BerthError('disk-failing', `Cannot use the store in ${path}: ${messageOf(cause)}. ${remedy}`, { cause })
+}
+
+function damaged(path: string, reason: string): BerthError {
+  const remedy = 'Its data was left as it is. Move the state folder away, forget this node, and join again.'
+  return new BerthError('damaged', `The store in ${path} is damaged: ${reason}. ${remedy}`)
+}
+
+/** LevelDB deletes files while it runs. */
+function unlessGone<T>(fallback: T): (error: NodeJS.ErrnoException) => T {
+  return (error) => {
+    if (error.code !== 'ENOENT') throw error
+    return fallback
+  }
+}
+
+async function sizeOf(path: string, pattern: RegExp): Promise<number> {
+  let bytes = 0
+  for (const name of await readdir(path)) {
+    if (pattern.test(name)) bytes += (await stat(join(path, name)).catch(unlessGone({ size: 0 }))).size
+  }
+  return bytes
+}
+
+export async function logNames(path: string): Promise<string[]> {
+  return (await readdir(path)).filter((name) => isLog.test(name))
+}
+
+/** Refuses the two kinds of damage that LevelDB would answer by throwing data away. */
+async function inspect(path: string): Promise<void> {
+  const names = await readdir(path).catch(unlessGone<string[]>([]))
+  if (names.length > 0 && !names.includes('CURRENT') && (await sizeOf(path, isData)) > 0) {
+    throw damaged(path, 'the file CURRENT is missing')
+  }
+  for (const name of names.filter((name) => isLog.test(name))) {
+    const offset = findLogDamage(await readFile(join(path, name)).catch(unlessGone(Buffer.alloc(0))))
+    if (offset !== undefined) throw damaged(path, `${name} has a bad record at byte ${offset}`)
+  }
+}
+
+export async function openLevel(path: string, createIfMissing: boolean): Promise<Db> {
+  try {
+    await inspect(path)
+    const db = new Level<string, Uint8Array>(path, { keyEncoding: 'utf8', valueEncoding: 'view', createIfMissing })
+    await db.open()
+    return db as Db
+  } catch (error) {
+    if (error instanceof BerthError) throw error
+    const cause = (error as Error).cause ?? error
+    const { code } = cause as { code?: string }
+    if (code === 'LEVEL_LOCKED') {
+      throw new BerthError('folder-in-use', `Another daemon holds ${path}. Stop it, or use another state folder.`)
+    }
+    const reason = messageOf(cause)
+    if (code === 'LEVEL_CORRUPTION' || /MANIFEST-\d+: No such file/.test(reason)) throw damaged(path, reason)
+    throw diskFailing(path, cause)
+  }
+}
+
+/** Rejects unless there is room to turn the logs into a table. Only a write tells: quotas do not show in statfs. */
+export async function proveRoom(path: string): Promise<void> {
+  const neededBytes = (await sizeOf(path, /^\d+\.log$|^MANIFEST-/)) + spareBytes
+  // Random, so that a file system that compresses cannot make it small.
+  const block = randomBytes(256 * 1024)
+  const probe = join(path, probeName)
+  try {
+    await writeFile(probe, Array(Math.ceil(neededBytes / block.length)).fill(block), { flush: true })
+  } finally {
+    await rm(probe, { force: true })
+  }
+}

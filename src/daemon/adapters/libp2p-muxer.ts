@@ -1,0 +1,42 @@
+import type { MessageStream, StreamMuxer, StreamMuxerFactory } from '@libp2p/interface'
+import { yamux } from '@libp2p/yamux'
+import { limits } from '../../model/limits.ts'
+
+const KiB = 1024
+
+/** What a stream may have in flight, and so what a reader that has stopped must hold. */
+const directWindowBytes = 2048 * KiB
+/** A relay queues all that is in flight ahead of the next heartbeat, so this is the least that Yamux allows. */
+const relayedWindowBytes = 256 * KiB
+const maxQueuedBytes = 4 * limits.unsentBytes
+
+/** Yamux, with bounds on the two buffers that it leaves unbounded, and with streams that take turns. */
+export function boundedYamux(kind: 'direct' | 'relayed'): StreamMuxerFactory {
+  // The mesh's streams and both ends of circuits.
+  const maxStreams = 3 * limits.streamsPerLink
+  const factory = yamux({
+    maxInboundStreams: maxStreams,
+    maxOutboundStreams: maxStreams,
+    streamOptions: {
+      maxStreamWindowSize: kind === 'direct' ? directWindowBytes : relayedWindowBytes,
+      maxReadBufferLength: 2 * directWindowBytes,
+    },
+  })()
+  return {
+    protocol: factory.protocol,
+    createStreamMuxer(connection: MessageStream): StreamMuxer {
+      const muxer = factory.createStreamMuxer(connection)
+      const { decoder } = muxer as unknown as { decoder: { buffer: { byteLength: number } } }
+      connection.addEventListener('message', () => {
+        // Yamux collects a frame of any announced length, up to 4 GiB, before it checks the window.
+        if (decoder.buffer.byteLength > 2 * directWindowBytes) connection.abort(new Error('a frame exceeds its window'))
+        // It also queues answers to pings for a node that reads nothing. Honest use is at most a window a stream.
+        const allowedBytes = Math.min((muxer.streams.length + 1) * directWindowBytes, maxQueuedBytes)
+        if (connection.writeBufferLength > allowedBytes) connection.abort(new Error('the other side reads nothing'))
+      })
+      // Room goes to the streams in this order, and one busy stream would take it all. Frames stay first.
+      connection.addEventListener('drain', () => muxer.streams.push(...muxer.streams.splice(1, 1)))
+      return muxer
+    },
+  }
+}

@@ -1,0 +1,125 @@
+import type { Connection, PeerId, Stream } from '@libp2p/interface'
+import { peerIdFromMultihash } from '@libp2p/peer-id'
+import { pbStream } from '@libp2p/utils'
+import { decode as decodeMultihash } from 'multiformats/hashes/digest'
+import { limits } from '../../model/limits.ts'
+import { StreamDuplex } from './libp2p-duplex.ts'
+import { boundedYamux } from './libp2p-muxer.ts'
+import { handshakeMs, type Node, nodeOf } from './libp2p-node.ts'
+import { type Attempt, race, staggerMs } from './race.ts'
+import { Circuit } from './relay-circuit.ts'
+import { hop, type RelayProtocol, statuses, stop } from './relay-messages.ts'
+
+export interface RelayUser {
+  relaysFor(node: string): boolean
+  /** The connections of the open, direct links to that node, newest first. */
+  directTo(node: string): Connection[]
+}
+
+const messageLimits = { maxDataLength: 4096 }
+
+const refusals: Record<number, string> = {
+  [statuses.denied]: 'it does not relay between these two nodes',
+  [statuses['no-link']]: 'it has no link to that node',
+  [statuses.failed]: 'that node did not answer it',
+}
+
+type Answer = (status: number) => Promise<void>
+
+/**
+ * All three sides of circuit relay v2. A direct link stands in for a reservation, so there is nothing to renew or to
+ * lose in a restart. libp2p's own relay would keep every byte that the dialler sends until the circuit closes, and its
+ * transport redials relays from the peer store.
+ */
+export class Relay {
+  constructor(
+    private readonly node: Node,
+    private readonly user: RelayUser,
+  ) {}
+
+  async start(): Promise<void> {
+    await this.serve(hop, (...request) => this.onHop(...request))
+    await this.serve(stop, (...request) => this.onStop(...request))
+  }
+
+  /** One attempt for each link to the relay, because any of them may be dead and not yet known to be. */
+  attempts(target: PeerId, relay: string): Attempt<Connection>[] {
+    return this.user.directTo(relay).map((via) => async (signal) => {
+      const circuit = new Circuit(await request(via, hop, target, signal), via.remotePeer, target)
+      try {
+        const options = { signal, muxerFactory: boundedYamux('relayed') }
+        return await this.node.components.upgrader.upgradeOutbound(circuit, options)
+      } catch (error) {
+        circuit.abort(new Error('the handshake failed'))
+        throw error
+      }
+    })
+  }
+
+  /** libp2p resets the stream if its handler throws. */
+  private serve(protocol: RelayProtocol, onConnect: Relay['onHop']): Promise<void> {
+    const handle = async (stream: Stream, from: Connection): Promise<void> => {
+      const options = { signal: AbortSignal.timeout(handshakeMs) }
+      const messages = pbStream(stream, messageLimits)
+      const answer: Answer = async (status) => {
+        await messages.write({ type: 'status', status }, protocol, options)
+        messages.unwrap()
+        if (status !== statuses.ok) stream.abort(new Error('the circuit was refused'))
+      }
+      const message = await messages.read(protocol, options)
+      if (message.type !== 'connect') return answer(statuses.unexpected)
+      if (!this.user.directTo(nodeOf(from.remotePeer)).includes(from)) return answer(statuses.denied)
+      return onConnect(stream, from.remotePeer, peerIdFromMultihash(decodeMultihash(message.peer)), answer)
+    }
+    const { streamsPerLink } = limits
+    return this.node.libp2p.handle(protocol.name, handle, {
+      maxInboundStreams: streamsPerLink,
+      maxOutboundStreams: streamsPerLink,
+    })
+  }
+
+  private async onHop(stream: Stream, dialler: PeerId, target: PeerId, answer: Answer): Promise<void> {
+    const { user } = this
+    if (!user.relaysFor(nodeOf(dialler)) || !user.relaysFor(nodeOf(target))) return answer(statuses.denied)
+    const attempts = user.directTo(nodeOf(target)).map((via): Attempt<Stream> => {
+      return (signal) => request(via, stop, dialler, signal)
+    })
+    if (attempts.length === 0) return answer(statuses['no-link'])
+    const discard = (spare: Stream): void => spare.abort(new Error('another link was quicker'))
+    const onward = await race(attempts, staggerMs, AbortSignal.timeout(handshakeMs), discard).catch(() => undefined)
+    if (!onward) return answer(statuses.failed)
+    const far = new StreamDuplex(onward)
+    try {
+      await answer(statuses.ok)
+    } catch (error) {
+      far.destroy()
+      throw error
+    }
+    const near = new StreamDuplex(stream)
+    near.once('close', () => far.destroy()).pipe(far)
+    far.once('close', () => near.destroy()).pipe(near)
+    if (far.destroyed) near.destroy()
+  }
+
+  private async onStop(stream: Stream, relay: PeerId, dialler: PeerId, answer: Answer): Promise<void> {
+    await answer(statuses.ok)
+    const options = { signal: AbortSignal.timeout(handshakeMs), muxerFactory: boundedYamux('relayed') }
+    await this.node.components.upgrader.upgradeInbound(new Circuit(stream, relay, dialler), options)
+  }
+}
+
+/** Asks for a circuit to or from `peer`, and resolves with its stream. */
+async function request(via: Connection, protocol: RelayProtocol, peer: PeerId, signal: AbortSignal): Promise<Stream> {
+  const stream = await via.newStream(protocol.name, { signal })
+  try {
+    const messages = pbStream(stream, messageLimits)
+    await messages.write({ type: 'connect', peer: peer.toMultihash().bytes }, protocol, { signal })
+    const answer = await messages.read(protocol, { signal })
+    const status = answer.type === 'status' ? answer.status : statuses.unexpected
+    if (status !== statuses.ok) throw new Error(refusals[status] ?? `it refused with status ${status}`)
+    return messages.unwrap()
+  } catch (error) {
+    stream.abort(new Error('no circuit was opened'))
+    throw error
+  }
+}

@@ -1,0 +1,106 @@
+import { randomBytes } from 'node:crypto'
+import { once } from 'node:events'
+import { type AddressInfo, connect, createServer, type Socket } from 'node:net'
+import type { Duplex } from 'node:stream'
+import { generateKeyPairFromSeed } from '@libp2p/crypto/keys'
+import { expect, onTestFinished, vi } from 'vitest'
+import { Libp2pNetwork, type Libp2pNetworkOptions } from '../../src/daemon/adapters/libp2p-network.ts'
+import { type End, Recorder } from '../contract/network.ts'
+
+export const dialMs = 20_000
+const diagnostics = { debug() {}, info() {}, warn() {}, error() {} }
+
+export async function until(condition: () => boolean) {
+  await vi.waitUntil(condition, { timeout: 60_000, interval: 2 })
+}
+
+export async function addNode(options: Partial<Libp2pNetworkOptions> = {}) {
+  const seed = options.seed ?? randomBytes(32)
+  const network = new Libp2pNetwork({ seed, listen: '127.0.0.1:0', diagnostics, ...options })
+  onTestFinished(() => network.stop())
+  const key = Buffer.from((await generateKeyPairFromSeed('Ed25519', seed)).publicKey.raw).toString('hex')
+  return { key, seed, network, stop: () => network.stop() }
+}
+
+export async function startNode(options: Partial<Libp2pNetworkOptions> = {}) {
+  const node = await addNode(options)
+  const user = new Recorder()
+  return { ...node, user, addresses: await node.network.start(user) }
+}
+
+export type Started = Awaited<ReturnType<typeof startNode>>
+export type Ends = { near: End; far: End }
+
+/** Runs a dial, and returns the two ends of its link. */
+export async function linkBy(from: Started, to: Started, dial: () => Promise<void>): Promise<Ends> {
+  const count = to.user.ends.length
+  await dial()
+  const near = from.user.ends.at(-1) as End
+  await until(() => to.user.ends.length > count)
+  return { near, far: to.user.ends[count] as End }
+}
+
+export function link(from: Started, to: Started, addresses = to.addresses) {
+  return linkBy(from, to, () => from.network.dial(to.key, addresses, dialMs))
+}
+
+export async function openStream({ near, far }: Ends): Promise<[Duplex, Duplex]> {
+  const count = far.streams.length
+  const stream = await near.link.openStream()
+  await until(() => far.streams.length > count)
+  return [stream, far.streams[count] as Duplex]
+}
+
+/** Sends a frame each way, one after the other. */
+export async function exchangeFrames({ near, far }: Ends) {
+  for (const [from, to] of [
+    [near, far],
+    [far, near],
+  ] as const) {
+    const frame = randomBytes(16)
+    from.link.send(frame)
+    await until(() => to.frames.at(-1)?.equals(frame) === true || to.events.includes('closed'))
+    expect(to.frames.at(-1)).toEqual(frame)
+  }
+}
+
+/** Reads to the end, and leaves the writing half open. */
+export async function readAll(stream: Duplex) {
+  const chunks = []
+  for await (const chunk of stream.iterator({ destroyOnReturn: false })) chunks.push(chunk)
+  return Buffer.concat(chunks)
+}
+
+/** A TCP proxy to a node. While frozen it accepts connections and passes nothing on. */
+export async function startProxy(to: Started) {
+  const sockets: Socket[] = []
+  let frozen = false
+  const server = createServer((near) => {
+    const far = connect(to.network.port, '127.0.0.1')
+    for (const [from, into] of [
+      [near, far],
+      [far, near],
+    ] as const) {
+      sockets.push(from)
+      from.on('error', () => {}).on('close', () => frozen || into.destroy())
+      if (!frozen) from.pipe(into)
+    }
+  })
+  await once(server.listen(0, '127.0.0.1'), 'listening')
+  const cut = () => {
+    for (const socket of sockets) socket.destroy()
+  }
+  onTestFinished(() => {
+    cut()
+    server.close()
+  })
+  return {
+    address: `127.0.0.1:${(server.address() as AddressInfo).port}`,
+    connections: () => sockets.length / 2,
+    cut,
+    freeze() {
+      frozen = true
+      for (const socket of sockets) socket.unpipe()
+    },
+  }
+}

@@ -1,0 +1,117 @@
+import { circuitRelayServer } from '@libp2p/circuit-relay-v2'
+import { noise } from '@libp2p/noise'
+import { tcp } from '@libp2p/tcp'
+import { yamux } from '@libp2p/yamux'
+import { createLibp2p } from 'libp2p'
+import { expect, onTestFinished, test } from 'vitest'
+import { nodeOf, peerOf, protocols } from '../../src/daemon/adapters/libp2p-node.ts'
+import { isClosed } from '../contract/network.ts'
+import { dialMs, exchangeFrames, link, linkBy, type Started, startNode, startProxy, until } from './nodes.ts'
+
+const through = (from: Started, to: Started, relay: { key: string }) =>
+  linkBy(from, to, () => from.network.dialThrough(to.key, relay.key, dialMs))
+
+const refusal = (reason: string) => ({ code: 'unreachable', message: expect.stringContaining(reason) })
+
+async function threeNodes() {
+  const [a, b, relay] = [await startNode(), await startNode(), await startNode()]
+  relay.user.relaysFor = () => true
+  return { a, b, relay }
+}
+
+test('two nodes get a relayed link with each other, whichever side dialled the relay', async () => {
+  const { a, b, relay } = await threeNodes()
+  await link(a, relay)
+  await link(relay, b)
+  const ends = await through(a, b, relay)
+  expect(ends.near.link).toMatchObject({ remote: b.key, relayed: true, dialled: true })
+  expect(ends.far.link).toMatchObject({ remote: a.key, relayed: true, dialled: false })
+  await exchangeFrames(ends)
+  await exchangeFrames(await through(b, a, relay))
+  ends.near.link.send(Buffer.from('bye'))
+  ends.near.link.close()
+  await until(() => isClosed(ends.far))
+  expect(String(ends.far.frames.at(-1))).toBe('bye')
+  expect(relay.user.ends.map((end) => end.events)).toEqual([[], []])
+})
+
+test('a relay serves two nodes only once both are members, though their links are older', async () => {
+  const { a, b, relay } = await threeNodes()
+  await link(a, relay)
+  await link(b, relay)
+  for (const members of [[], [a.key], [b.key]]) {
+    relay.user.relaysFor = (node) => members.includes(node)
+    await expect(through(a, b, relay)).rejects.toMatchObject(refusal('does not relay'))
+  }
+  relay.user.relaysFor = (node) => [a.key, b.key].includes(node)
+  await exchangeFrames(await through(a, b, relay))
+})
+
+test('a missing link on either side of the relay is named, and a relayed link does not count', async () => {
+  const { a, b, relay } = await threeNodes()
+  await expect(through(a, b, relay)).rejects.toMatchObject(refusal('no direct link to the relay'))
+  await link(a, relay)
+  await expect(through(a, b, relay)).rejects.toMatchObject(refusal('no link to that node'))
+  await link(b, relay)
+  await through(a, b, relay)
+  b.user.relaysFor = () => true
+  await expect(through(a, relay, b)).rejects.toMatchObject(refusal('no direct link to the relay'))
+})
+
+test('relayed links close with their relay, and can be made again when it is back', async () => {
+  const { a, b, relay } = await threeNodes()
+  for (const node of [a, b]) await link(node, relay)
+  const ends = await through(a, b, relay)
+  await relay.stop()
+  await until(() => isClosed(ends.near) && isClosed(ends.far))
+  const again = await startNode({ seed: relay.seed })
+  again.user.relaysFor = () => true
+  for (const node of [a, b]) await link(node, again)
+  await exchangeFrames(await through(a, b, again))
+})
+
+test('dead links on both sides of the relay do not hide the live ones', async () => {
+  const { a, b, relay } = await threeNodes()
+  const proxy = await startProxy(relay)
+  for (const node of [a, b]) {
+    for (const addresses of [[proxy.address], relay.addresses, [proxy.address]]) await link(node, relay, addresses)
+  }
+  proxy.freeze()
+  await exchangeFrames(await through(a, b, relay))
+})
+
+test('a target that is silent fails the dial in time', async () => {
+  const { a, b, relay } = await threeNodes()
+  const proxy = await startProxy(relay)
+  await link(a, relay)
+  await link(b, relay, [proxy.address])
+  proxy.freeze()
+  await expect(a.network.dialThrough(b.key, relay.key, 100)).rejects.toMatchObject(refusal('within 100 ms'))
+})
+
+test('one link to a relay carries more circuits than libp2p allows by default', async () => {
+  const { a, b, relay } = await threeNodes()
+  for (const node of [a, b]) await link(node, relay)
+  await Promise.all(Array.from({ length: 80 }, () => a.network.dialThrough(b.key, relay.key, 60_000)))
+  expect(a.user.ends.filter((end) => end.link.relayed && !isClosed(end))).toHaveLength(80)
+})
+
+test("the messages are circuit relay v2: libp2p's own relay can stand in the middle", async () => {
+  const [a, b] = [await startNode(), await startNode()]
+  const theirs = await createLibp2p({
+    addresses: { listen: ['/ip4/127.0.0.1/tcp/0'] },
+    transports: [tcp()],
+    connectionEncrypters: [noise()],
+    streamMuxers: [yamux()],
+    connectionMonitor: { enabled: false },
+    services: { relay: circuitRelayServer() },
+  })
+  onTestFinished(() => theirs.stop())
+  await theirs.handle(protocols.frames, () => {})
+  const key = nodeOf(theirs.peerId)
+  const port = theirs.getMultiaddrs()[0]?.getComponents()[1]?.value
+  for (const node of [a, b]) await node.network.dial(key, [`127.0.0.1:${port}`], dialMs)
+  await expect(through(a, b, { key })).rejects.toMatchObject(refusal('no link to that node'))
+  theirs.services.relay.reservations.set(peerOf(b.key), { signal: new AbortController().signal } as never)
+  await exchangeFrames(await through(a, b, { key }))
+})
