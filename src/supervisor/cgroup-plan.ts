@@ -1,0 +1,79 @@
+import { accessSync, constants } from 'node:fs'
+import { basename, dirname, join, relative } from 'node:path'
+import { readText, tryTo } from './system.ts'
+
+export type Controller = 'cpu' | 'memory'
+
+/** A cgroup under which runs get their own. */
+export interface Parent {
+  version: 1 | 2
+  path: string
+}
+
+export interface CgroupPlan {
+  /** Holds each run's whole tree. */
+  tree?: Parent
+  cpu?: Parent
+  memory?: Parent
+  /** Processes that must move into a leaf first: in v2, a group cannot both hold processes and limit its children. */
+  vacate: number[]
+}
+
+/** The v2 group for Berth's own processes, beside those of its runs. systemd makes it, given `DelegateSubgroup=`. */
+export const leafName = 'berth-daemon'
+
+export interface CgroupFiles {
+  read(path: string): string | undefined
+  writable(path: string): boolean
+}
+
+const realFiles: CgroupFiles = { read: readText, writable: (path) => tryTo(() => accessSync(path, constants.W_OK)) }
+
+export function words(text: string | undefined): string[] {
+  return text?.match(/\S+/g) ?? []
+}
+
+/** This process's own group in the v1 hierarchy of a controller, or with '' in the v2 hierarchy. */
+function ownGroup(files: CgroupFiles, controller: string): string | undefined {
+  const own = (files.read('/proc/self/cgroup') ?? '')
+    .split('\n')
+    .map((line) => /^\d+:([^:]*):(.*)$/.exec(line))
+    .find((match) => match?.[1]?.split(',').includes(controller))?.[2]
+  if (own === undefined) return undefined
+  for (const line of (files.read('/proc/self/mountinfo') ?? '').split('\n')) {
+    const [[, , , root = '', mountPoint = ''] = [], [type, , options = ''] = []] = line.split(' - ').map(words)
+    if (controller ? type !== 'cgroup' || !options.split(',').includes(controller) : type !== 'cgroup2') continue
+    const within = relative(root, own)
+    const path = join(mountPoint, within)
+    if (!within.startsWith('..') && files.writable(path) && files.writable(join(path, 'cgroup.procs'))) return path
+  }
+  return undefined
+}
+
+/** Works out what cgroups can do for this process, and changes nothing. `ours` are the daemon and the supervisor. */
+export function planCgroups(ours: number[], files: CgroupFiles = realFiles): CgroupPlan {
+  const v1 = (controller: string): Parent | undefined => {
+    const path = ownGroup(files, controller)
+    return path ? { version: 1, path } : undefined
+  }
+  // Where both versions are mounted, v1 comes first: joining a v2 group waits on a lock of the whole kernel.
+  const plan: CgroupPlan = { tree: v1('pids') ?? v1('freezer'), cpu: v1('cpu'), memory: v1('memory'), vacate: [] }
+  const own = ownGroup(files, '')
+  if (!own) return plan
+
+  const path = basename(own) === leafName && files.writable(dirname(own)) ? dirname(own) : own
+  const parent: Parent = { version: 2, path }
+  plan.tree ??= parent
+  // Only the true root lacks this file, and it is exempt from the rule.
+  const isRoot = files.read(join(path, 'cgroup.type')) === undefined
+  const residents = isRoot ? [] : words(files.read(join(path, 'cgroup.procs'))).map(Number)
+  // systemd could not start the daemon again in a service's own group once that limits its children.
+  if (residents.length > 0 && (path.endsWith('.service') || residents.some((pid) => !ours.includes(pid)))) return plan
+
+  for (const controller of words(files.read(join(path, 'cgroup.controllers')))) {
+    if (controller !== 'cpu' && controller !== 'memory') continue
+    plan[controller] = parent
+    plan.vacate = residents
+  }
+  return plan
+}

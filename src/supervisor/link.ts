@@ -1,0 +1,187 @@
+import { spawn } from 'node:child_process'
+import { closeSync, mkdirSync, openSync } from 'node:fs'
+import { connect, type Socket } from 'node:net'
+import { setTimeout as delay } from 'node:timers/promises'
+import { fileURLToPath } from 'node:url'
+import type { Deadline, RunKey } from '../host/runtime.ts'
+import type { Diagnostics } from '../model/diagnostics.ts'
+import { BerthError, messageOf } from '../model/errors.ts'
+import { supervisorDir } from './layout.ts'
+import {
+  type Calls,
+  encodeLine,
+  maxLineLength,
+  type Notice,
+  type Op,
+  protocolVersion,
+  type Request,
+  readLines,
+  socketName,
+} from './protocol.ts'
+import { brief, plainPath } from './system.ts'
+
+const program = fileURLToPath(new URL('../../dist/supervisor/main.js', import.meta.url))
+/** The cost of a spawn grows with the parent's memory. */
+const nodeFlags = ['--max-semi-space-size=1', '--v8-pool-size=1']
+const maxPauseMs = 2000
+
+interface Pending {
+  line: string
+  resolve(value: unknown): void
+  reject(error: Error): void
+}
+
+/** The daemon's connection to its supervisor. It starts one when needed, and asks again whatever one left unanswered. */
+export class Link {
+  private readonly pending = new Map<number, Pending>()
+  private readonly renewals = new Map<string, string>()
+  private nextSeq = 0
+  private socket: Socket | undefined
+  private greeted = false
+  private connecting = false
+  private closed = false
+
+  constructor(
+    private readonly dir: string,
+    private readonly diagnostics: Diagnostics,
+  ) {}
+
+  /** An aborted call is forgotten, and never settles. */
+  call<O extends Op>(op: O, ask: Calls[O]['ask'], signal?: AbortSignal): Promise<Calls[O]['answer']> {
+    return new Promise((resolve, reject) => {
+      if (this.closed) return
+      const seq = this.nextSeq++
+      const line = encodeLine({ op, seq, ...ask } as Request)
+      if (line.length > maxLineLength) throw new BerthError('oversized', 'its command and environment are too large')
+      this.pending.set(seq, { line, resolve, reject })
+      signal?.addEventListener('abort', () => this.pending.delete(seq))
+      if (this.greeted) this.socket?.write(line)
+      else void this.keepConnected()
+    })
+  }
+
+  /** Whether the supervisor has stopped reading, so that calls which can be left out should be. */
+  get congested(): boolean {
+    return this.socket?.writableNeedDrain ?? false
+  }
+
+  /** Only a run's latest renewal is kept while the supervisor is not reading. */
+  renew(run: RunKey, lease: Deadline): void {
+    if (this.closed) return
+    this.renewals.set(run.id, encodeLine({ op: 'renew', run, lease }))
+    if (!this.greeted) void this.keepConnected()
+    else if (!this.congested) this.sendRenewals()
+  }
+
+  close(): void {
+    this.closed = true
+    this.pending.clear()
+    this.renewals.clear()
+    this.socket?.destroy()
+  }
+
+  private sendRenewals(): void {
+    for (const line of this.renewals.values()) this.socket?.write(line)
+    this.renewals.clear()
+  }
+
+  private async keepConnected(): Promise<void> {
+    if (this.connecting) return
+    this.connecting = true
+    let pauseMs = 0
+    let needed = true
+    while (needed && !this.closed) {
+      const answered = this.nextSeq - this.pending.size
+      let served = false
+      try {
+        served = await this.converse()
+        if (!served && !this.closed) {
+          await this.startSupervisor()
+          served = await this.converse()
+        }
+      } catch (error) {
+        this.diagnostics.error({ error: messageOf(error) }, 'cannot use the supervisor; trying again')
+      }
+      // Even with nothing to ask, a killed supervisor may have left processes that only a new one will end.
+      needed = served || this.pending.size + this.renewals.size > 0
+      const progressed = served && this.nextSeq - this.pending.size > answered
+      pauseMs = progressed ? 0 : Math.min(maxPauseMs, pauseMs * 2 + 10)
+      if (served && !this.closed) this.diagnostics.warn({}, 'the supervisor has gone; starting another')
+      if (needed && pauseMs > 0 && !this.closed) await delay(pauseMs)
+    }
+    this.connecting = false
+  }
+
+  /** Lasts as long as one connection. Resolves with whether a supervisor was there. */
+  private converse(): Promise<boolean> {
+    if (this.closed) return Promise.resolve(false)
+    mkdirSync(supervisorDir(this.dir), { recursive: true, mode: 0o700 })
+    // A socket's path is limited to 107 bytes, which the state folder's alone may exceed.
+    const folder = openSync(supervisorDir(this.dir), 'r')
+    const socket = connect(`/proc/self/fd/${folder}/${socketName}`)
+    this.socket = socket
+    return new Promise((resolve, reject) => {
+      readLines<Notice>(socket, (notice) => {
+        if (notice.type === 'hello' && notice.version !== protocolVersion) {
+          reject(otherVersion(notice))
+          socket.destroy()
+        } else this.hear(notice)
+      })
+      socket.on('drain', () => this.sendRenewals())
+      socket.on('error', () => {})
+      socket.on('close', () => {
+        closeSync(folder)
+        resolve(this.greeted)
+        this.greeted = false
+      })
+    })
+  }
+
+  private hear(notice: Notice): void {
+    if (notice.type === 'hello') {
+      this.greeted = true
+      for (const { line } of this.pending.values()) this.socket?.write(line)
+      this.sendRenewals()
+    } else if (notice.type === 'superseded') {
+      this.diagnostics.error({}, 'another daemon has taken over the supervisor of this state folder')
+      this.close()
+    } else if (notice.type === 'answer') {
+      const call = this.pending.get(notice.seq)
+      this.pending.delete(notice.seq)
+      if (notice.error === undefined) call?.resolve(notice.value)
+      else call?.reject(new BerthError('unavailable', notice.error))
+    }
+  }
+
+  /** Resolves once it listens, or has found that another holds the folder. */
+  private startSupervisor(): Promise<void> {
+    return new Promise((resolve, reject) => {
+      const child = spawn(process.execPath, [...nodeFlags, program, this.dir], {
+        detached: true,
+        cwd: '/',
+        env: { PATH: `${plainPath}:${process.env.PATH ?? ''}` },
+        stdio: ['ignore', 'pipe', 'pipe'],
+      })
+      let complaint = ''
+      child.on('error', reject)
+      child.on('close', (code) => (code === 0 ? resolve() : reject(new Error(`it did not start: ${complaint}`))))
+      child.stderr.on('data', (text: Buffer) => {
+        complaint = brief(complaint + text)
+      })
+      child.stdout.once('data', () => {
+        child.stdout.destroy()
+        child.stderr.destroy()
+        child.unref()
+        resolve()
+      })
+    })
+  }
+}
+
+function otherVersion({ version, pid }: { version: number; pid: number }): BerthError {
+  return new BerthError(
+    'unsupported-version',
+    `The supervisor speaks protocol ${version} and this daemon ${protocolVersion}. It is replaced when its runs ` +
+      `have ended. Run the version of Berth that started it, or stop its runs now with: kill ${pid}`,
+  )
+}

@@ -1,0 +1,117 @@
+// The supervisor's process: `node main.js STATE_FOLDER`. It prints a line once it listens.
+import { spawnSync } from 'node:child_process'
+import { existsSync, openSync, rmSync, writeSync } from 'node:fs'
+import { createServer, type Socket } from 'node:net'
+import { messageOf } from '../model/errors.ts'
+import { supervisorDir } from './layout.ts'
+import { encodeLine, type Notice, protocolVersion, type Request, readLines, socketName } from './protocol.ts'
+import { Supervisor } from './supervisor.ts'
+import { tryTo } from './system.ts'
+
+/** How long the daemon that started this process has to connect. */
+const firstConnectionMs = 5000
+const flushRetryMs = 1000
+
+/** The lock belongs to the open file, which stays open here, so the kernel frees it however this process ends. */
+function takeLock(): boolean {
+  const { status, error, stderr } = spawnSync('flock', ['-n', '3'], {
+    stdio: ['ignore', 'ignore', 'pipe', openSync('.', 'r')],
+  })
+  if (error) throw new Error(`cannot run flock (${error.message}). Install util-linux.`)
+  if (stderr.length > 0) throw new Error(`cannot lock the state folder: ${stderr}`)
+  return status === 0
+}
+
+function serve(dir: string): void {
+  let daemon: Socket | undefined
+  let awaited = true
+  let stopping = false
+  let retry: NodeJS.Timeout | undefined
+  const supervisor = new Supervisor(dir, () => setImmediate(leaveIfDone))
+
+  function leaveIfDone(): void {
+    clearTimeout(retry)
+    if (supervisor.busy || (!stopping && (daemon || awaited))) return
+    // An outcome that the disk has not taken yet lives only here.
+    if (!existsSync(supervisorDir(dir)) || supervisor.flush() || stopping) process.exit(0)
+    retry = setTimeout(leaveIfDone, flushRetryMs)
+  }
+
+  async function perform(request: Request): Promise<unknown> {
+    switch (request.op) {
+      case 'start':
+        // Left unanswered, it is asked again of the next supervisor.
+        return stopping ? new Promise(() => {}) : supervisor.start(request.launch, request.setup)
+      case 'wait':
+        // The answer to an unanswered start must not become that it never ran.
+        return stopping ? new Promise(() => {}) : supervisor.wait(request.run)
+      case 'stop':
+        return supervisor.stop(request.run)
+      case 'renew':
+        return supervisor.renew(request.run, request.lease)
+      case 'probe':
+        return supervisor.probe(request.launch, request.setup, request.argv, request.timeoutMs)
+      case 'remove':
+        return supervisor.remove(request.id)
+      default:
+        throw new Error('The supervisor is older than this daemon, and does not know the request.')
+    }
+  }
+
+  // Connections are accepted in the order in which they were made, so the latest is the living daemon's. Whatever an
+  // earlier one has yet to deliver is dropped.
+  function accept(socket: Socket): void {
+    daemon?.end(encodeLine({ type: 'superseded' }))
+    daemon = socket
+    awaited = false
+    const send = (notice: Notice): void => {
+      if (daemon === socket) socket.write(encodeLine(notice))
+    }
+    socket.on('error', () => {})
+    socket.on('close', () => {
+      if (daemon === socket) daemon = undefined
+      leaveIfDone()
+    })
+    send({ type: 'hello', version: protocolVersion, pid: process.pid })
+    readLines<Request>(socket, (request) => {
+      if (daemon !== socket) return
+      const { seq } = request
+      perform(request).then(
+        (value) => seq !== undefined && send({ type: 'answer', seq, value }),
+        (error: unknown) => seq !== undefined && send({ type: 'answer', seq, error: messageOf(error) }),
+      )
+    })
+  }
+
+  for (const signal of ['SIGTERM', 'SIGINT']) {
+    process.on(signal, () => {
+      stopping = true
+      supervisor.stopAll()
+      leaveIfDone()
+    })
+  }
+  process.on('SIGHUP', () => {})
+  setTimeout(() => {
+    awaited = false
+    leaveIfDone()
+  }, firstConnectionMs)
+
+  rmSync(socketName, { force: true })
+  const server = createServer(accept).listen(socketName, () => {
+    // Failing to accept one connection is no reason to abandon the runs.
+    server.on('error', () => {})
+    tryTo(() => writeSync(1, 'ready\n'))
+  })
+}
+
+try {
+  const dir = process.argv[2]
+  if (!dir) throw new Error('The daemon starts this program; it is not for running by hand.')
+  // From here the socket has a short, relative path.
+  process.chdir(supervisorDir(dir))
+  process.umask(0o022)
+  if (takeLock()) serve(dir)
+} catch (error) {
+  process.stderr.write(`${messageOf(error)}\n`)
+  process.exit(1)
+}

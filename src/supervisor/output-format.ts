@@ -1,0 +1,53 @@
+import { join } from 'node:path'
+import { listFolder } from './system.ts'
+
+/**
+ * An id's output is a sequence of frames: a kind (1 byte), a length (4 bytes, big-endian), and the bytes. It is cut
+ * into files between frames, each named `POSITION.v1` after the position of its first byte in the whole sequence.
+ */
+export const headerBytes = 5
+export const maxFrameBytes = 64 * 1024
+export const segmentBytes = 2 * 1024 * 1024
+export const keptSegments = 8
+
+/** `lost` stands where the disk would not take some output. Zero is no kind, since power loss leaves zeros. */
+const kinds = [undefined, 'stdout', 'stderr', 'lost'] as const
+export type FrameKind = NonNullable<(typeof kinds)[number]>
+
+export interface Frame {
+  kind: FrameKind
+  bytes: Buffer
+  /** The position after it. */
+  end: number
+}
+
+export function encodeFrame(kind: FrameKind, bytes: Uint8Array): Buffer {
+  const frame = Buffer.allocUnsafe(headerBytes + bytes.length)
+  frame[0] = kinds.indexOf(kind)
+  frame.writeUInt32BE(bytes.length, 1)
+  frame.set(bytes, headerBytes)
+  return frame
+}
+
+/** The whole frames at the start of `data`, which was read from `position`. */
+export function* decodeFrames(data: Buffer, position: number): Iterable<Frame> {
+  for (let at = 0; at + headerBytes <= data.length; ) {
+    const kind = kinds[data.readUInt8(at)]
+    const end = at + headerBytes + data.readUInt32BE(at + 1)
+    if (!kind || end > data.length) return
+    yield { kind, bytes: data.subarray(at + headerBytes, end), end: position + end }
+    at = end
+  }
+}
+
+export function segmentPath(folder: string, start: number): string {
+  return join(folder, `${start}.v1`)
+}
+
+/** Where each file starts, oldest first. */
+export function listSegments(folder: string): number[] {
+  return listFolder(folder)
+    .filter((name) => /^\d+\.v1$/.test(name))
+    .map((name) => Number.parseInt(name, 10))
+    .sort((a, b) => a - b)
+}

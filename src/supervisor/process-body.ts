@@ -1,0 +1,108 @@
+import { randomBytes } from 'node:crypto'
+import { setTimeout as delay } from 'node:timers/promises'
+import type { Launch } from '../host/runtime.ts'
+import type { Exit } from '../model/exit.ts'
+import { type Body, Capture, type Remains, type Sink } from './body.ts'
+import { type Cgroups, removeGroups, sawOutOfMemory } from './cgroup.ts'
+import { type Command, type Gated, spawnGated } from './gate.ts'
+import { makeOwned, volumeDir, workDir } from './layout.ts'
+import type { Setup } from './protocol.ts'
+import { plainPath } from './system.ts'
+import { markVariable, type Trace, Tree } from './tree.ts'
+
+export interface Site {
+  dir: string
+  cgroups: Cgroups
+}
+
+export function newMark(): string {
+  return `berth-${randomBytes(8).toString('hex')}`
+}
+
+export function volumeVariable(name: string): string {
+  return `BERTH_VOLUME_${name.toUpperCase().replace(/\W/g, '_')}`
+}
+
+export function processRemains(trace: Trace, watched: boolean): Remains {
+  const tree = new Tree(trace, watched)
+  return {
+    sweep: (signal) => tree.sweep(signal),
+    release: async () => {
+      for (let pauseMs = 1; !removeGroups(trace.groups) && pauseMs < 2000; pauseMs *= 2) await delay(pauseMs)
+    },
+  }
+}
+
+/** A run that is a tree of processes. */
+export class ProcessBody implements Body {
+  readonly trace: Trace
+  private readonly remains: Remains
+  private gated: Gated | undefined
+  private capture: Capture | undefined
+  private started = false
+
+  constructor(
+    private readonly site: Site,
+    private readonly launch: Launch,
+    private readonly setup: Setup,
+    private readonly sink: Sink,
+    isInstance: boolean,
+  ) {
+    const mark = newMark()
+    const decision = isInstance ? launch.env.BERTH_DECISION : undefined
+    this.trace = { mark, groups: site.cgroups.paths(mark, launch), decision }
+    this.remains = processRemains(this.trace, true)
+  }
+
+  async prepare(record: () => void): Promise<void> {
+    const command = this.command()
+    // Once before the groups exist, so that a later supervisor finds them, and again with the process.
+    record()
+    const spawned = spawnGated({ ...command, joins: this.site.cgroups.create(this.trace.mark, this.launch) })
+    this.gated = spawned instanceof Promise ? await spawned : spawned
+    this.capture = new Capture(this.gated, this.sink)
+    this.trace.leader = this.gated.leader
+    record()
+  }
+
+  async open(): Promise<boolean> {
+    this.started = (await this.gated?.open()) ?? false
+    return this.started
+  }
+
+  async ended(): Promise<Exit> {
+    const status = await this.gated?.exited
+    if (status?.code !== 0 && sawOutOfMemory(this.trace.groups)) return { reason: 'OutOfMemory', ...status }
+    if (this.started) return { reason: 'Exited', ...status }
+    await this.capture?.drain()
+    const message = this.capture?.complaint.replace(/^berth: (line )?\d+: (exec: )?/, '')
+    return { reason: 'StartFailed', ...status, message: message || 'it ended before its command ran' }
+  }
+
+  sweep(signal?: NodeJS.Signals): Promise<boolean> {
+    return this.remains.sweep(signal)
+  }
+
+  async release(): Promise<void> {
+    this.gated?.abandon()
+    await this.gated?.exited
+    await this.capture?.drain()
+    await this.remains.release()
+  }
+
+  private command(): Omit<Command, 'joins'> {
+    const { launch, setup, site, trace } = this
+    if (!launch.argv?.length) throw new Error('it has no command')
+    if (launch.mounts.length > 0) throw new Error('mounts need a container')
+    const cwd = launch.hook ? setup.hookDir : workDir(site.dir, launch.id)
+    const user = launch.hook ? undefined : setup.user
+    if (!launch.hook) makeOwned(cwd, user)
+    const env: Record<string, string> = { PATH: plainPath, HOME: launch.hook ? setup.hookHome : cwd, ...launch.env }
+    for (const name of Object.keys(launch.volumes)) {
+      makeOwned(volumeDir(site.dir, name), setup.user)
+      env[volumeVariable(name)] = volumeDir(site.dir, name)
+    }
+    if (trace.groups.length === 0) env[markVariable] = trace.mark
+    return { argv: launch.argv, env, cwd, user }
+  }
+}

@@ -1,0 +1,55 @@
+import { readdirSync } from 'node:fs'
+import { readText, tryTo } from './system.ts'
+
+/** With the boot id, this names one process for ever. A pid alone does not. */
+export interface Identity {
+  pid: number
+  startTicks: number
+}
+
+export interface ProcessInfo extends Identity {
+  parent: number
+  session: number
+  /** A zombie holds nothing, and no signal moves it. */
+  dead: boolean
+}
+
+export function inspect(pid: number): ProcessInfo | undefined {
+  const stat = readText(`/proc/${pid}/stat`)
+  if (!stat) return undefined
+  // The name before these fields may itself hold spaces and brackets.
+  const fields = stat.slice(stat.lastIndexOf(')') + 2).split(' ')
+  return {
+    pid,
+    parent: Number(fields[1]),
+    session: Number(fields[3]),
+    startTicks: Number(fields[19]),
+    // A first thread that has ended shows as a zombie while the others run on.
+    dead: (fields[0] === 'Z' || fields[0] === 'X') && Number(fields[17]) <= 1,
+  }
+}
+
+export function identify(pid: number): Identity | undefined {
+  const found = inspect(pid)
+  return found && { pid, startTicks: found.startTicks }
+}
+
+export function isAlive({ pid, startTicks }: Identity): boolean {
+  const now = inspect(pid)
+  return now?.startTicks === startTicks && !now.dead
+}
+
+export function signalProcess(target: Identity, signal: NodeJS.Signals): void {
+  if (isAlive(target)) tryTo(() => process.kill(target.pid, signal))
+}
+
+let nextListing: Promise<ProcessInfo[]> | undefined
+
+/** Lists all processes, as they are after the call. Runs that end together share one pass over /proc. */
+export function listProcesses(): Promise<ProcessInfo[]> {
+  nextListing ??= new Promise((resolve) => setImmediate(resolve)).then(() => {
+    nextListing = undefined
+    return readdirSync('/proc').flatMap((name) => (/^\d+$/.test(name) && inspect(Number(name))) || [])
+  })
+  return nextListing
+}

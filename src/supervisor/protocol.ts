@@ -1,0 +1,74 @@
+import type { Socket } from 'node:net'
+import type { Deadline, Launch, RunKey } from '../host/runtime.ts'
+import type { Exit } from '../model/exit.ts'
+import type { User } from './user.ts'
+
+/** Raised only for a change that an older supervisor or daemon would get wrong. Unknown fields are ignored. */
+export const protocolVersion = 1
+export const socketName = 'control.sock'
+/** Several times what Linux takes as arguments and environment by default. */
+export const maxLineLength = 8 * 1024 * 1024
+
+export interface Engine {
+  argv: string[]
+  /** What the engine needs of the daemon's environment. None of it reaches a container. */
+  env: Record<string, string>
+}
+
+/** The daemon's settings travel with each request, since a supervisor outlives a change of the node file. */
+export interface Setup {
+  user?: User
+  hookDir: string
+  hookHome: string
+  engine?: Engine
+  runFlags: string[]
+}
+
+export interface Calls {
+  start: { ask: { launch: Launch; setup: Setup }; answer: boolean }
+  wait: { ask: { run: RunKey }; answer: Exit }
+  stop: { ask: { run: RunKey }; answer: null }
+  renew: { ask: { run: RunKey; lease: Deadline }; answer: null }
+  probe: { ask: { launch: Launch; setup: Setup; argv: string[]; timeoutMs: number }; answer: string | null }
+  remove: { ask: { id: string }; answer: null }
+}
+
+export type Op = keyof Calls
+/** One without `seq` gets no answer. */
+export type Request = { [O in Op]: { op: O; seq?: number } & Calls[O]['ask'] }[Op]
+
+export type Notice =
+  /** The first line of every connection, the same in every version. */
+  | { type: 'hello'; version: number; pid: number }
+  | { type: 'answer'; seq: number; value?: unknown; error?: string }
+  | { type: 'superseded' }
+
+export function encodeLine(message: Request | Notice): string {
+  return `${JSON.stringify(message)}\n`
+}
+
+/** Hands over each line as JSON. One that is too long or is not an object ends the connection. */
+export function readLines<T>(socket: Socket, onMessage: (message: T) => void): void {
+  let partial = ''
+  socket.setEncoding('utf8').on('data', (text: string) => {
+    const lines = text.split('\n')
+    lines[0] = partial + lines[0]
+    partial = lines.pop() ?? ''
+    for (const line of lines) {
+      const message = line.length > maxLineLength ? undefined : parseObject(line)
+      if (!message) socket.destroy()
+      if (socket.destroyed) return
+      onMessage(message as T)
+    }
+    if (partial.length > maxLineLength) socket.destroy()
+  })
+}
+
+export function parseObject(text: string): object | undefined {
+  try {
+    const value: unknown = JSON.parse(text)
+    return typeof value === 'object' && value !== null ? value : undefined
+  } catch {
+    return undefined
+  }
+}

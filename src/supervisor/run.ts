@@ -1,0 +1,129 @@
+import type { Deadline, Launch } from '../host/runtime.ts'
+import { messageOf } from '../model/errors.ts'
+import type { Exit } from '../model/exit.ts'
+import type { Body } from './body.ts'
+import { Ending } from './ending.ts'
+import type { Outcome } from './records.ts'
+import { brief, tryTo, uptimeMs } from './system.ts'
+import { Watchdog } from './watchdog.ts'
+
+/** Timers stand still during suspend, so a deadline is looked at this often however far off it is. */
+const leaseCheckMs = 250
+const timeoutCheckMs = 60_000
+
+export type Cause = Pick<Exit, 'reason' | 'message'>
+
+/** What the supervisor needs of any attempt that has not ended. */
+export interface Attempt {
+  readonly started: Promise<boolean>
+  readonly outcome: Promise<Outcome>
+  stop(cause: Cause): void
+  renew(lease: Deadline): void
+}
+
+/** One attempt from its start to its end, with its time-out and lease. */
+export class Run implements Attempt {
+  readonly started: Promise<boolean>
+  readonly outcome: Promise<Outcome>
+  private phase: 'preparing' | 'running' | 'exited' | 'over' = 'preparing'
+  private lease: Deadline | undefined
+  private timeoutAtMs = Number.POSITIVE_INFINITY
+  private cause: Cause | undefined
+  private ending: Ending | undefined
+  private watchdog: Watchdog | undefined
+  private timer: NodeJS.Timeout | undefined
+
+  constructor(
+    private readonly body: Body,
+    private readonly launch: Pick<Launch, 'stopGraceMs' | 'timeoutMs' | 'lease'>,
+    record: () => void,
+  ) {
+    this.lease = launch.lease
+    const opening = this.open(record)
+    this.outcome = this.finish(opening)
+    // A failed start is reported only once its outcome is there to be asked for.
+    this.started = opening.then((result) => result === true || this.outcome.then(() => false))
+  }
+
+  stop(cause: Cause): void {
+    if (this.phase === 'preparing' || this.phase === 'running') this.cause ??= cause
+    if (this.phase === 'running') this.end()
+  }
+
+  renew(lease: Deadline): void {
+    if (!this.lease || this.fenced || lease.killAtMs < this.lease.killAtMs) return
+    this.lease = lease
+    this.watchdog?.renew(lease.killAtMs)
+  }
+
+  private fenced = false
+
+  /** Resolves with whether it started, or with why it was not even tried. */
+  private async open(record: () => void): Promise<boolean | Exit> {
+    try {
+      if (!this.leaseIsOver()) await this.body.prepare(record)
+      if (this.lease && !this.leaseIsOver()) {
+        this.watchdog = new Watchdog(this.body.trace, this.lease.killAtMs, () => this.fence(0))
+        await this.watchdog.start()
+      }
+      if (this.leaseIsOver()) return { reason: 'Fenced', message: 'its lease had run out before it started' }
+      if (this.cause) return this.cause.reason === 'Fenced' ? this.cause : { reason: 'NeverStarted' }
+      if (this.launch.timeoutMs !== undefined) this.timeoutAtMs = uptimeMs() + this.launch.timeoutMs
+    } catch (error) {
+      return { reason: 'StartFailed', message: brief(messageOf(error)) }
+    }
+    this.phase = 'running'
+    this.watchDeadlines()
+    return this.body.open()
+  }
+
+  private async finish(opening: Promise<boolean | Exit>): Promise<Outcome> {
+    const opened = await opening
+    let exit = typeof opened === 'boolean' ? await this.body.ended() : opened
+    // The watchdog may have been the one to kill it, while this process was frozen.
+    if (exit.code === 137 && this.lease) tryTo(() => this.checkDeadlines())
+    if (typeof opened === 'boolean' && this.cause) exit = { ...exit, message: undefined, ...this.cause }
+    this.phase = 'exited'
+    const ending = this.end()
+    ending.hasten(opened === true ? undefined : 0)
+    await ending.done
+    this.phase = 'over'
+    clearTimeout(this.timer)
+    await Promise.allSettled([this.watchdog?.dismiss(), this.body.release()])
+    return { started: opened === true, exit }
+  }
+
+  private end(): Ending {
+    this.ending ??= new Ending(this.body, uptimeMs() + this.launch.stopGraceMs)
+    return this.ending
+  }
+
+  private leaseIsOver(): boolean {
+    return this.lease !== undefined && uptimeMs() >= this.lease.termAtMs
+  }
+
+  private fence(killAtMs: number): void {
+    this.fenced = true
+    this.stop({ reason: 'Fenced' })
+    this.ending?.hasten(killAtMs)
+  }
+
+  /** Acts on the deadlines that have passed, and returns how long until the next. */
+  private checkDeadlines(): number {
+    const nowMs = uptimeMs()
+    if (this.lease && !this.fenced && nowMs >= this.lease.termAtMs) this.fence(this.lease.killAtMs)
+    if (nowMs >= this.timeoutAtMs) this.stop({ reason: 'TimedOut' })
+    const waits = [this.timeoutAtMs - nowMs, this.lease ? this.lease.termAtMs - nowMs : 0]
+    return Math.min(this.lease ? leaseCheckMs : timeoutCheckMs, ...waits.filter((waitMs) => waitMs > 0))
+  }
+
+  private watchDeadlines(): void {
+    if (this.phase === 'over' || (!this.lease && this.launch.timeoutMs === undefined)) return
+    let waitMs = leaseCheckMs
+    tryTo(() => {
+      waitMs = this.checkDeadlines()
+    })
+    // After a stall, renewals that are waiting on the socket are read before the deadline is judged.
+    this.timer = setTimeout(() => setImmediate(() => this.watchDeadlines()), waitMs)
+  }
+}

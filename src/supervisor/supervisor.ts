@@ -1,0 +1,178 @@
+import { rm } from 'node:fs/promises'
+import type { Deadline, Launch, RunKey } from '../host/runtime.ts'
+import type { Exit } from '../model/exit.ts'
+import type { Body, Sink } from './body.ts'
+import { Cgroups } from './cgroup.ts'
+import { Ending } from './ending.ts'
+import { fileName, outputDir, workDir } from './layout.ts'
+import { OutputWriter } from './output-writer.ts'
+import { ProcessBody, processRemains, type Site } from './process-body.ts'
+import type { Setup } from './protocol.ts'
+import { type Live, type Outcome, Records, unknown } from './records.ts'
+import { type Attempt, Run } from './run.ts'
+import { brief, removeTree, tryTo, uptimeMs } from './system.ts'
+
+const probeSuffix = '.probe'
+
+interface Current {
+  attempt: number
+  run: Attempt
+  /** Resolves once the outcome is recorded. */
+  over: Promise<Outcome>
+}
+
+/** All runs of one state folder: those that are live, in memory, and the ends of the rest, on disk. */
+export class Supervisor {
+  private readonly current = new Map<string, Current>()
+  private readonly records: Records
+  private readonly site: Site
+  private chores = 0
+
+  /** `onQuiet` is called whenever something has ended, so that the process can see whether it is still needed. */
+  constructor(
+    dir: string,
+    private readonly onQuiet: () => void,
+  ) {
+    this.site = { dir, cgroups: new Cgroups() }
+    this.records = new Records(dir)
+    for (const [id, live] of this.records.unfinished()) this.endSurvivors(id, live)
+  }
+
+  get busy(): boolean {
+    return this.current.size + this.chores > 0
+  }
+
+  /** Says whether every outcome is on disk. */
+  flush(): boolean {
+    return this.records.flush()
+  }
+
+  async start(launch: Launch, setup: Setup): Promise<boolean> {
+    const { id, attempt, stopGraceMs, lease } = launch
+    const folder = outputDir(this.site.dir, id)
+    for (let other = this.current.get(id); other; other = this.current.get(id)) {
+      if (other.attempt === attempt) return other.run.started
+      if (this.records.outcome(launch)) break
+      await other.over
+    }
+    const earlier = this.records.outcome(launch)
+    if (earlier) return earlier.started
+
+    const output = new OutputWriter(folder)
+    const body = this.bodyFor(launch, setup, (stream, bytes) => output.write(stream, bytes), !launch.hook)
+    // A survivor's lease cannot be known later, so it gets no grace.
+    const live = { attempt, boot: this.records.boot, graceMs: lease ? 0 : stopGraceMs, trace: body.trace }
+    const run = new Run(body, launch, () => this.records.begin(id, live))
+    this.track(launch, run, () => output.close())
+    return run.started
+  }
+
+  async wait(key: RunKey): Promise<Exit> {
+    return (await (this.find(key)?.over ?? this.endedOrBarred(key))).exit
+  }
+
+  stop(key: RunKey): void {
+    const current = this.find(key)
+    if (current) current.run.stop({ reason: 'Stopped' })
+    else this.endedOrBarred(key)
+  }
+
+  renew(key: RunKey, lease: Deadline): void {
+    this.find(key)?.run.renew(lease)
+  }
+
+  /** Resolves with what is wrong, if anything. */
+  probe(launch: Launch, setup: Setup, argv: string[], timeoutMs: number): Promise<string | null> {
+    return this.chore(async () => {
+      let said = ''
+      const listen: Sink = (_, bytes) => {
+        said = (said + bytes.subarray(-200)).slice(-200)
+      }
+      const body = this.bodyFor({ ...launch, argv, cpuMillis: undefined, memoryBytes: undefined }, setup, listen, false)
+      // It has a record so that a later supervisor ends it, under a name that no id can have.
+      const id = `${body.trace.mark}${probeSuffix}`
+      const live = { attempt: 0, boot: this.records.boot, graceMs: 0, trace: body.trace }
+      // A full disk must not make a healthy instance look ill.
+      const record = (): void => void tryTo(() => this.records.begin(id, live))
+      const { exit } = await new Run(body, { stopGraceMs: 0, timeoutMs }, record).outcome
+      this.records.remove(id)
+      if (exit.reason === 'Exited' && exit.code === 0) return null
+      if (exit.reason === 'TimedOut') return `no answer within ${timeoutMs} ms`
+      if (exit.reason === 'StartFailed') return `its command could not start: ${exit.message}`
+      return `its command exited with code ${exit.code}${brief(said) && `: ${brief(said)}`}`
+    })
+  }
+
+  remove(id: string): Promise<void> {
+    return this.chore(async () => {
+      const ids = [id, `${id}.before`, `${id}.after`]
+      await Promise.all(ids.map((each) => this.current.get(each)?.over))
+      await removeTree(workDir(this.site.dir, id))
+      for (const each of ids) {
+        await rm(outputDir(this.site.dir, each), { recursive: true, force: true })
+        this.records.remove(each)
+      }
+    })
+  }
+
+  /** Their ends are `Unknown`, as after a reboot: nobody asked for these instances to stop. */
+  stopAll(): void {
+    for (const { run } of this.current.values()) run.stop(unknown('the supervisor was told to stop').exit)
+  }
+
+  private bodyFor(launch: Launch, setup: Setup, sink: Sink, isInstance: boolean): Body {
+    return new ProcessBody(this.site, launch, setup, sink, isInstance)
+  }
+
+  private find({ id, attempt }: RunKey): Current | undefined {
+    const current = this.current.get(id)
+    return current?.attempt === attempt ? current : undefined
+  }
+
+  private endedOrBarred(key: RunKey): Outcome {
+    fileName(key.id)
+    const earlier = this.records.outcome(key)
+    if (earlier) return earlier
+    const outcome: Outcome = this.records.isDamaged(key.id)
+      ? unknown('its record is damaged, as after a power loss')
+      : { started: false, exit: { reason: 'NeverStarted' } }
+    this.records.end(key, outcome)
+    return outcome
+  }
+
+  private track({ id, attempt }: RunKey, run: Attempt, cleanUp?: () => void): void {
+    const over = run.outcome.then((outcome) => {
+      cleanUp?.()
+      if (id.endsWith(probeSuffix)) this.records.remove(id)
+      else this.records.end({ id, attempt }, outcome)
+      this.current.delete(id)
+      this.onQuiet()
+      return outcome
+    })
+    this.current.set(id, { attempt, run, over })
+  }
+
+  /** Their output and exit code went with their parent, so they are ended rather than adopted. */
+  private endSurvivors(id: string, { attempt, boot, graceMs, trace }: Live): void {
+    const end = async (): Promise<Outcome> => {
+      const sameBoot = boot === this.records.boot
+      if (sameBoot) {
+        const remains = processRemains(trace, false)
+        await new Ending(remains, uptimeMs() + graceMs).done
+        await remains.release().catch(() => {})
+      }
+      return unknown(sameBoot ? 'its supervisor died' : 'the machine was restarted')
+    }
+    this.track({ id, attempt }, { started: Promise.resolve(true), outcome: end(), stop() {}, renew() {} })
+  }
+
+  private async chore<T>(work: () => Promise<T>): Promise<T> {
+    this.chores++
+    try {
+      return await work()
+    } finally {
+      this.chores--
+      this.onQuiet()
+    }
+  }
+}

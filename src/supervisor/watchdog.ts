@@ -1,0 +1,75 @@
+import { type ChildProcess, spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { plainPath, quote } from './system.ts'
+import { markVariable, type Trace } from './tree.ts'
+
+/**
+ * Each line on stdin is the next deadline, in hundredths of a second of uptime, or "done". The loop ends when none
+ * comes in time, as with a frozen supervisor, or when the pipe closes, as with a dead one.
+ */
+const watch = `
+trap '' HUP INT PIPE
+read -r at
+while [ -n "$at" ]; do
+  [ "$at" = done ] && exit
+  read -r now _ </proc/uptime
+  left=$((at - \${now%.*} * 100 - 1\${now#*.} + 100))
+  [ $left -lt 2 ] && left=2
+  at=$(timeout $((left / 100)).$((left / 10 % 10))$((left % 10)) sh -c 'read -r at && echo "$at"')
+done
+same() { read -r stat <"/proc/$1/stat" && set -- "$2" \${stat##*) } && [ "\${21}" = "$1" ]; }`
+
+function killScript({ mark, leader, groups: [group], container }: Trace): string {
+  const lines = leader ? [`same ${leader.pid} ${leader.startTicks} && kill -9 -${leader.pid} ${leader.pid}`] : []
+  if (container) {
+    lines.push(`${[...container.engine.argv, 'kill', container.name].map(quote).join(' ')}`)
+    return lines.join('\n')
+  }
+  const members = group
+    ? `find ${quote(group)} -name cgroup.procs -exec cat {} +`
+    : `grep -lsF ${markVariable}=${mark} /proc/[0-9]*/environ | cut -d/ -f3`
+  // Without a cgroup, a marked process stands for its process group too.
+  const kill = group ? 'kill -9 $pids' : 'for pid in $pids; do kill -9 -$pid $pid; done'
+  if (group) lines.push(`cd ${quote(group)} && { echo 1 >cgroup.kill || echo 0 >pids.max; }`)
+  lines.push(`n=0; while pids=$(${members}); [ -n "$pids" ] && [ $((n += 1)) -le 100 ]; do ${kill}; done`)
+  return lines.join('\n')
+}
+
+/** A shell that kills a leased run when the supervisor no longer can. */
+export class Watchdog {
+  private child: ChildProcess | undefined
+  private gone: Promise<unknown> = Promise.resolve()
+
+  /** `onLost` is called if it ends before it is dismissed, having fired or been killed. */
+  constructor(
+    private readonly trace: Trace,
+    private killAtMs: number,
+    private readonly onLost: () => void,
+  ) {}
+
+  async start(): Promise<void> {
+    const child = spawn('/bin/sh', ['-c', `${watch}\n${killScript(this.trace)}`, 'berth-watchdog'], {
+      cwd: '/',
+      env: { PATH: process.env.PATH ?? plainPath, ...this.trace.container?.engine.env },
+      detached: true,
+      stdio: ['pipe', 'ignore', 'ignore'],
+    })
+    child.stdin?.on('error', () => {})
+    this.child = child
+    this.renew(this.killAtMs)
+    await once(child, 'spawn')
+    this.gone = once(child, 'exit').then(() => this.child === child && this.onLost())
+  }
+
+  renew(killAtMs: number): void {
+    this.killAtMs = killAtMs
+    const stdin = this.child?.stdin
+    if (!stdin?.writableNeedDrain) stdin?.write(`${Math.ceil(killAtMs / 10)}\n`)
+  }
+
+  async dismiss(): Promise<void> {
+    this.child?.stdin?.end('done\n')
+    this.child = undefined
+    await this.gone
+  }
+}
