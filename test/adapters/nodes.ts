@@ -75,8 +75,8 @@ export async function readAll(stream: Duplex) {
 export async function startProxy(to: Started) {
   const sockets: Socket[] = []
   let frozen = false
-  const server = createServer((near) => {
-    const far = connect(to.network.port, '127.0.0.1')
+  const server = createServer({ noDelay: true }, (near) => {
+    const far = connect({ port: to.network.port, host: '127.0.0.1', noDelay: true })
     for (const [from, into] of [
       [near, far],
       [far, near],
