@@ -66,7 +66,8 @@ describe.each([
     for await (const chunk of reader.iterator({ destroyOnReturn: false })) {
       chunks.push(chunk)
       readBytes += chunk.length
-      for (let round = 0; round < 3; round++) await exchangeFrames(ends)
+      // Enough round trips for a writer that is not held back to finish.
+      for (let round = chunks.length < 5 ? 40 : 0; round > 0; round--) await exchangeFrames(ends)
       expect(takenBytes - readBytes).toBeLessThan(6 * MiB)
     }
     await writing

@@ -1,0 +1,51 @@
+import type { Stream } from '@libp2p/interface'
+import { AbstractMultiaddrConnection } from '@libp2p/utils'
+import { multiaddr } from '@multiformats/multiaddr'
+import { expect, onTestFinished, test } from 'vitest'
+import '../../src/daemon/adapters/node20.ts'
+import { StreamDuplex } from '../../src/daemon/adapters/libp2p-duplex.ts'
+import { boundedYamux } from '../../src/daemon/adapters/libp2p-muxer.ts'
+
+const log = Object.assign(() => {}, { error() {}, trace() {}, enabled: false, newScope: () => log })
+
+/** A connection that is full after every write, as on a slow link. Loopback never is. */
+class FullConnection extends AbstractMultiaddrConnection {
+  sendData(data: { byteLength: number }) {
+    return { sentBytes: data.byteLength, canSendMore: false }
+  }
+  async sendClose() {}
+  sendReset() {}
+  sendPause() {}
+  sendResume() {}
+}
+
+function setUp() {
+  const connection = new FullConnection({ log, direction: 'outbound', remoteAddr: multiaddr('/memory/test') })
+  onTestFinished(() => connection.abort(new Error('done')))
+  return { connection, muxer: boundedYamux('direct').createStreamMuxer(connection) }
+}
+
+test('on a full connection frames go first, and the other streams take turns', async () => {
+  const { connection, muxer } = setUp()
+  const streams: Stream[] = []
+  for (let i = 0; i < 3; i++) streams.push(await muxer.createStream())
+  const order: number[] = []
+  for (const [i, stream] of streams.entries()) {
+    const duplex = new StreamDuplex(stream)
+    for (let writes = i === 0 ? 1 : 3; writes > 0; writes--) duplex.write('x', (error) => error || order.push(i))
+  }
+  for (let turn = 0; turn < 20; turn++) {
+    connection.safeDispatchEvent('drain')
+    await new Promise(setImmediate)
+  }
+  expect(order).toHaveLength(7)
+  expect(order[0]).toBe(0)
+  expect(order.slice(1, 3).sort()).toEqual([1, 2])
+})
+
+test('a node that pings and reads no answers is dropped', () => {
+  const { connection } = setUp()
+  const pings = Buffer.alloc(12 * 100, Buffer.from('000200010000000000000001', 'hex'))
+  for (let i = 0; i < 2000 && connection.status === 'open'; i++) connection.onData(pings)
+  expect(connection.status).toBe('aborted')
+})
