@@ -7,6 +7,7 @@ import { isClosed } from '../contract/network.ts'
 import { dialMs, exchangeFrames, link, linkBy, openStream, readAll, startNode, startProxy, until } from './nodes.ts'
 
 const MiB = 1024 * 1024
+const sipBytes = 64 * 1024
 
 async function direct() {
   const [a, b] = [await startNode(), await startNode()]
@@ -61,14 +62,13 @@ describe.each([
       }
       writer.end()
     })()
-    const chunks = []
-    let readBytes = 0
-    for await (const chunk of reader.iterator({ destroyOnReturn: false })) {
-      chunks.push(chunk)
-      readBytes += chunk.length
+    const chunks: Buffer[] = []
+    while (chunks.length * sipBytes < data.length) {
+      await until(() => reader.readableLength >= sipBytes || reader.destroyed)
+      chunks.push(reader.read(sipBytes))
       // Enough round trips for a writer that is not held back to finish.
-      for (let round = chunks.length < 5 ? 40 : 0; round > 0; round--) await exchangeFrames(ends)
-      expect(takenBytes - readBytes).toBeLessThan(6 * MiB)
+      for (let round = chunks.length < 10 ? 20 : 0; round > 0; round--) await exchangeFrames(ends)
+      expect(takenBytes - chunks.length * sipBytes).toBeLessThan(6 * MiB)
     }
     await writing
     expect(Buffer.concat(chunks).equals(data)).toBe(true)
