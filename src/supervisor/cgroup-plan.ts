@@ -15,8 +15,8 @@ export interface CgroupPlan {
   tree?: Parent
   cpu?: Parent
   memory?: Parent
-  /** Processes that must move into a leaf first: in v2, a group cannot both hold processes and limit its children. */
-  vacate: number[]
+  /** Whether our own processes must move into a leaf first: in v2, no group both holds some and limits its children. */
+  vacate: boolean
 }
 
 /** The v2 group for Berth's own processes, beside those of its runs. systemd makes it, given `DelegateSubgroup=`. */
@@ -50,14 +50,14 @@ function ownGroup(files: CgroupFiles, controller: string): string | undefined {
   return undefined
 }
 
-/** Works out what cgroups can do for this process, and changes nothing. `ours` are the daemon and the supervisor. */
-export function planCgroups(ours: number[], files: CgroupFiles = realFiles): CgroupPlan {
+/** Works out what cgroups can do for this process, and changes nothing. The daemon and the supervisor are ours. */
+export function planCgroups(isOurs: (pid: number) => boolean, files: CgroupFiles = realFiles): CgroupPlan {
   const v1 = (controller: string): Parent | undefined => {
     const path = ownGroup(files, controller)
     return path ? { version: 1, path } : undefined
   }
   // Where both versions are mounted, v1 comes first: joining a v2 group waits on a lock of the whole kernel.
-  const plan: CgroupPlan = { tree: v1('pids') ?? v1('freezer'), cpu: v1('cpu'), memory: v1('memory'), vacate: [] }
+  const plan: CgroupPlan = { tree: v1('pids') ?? v1('freezer'), cpu: v1('cpu'), memory: v1('memory'), vacate: false }
   const own = ownGroup(files, '')
   if (!own) return plan
 
@@ -68,12 +68,12 @@ export function planCgroups(ours: number[], files: CgroupFiles = realFiles): Cgr
   const isRoot = files.read(join(path, 'cgroup.type')) === undefined
   const residents = isRoot ? [] : words(files.read(join(path, 'cgroup.procs'))).map(Number)
   // systemd could not start the daemon again in a service's own group once that limits its children.
-  if (residents.length > 0 && (path.endsWith('.service') || residents.some((pid) => !ours.includes(pid)))) return plan
+  if (residents.length > 0 && (path.endsWith('.service') || !residents.every(isOurs))) return plan
 
   for (const controller of words(files.read(join(path, 'cgroup.controllers')))) {
     if (controller !== 'cpu' && controller !== 'memory') continue
     plan[controller] = parent
-    plan.vacate = residents
+    plan.vacate = residents.length > 0
   }
   return plan
 }

@@ -38,7 +38,7 @@ function set(group: string, name: string, value: string): void {
 
 /** Makes the groups of runs, beneath the supervisor's own. */
 export class Cgroups {
-  constructor(private readonly plan: CgroupPlan = planCgroups([process.pid, process.ppid])) {}
+  constructor(private readonly plan: CgroupPlan = planCgroups((pid) => pid === process.pid || pid === process.ppid)) {}
 
   /** The groups that a run is to have, for its record. The first holds its tree. */
   paths(name: string, { cpuMillis, memoryBytes }: Limits): string[] {
@@ -69,7 +69,7 @@ export class Cgroups {
 
   private delegate({ path }: Parent, controller: Controller): void {
     if (words(readText(join(path, 'cgroup.subtree_control'))).includes(controller)) return
-    if (this.plan.vacate.length > 0) {
+    if (this.plan.vacate) {
       mkdirSync(join(path, leafName), { recursive: true })
       // Listed anew, since the daemon may have been restarted, and either of us may have started a tool.
       for (const pid of words(readText(join(path, 'cgroup.procs')))) {

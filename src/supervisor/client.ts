@@ -1,17 +1,22 @@
+import { realpathSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { join, resolve } from 'node:path'
 import type { Abilities, Deadline, Launch, Probe, RunKey, Runtime } from '../host/runtime.ts'
 import type { Diagnostics } from '../model/diagnostics.ts'
-import { BerthError, messageOf } from '../model/errors.ts'
+import { hasCode, messageOf } from '../model/errors.ts'
 import type { Exit } from '../model/exit.ts'
 import type { NodeFile } from '../model/node-file.ts'
+import type { RuntimeName } from '../model/template.ts'
+import { planCgroups } from './cgroup-plan.ts'
+import { candidateEngines, findEngine, pullImage } from './engine.ts'
 import { makePassage, workDir } from './layout.ts'
-import { Link } from './link.ts'
+import { isSupervisor, Link } from './link.ts'
 import { PortPicker } from './ports.ts'
 import { probeHttp, probeTcp, within } from './probes.ts'
-import type { Setup } from './protocol.ts'
-import { tryTo } from './system.ts'
+import type { Engine, Setup } from './protocol.ts'
+import { ifPresent, tryTo } from './system.ts'
 import { findWorkloadUser, type User } from './user.ts'
+import { processWarnings } from './warnings.ts'
 
 export interface SupervisedRuntimeOptions {
   /** The node's state folder. */
@@ -27,18 +32,25 @@ export class SupervisedRuntime implements Runtime {
   private readonly dir: string
   private readonly link: Link
   private readonly setup: Setup
+  private readonly nodeFile: NodeFile
+  private readonly diagnostics: Diagnostics
+  private engine: Promise<Engine> | undefined
   private readonly ports = new PortPicker()
 
   constructor({ dir, nodeFile, hookDir, diagnostics }: SupervisedRuntimeOptions) {
-    this.dir = resolve(dir)
+    this.dir = ifPresent(() => realpathSync(dir)) ?? resolve(dir)
+    this.nodeFile = nodeFile
+    this.diagnostics = diagnostics
     this.link = new Link(this.dir, diagnostics)
     this.setup = {
       user: findWorkloadUser(nodeFile.user),
       hookDir: resolve(hookDir),
       hookHome: homedir(),
+      allowedPaths: nodeFile.allow.paths,
+      engines: candidateEngines(nodeFile),
       runFlags: nodeFile.containers.runFlags,
     }
-    tryTo(() => makePassage(join(this.dir, 'work')))
+    tryTo(() => makePassage(join(this.dir, 'work'), this.setup.user))
   }
 
   /** Lets go of the supervisor. Workloads keep running, and calls that are pending never settle. */
@@ -57,15 +69,47 @@ export class SupervisedRuntime implements Runtime {
   }
 
   async abilities(): Promise<Abilities> {
-    return { runtimes: ['process'], warnings: [] }
+    const { allow, containers } = this.nodeFile
+    const runtimes: RuntimeName[] = []
+    const warnings: string[] = []
+    if (allow.runtimes?.includes('process') ?? true) {
+      runtimes.push('process')
+      warnings.push(
+        ...processWarnings(
+          this.dir,
+          this.setup.user,
+          planCgroups((pid) => pid === process.pid || isSupervisor(pid)),
+        ),
+      )
+    }
+    try {
+      await this.findEngine()
+      runtimes.push('container')
+    } catch (error) {
+      // A machine with no engine is nothing to warn of, unless its operator asked for one.
+      const wanted = allow.runtimes?.includes('container') ?? containers.engine !== undefined
+      if (wanted) warnings.push(messageOf(error))
+      else this.diagnostics.debug({}, messageOf(error))
+    }
+    return { runtimes, warnings }
   }
 
-  async pull(_image: string, _signal: AbortSignal): Promise<{ pinned: string; digest: string }> {
-    throw new BerthError('unavailable', 'This node runs no containers.')
+  async pull(image: string, signal: AbortSignal): Promise<{ pinned: string; digest: string }> {
+    return pullImage(await this.findEngine(), image, signal)
   }
 
-  async start(launch: Launch): Promise<boolean> {
-    return this.link.call('start', { launch, setup: this.setup }).catch(() => false)
+  start(launch: Launch): Promise<boolean> {
+    const { setup } = this
+    return this.link
+      .call('start', { launch, setup })
+      .catch((error: unknown) => {
+        if (!hasCode(error, 'oversized')) throw error
+        return this.link.call('start', { launch: { ...launch, argv: [], env: {} }, setup, fault: error.message })
+      })
+      .catch((error: unknown) => {
+        this.diagnostics.error({ id: launch.id, error: messageOf(error) }, 'the supervisor refused a start')
+        return false
+      })
   }
 
   wait({ id, attempt }: RunKey): Promise<Exit> {
@@ -97,5 +141,20 @@ export class SupervisedRuntime implements Runtime {
 
   async remove(id: string): Promise<void> {
     await this.link.call('remove', { id })
+  }
+
+  /** Once an engine has answered it is kept, since it holds the images. Until then each call looks again. */
+  private findEngine(): Promise<Engine> {
+    this.engine ??= findEngine(this.setup.engines).then(
+      (engine) => {
+        this.setup.engines = [engine]
+        return engine
+      },
+      (error: unknown) => {
+        this.engine = undefined
+        throw error
+      },
+    )
+    return this.engine
   }
 }

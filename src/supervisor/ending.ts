@@ -26,9 +26,8 @@ export class Ending {
   private async run(): Promise<void> {
     let termed = false
     for (;;) {
-      let leftMs = 0
+      const leftMs = this.killAtMs - uptimeMs()
       try {
-        leftMs = this.killAtMs - uptimeMs()
         if (!(await this.remains.sweep(leftMs <= 0 ? 'SIGKILL' : termed ? undefined : 'SIGTERM'))) return
         termed = true
       } catch {

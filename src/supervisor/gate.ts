@@ -1,9 +1,12 @@
-import { type ChildProcess, spawn } from 'node:child_process'
-import { closeSync, openSync } from 'node:fs'
+import { type ChildProcess, type StdioOptions, spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { openSync } from 'node:fs'
+import { Socket } from 'node:net'
 import { constants } from 'node:os'
 import type { Duplex, Readable } from 'node:stream'
+import { closeAll, type Pipe, type Pipes } from './pipes.ts'
 import { type Identity, identify } from './processes.ts'
-import { plainPath } from './system.ts'
+import { errnoOf, plainPath } from './system.ts'
 import type { User } from './user.ts'
 
 export interface Command {
@@ -33,6 +36,12 @@ export interface Gated {
   abandon(): void
 }
 
+/** Node's own complaint would quote the value, which may be a secret. */
+export function checkVariable(name: string, value: string): void {
+  if (!/^[A-Za-z_]\w*$/.test(name)) throw new Error(`${JSON.stringify(name)} cannot name a variable`)
+  if (value.includes('\0')) throw new Error(`the variable ${name} holds a NUL byte`)
+}
+
 /** Variables that a shell sets or obeys by itself. */
 const shellVariables = ['PWD', 'OLDPWD', 'SHLVL', '_', 'IFS', 'OPTIND', 'PPID', 'ENV', 'BASH_ENV', 'PS1', 'PS2', 'PS4']
 const firstJoinFd = 4
@@ -50,8 +59,7 @@ function gateScript({ env, joins, wrapper }: Command): { script: string; env: Re
   ]
   const passed: Record<string, string> = wrapper ? { PATH: plainPath } : {}
   Object.entries(env).forEach(([name, value], index) => {
-    if (!/^[A-Za-z_]\w*$/.test(name)) throw new Error(`${JSON.stringify(name)} cannot name a variable`)
-    if (value.includes('\0')) throw new Error(`the variable ${name} holds a NUL byte`)
+    checkVariable(name, value)
     // A wrapper has the supervisor's rights, so it must not see the likes of LD_PRELOAD under their own names.
     const aliased = wrapper ? !/^BERTH_(DECISION|RUN)$/.test(name) : shellVariables.includes(name)
     passed[aliased ? `BERTH_GATE_${index}` : name] = value
@@ -61,29 +69,35 @@ function gateScript({ env, joins, wrapper }: Command): { script: string; env: Re
   return { script: lines.join('\n'), env: passed }
 }
 
-/** Throws, or rejects, if there is no process. */
-export function spawnGated(command: Command): Gated | Promise<never> {
-  const { argv, cwd, user, wrapper = [] } = command
+export async function spawnGated(command: Command, pipes: Pipes): Promise<Gated> {
+  const { argv, cwd, user, wrapper } = command
+  if (argv.some((word) => word.includes('\0'))) throw new Error('its command holds a NUL byte')
   const { script, env } = gateScript(command)
-  const [program = '', ...args] = [...wrapper, '/bin/sh', '-c', script, 'berth', ...argv]
-  const fds: number[] = []
-  let child: ChildProcess
+  const [program = '', ...args] = [...(wrapper ?? []), '/bin/sh', '-c', script, 'berth', ...argv]
+  const joinFds: number[] = []
+  let out: Pipe | undefined
+  let err: Pipe | undefined
+  let child: ChildProcess | undefined
+  let leader: Identity | undefined
   try {
-    for (const path of command.joins) fds.push(openSync(path, 'w'))
+    out = pipes.take(user)
+    err = pipes.take(user)
+    for (const path of command.joins) joinFds.push(openSync(path, 'w'))
+    const stdio: StdioOptions = ['ignore', out?.writeFd ?? 'pipe', err?.writeFd ?? 'pipe', 'pipe', ...joinFds]
     // libuv enters the folder before it changes user, and drops supplementary groups when it does.
-    const identity = command.wrapper ? undefined : user
-    child = spawn(program, args, {
-      cwd,
-      env,
-      ...identity,
-      detached: true,
-      stdio: ['ignore', 'pipe', 'pipe', 'pipe', ...fds],
-    })
+    child = spawn(program, args, { cwd, env, ...(wrapper ? {} : user), detached: true, stdio })
+    if (child.pid === undefined) await once(child, 'spawn')
+    leader = identify(child.pid ?? -1)
+    if (!leader) throw new Error('/proc does not show it')
+  } catch (error) {
+    closeAll([out?.readFd, err?.readFd])
+    for (const stream of child?.stdio ?? []) stream?.destroy()
+    throw errnoOf(error) === 'E2BIG' ? new Error('its command or one of its variables is too large for Linux') : error
   } finally {
-    for (const fd of fds) closeSync(fd)
+    closeAll([out?.writeFd, err?.writeFd, ...joinFds])
   }
-  const leader = child.pid === undefined ? undefined : identify(child.pid)
-  if (!leader) return new Promise((_, reject) => child.on('error', reject))
+  const reader = (pipe: Pipe | undefined, fallback: Readable | null): Readable =>
+    pipe ? new Socket({ fd: pipe.readFd, readable: true, writable: false }) : (fallback as Readable)
 
   const gate = child.stdio[3] as Duplex
   let said = ''
@@ -95,8 +109,8 @@ export function spawnGated(command: Command): Gated | Promise<never> {
   const verdict = new Promise<boolean>((resolve) => gate.on('close', () => resolve(said === '+')))
   return {
     leader,
-    stdout: child.stdout as Readable,
-    stderr: child.stderr as Readable,
+    stdout: reader(out, child.stdout),
+    stderr: reader(err, child.stderr),
     exited: exitOf(child),
     open: () => {
       gate.write('\n')

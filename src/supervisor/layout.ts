@@ -16,14 +16,17 @@ export const outputDir = (dir: string, id: string): string => join(dir, 'output'
 export const workDir = (dir: string, id: string): string => join(dir, 'work', fileName(id))
 export const volumeDir = (dir: string, name: string): string => join(volumesDir(dir), fileName(name))
 
-/** Makes a folder that workloads may pass through, but not list. */
-export function makePassage(path: string): void {
-  // The mode is set afterwards, since the umask applies to `mkdir`.
-  if (mkdirSync(path, { recursive: true })) chmodSync(path, 0o711)
+/** Makes a folder that the workloads' user may pass through but not list, and that shuts out other users. */
+export function makePassage(path: string, user: User | undefined): void {
+  mkdirSync(path, { recursive: true })
+  if (user) chownSync(path, 0, user.gid)
+  chmodSync(path, user ? 0o710 : 0o700)
 }
 
-/** Makes a working folder or a volume. One that exists keeps its owner and mode. */
-export function makeOwned(path: string, user: User | undefined): void {
-  makePassage(dirname(path))
-  if (mkdirSync(path, { recursive: true, mode: 0o755 }) && user) chownSync(path, user.uid, user.gid)
+/** Makes a working folder or a volume, and says whether it is new. One that exists keeps its owner and mode. */
+export function makeOwned(path: string, user: User | undefined): boolean {
+  makePassage(dirname(path), user)
+  const isNew = mkdirSync(path, { recursive: true, mode: 0o700 }) !== undefined
+  if (isNew && user) chownSync(path, user.uid, user.gid)
+  return isNew
 }

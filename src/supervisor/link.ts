@@ -18,12 +18,16 @@ import {
   readLines,
   socketName,
 } from './protocol.ts'
-import { brief, plainPath } from './system.ts'
+import { brief, plainPath, readText } from './system.ts'
 
 const program = fileURLToPath(new URL('../../dist/supervisor/main.js', import.meta.url))
 /** The cost of a spawn grows with the parent's memory. */
 const nodeFlags = ['--max-semi-space-size=1', '--v8-pool-size=1']
 const maxPauseMs = 2000
+
+export function isSupervisor(pid: number): boolean {
+  return readText(`/proc/${pid}/cmdline`)?.includes(`\0${program}\0`) ?? false
+}
 
 interface Pending {
   line: string
@@ -35,6 +39,8 @@ interface Pending {
 export class Link {
   private readonly pending = new Map<number, Pending>()
   private readonly renewals = new Map<string, string>()
+  /** Calls wait here while the supervisor is not reading, where those that are given up take no room. */
+  private readonly unsent = new Set<number>()
   private nextSeq = 0
   private socket: Socket | undefined
   private greeted = false
@@ -54,35 +60,41 @@ export class Link {
       const line = encodeLine({ op, seq, ...ask } as Request)
       if (line.length > maxLineLength) throw new BerthError('oversized', 'its command and environment are too large')
       this.pending.set(seq, { line, resolve, reject })
-      signal?.addEventListener('abort', () => this.pending.delete(seq))
-      if (this.greeted) this.socket?.write(line)
-      else void this.keepConnected()
+      signal?.addEventListener('abort', () => this.pending.delete(seq) && this.unsent.delete(seq))
+      this.unsent.add(seq)
+      this.send()
     })
-  }
-
-  /** Whether the supervisor has stopped reading, so that calls which can be left out should be. */
-  get congested(): boolean {
-    return this.socket?.writableNeedDrain ?? false
   }
 
   /** Only a run's latest renewal is kept while the supervisor is not reading. */
   renew(run: RunKey, lease: Deadline): void {
     if (this.closed) return
     this.renewals.set(run.id, encodeLine({ op: 'renew', run, lease }))
-    if (!this.greeted) void this.keepConnected()
-    else if (!this.congested) this.sendRenewals()
+    this.send()
   }
 
   close(): void {
     this.closed = true
     this.pending.clear()
+    this.unsent.clear()
     this.renewals.clear()
     this.socket?.destroy()
   }
 
-  private sendRenewals(): void {
-    for (const line of this.renewals.values()) this.socket?.write(line)
-    this.renewals.clear()
+  private send(): void {
+    const { socket } = this
+    if (!socket || !this.greeted) return void this.keepConnected()
+    for (const seq of this.unsent) {
+      if (socket.writableNeedDrain) return
+      this.unsent.delete(seq)
+      socket.write(this.pending.get(seq)?.line ?? '')
+    }
+    // After the calls, so that a renewal never arrives before the start that it is for.
+    for (const [id, line] of this.renewals) {
+      if (socket.writableNeedDrain) return
+      this.renewals.delete(id)
+      socket.write(line)
+    }
   }
 
   private async keepConnected(): Promise<void> {
@@ -127,7 +139,7 @@ export class Link {
           socket.destroy()
         } else this.hear(notice)
       })
-      socket.on('drain', () => this.sendRenewals())
+      socket.on('drain', () => this.send())
       socket.on('error', () => {})
       socket.on('close', () => {
         closeSync(folder)
@@ -140,8 +152,9 @@ export class Link {
   private hear(notice: Notice): void {
     if (notice.type === 'hello') {
       this.greeted = true
-      for (const { line } of this.pending.values()) this.socket?.write(line)
-      this.sendRenewals()
+      this.unsent.clear()
+      for (const seq of this.pending.keys()) this.unsent.add(seq)
+      this.send()
     } else if (notice.type === 'superseded') {
       this.diagnostics.error({}, 'another daemon has taken over the supervisor of this state folder')
       this.close()

@@ -1,12 +1,12 @@
 // The supervisor's process: `node main.js STATE_FOLDER`. It prints a line once it listens.
 import { spawnSync } from 'node:child_process'
-import { existsSync, openSync, rmSync, writeSync } from 'node:fs'
+import { closeSync, existsSync, openSync, rmSync, writeFileSync, writeSync } from 'node:fs'
 import { createServer, type Socket } from 'node:net'
 import { messageOf } from '../model/errors.ts'
 import { supervisorDir } from './layout.ts'
 import { encodeLine, type Notice, protocolVersion, type Request, readLines, socketName } from './protocol.ts'
 import { Supervisor } from './supervisor.ts'
-import { tryTo } from './system.ts'
+import { listFolder, readText, tryTo } from './system.ts'
 
 /** How long the daemon that started this process has to connect. */
 const firstConnectionMs = 5000
@@ -20,6 +20,15 @@ function takeLock(): boolean {
   if (error) throw new Error(`cannot run flock (${error.message}). Install util-linux.`)
   if (stderr.length > 0) throw new Error(`cannot lock the state folder: ${stderr}`)
   return status === 0
+}
+
+/** Whatever started the daemon may have left descriptors open, which would otherwise reach every workload. */
+function closeInherited(): void {
+  const closeOnExec = 0o2000000
+  for (const fd of listFolder('/proc/self/fd').map(Number)) {
+    const flags = /^flags:\s*(\d+)/m.exec(readText(`/proc/self/fdinfo/${fd}`) ?? '')?.[1]
+    if (fd > 2 && flags && !(Number.parseInt(flags, 8) & closeOnExec)) closeSync(fd)
+  }
 }
 
 function serve(dir: string): void {
@@ -41,7 +50,7 @@ function serve(dir: string): void {
     switch (request.op) {
       case 'start':
         // Left unanswered, it is asked again of the next supervisor.
-        return stopping ? new Promise(() => {}) : supervisor.start(request.launch, request.setup)
+        return stopping ? new Promise(() => {}) : supervisor.start(request.launch, request.setup, request.fault)
       case 'wait':
         // The answer to an unanswered start must not become that it never ran.
         return stopping ? new Promise(() => {}) : supervisor.wait(request.run)
@@ -110,6 +119,9 @@ try {
   // From here the socket has a short, relative path.
   process.chdir(supervisorDir(dir))
   process.umask(0o022)
+  closeInherited()
+  // Nobody reads its stderr once it has started.
+  process.on('uncaughtExceptionMonitor', (error) => tryTo(() => writeFileSync('last-crash.txt', `${error.stack}\n`)))
   if (takeLock()) serve(dir)
 } catch (error) {
   process.stderr.write(`${messageOf(error)}\n`)

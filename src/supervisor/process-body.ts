@@ -1,27 +1,15 @@
-import { randomBytes } from 'node:crypto'
 import { setTimeout as delay } from 'node:timers/promises'
 import type { Launch } from '../host/runtime.ts'
 import type { Exit } from '../model/exit.ts'
-import { type Body, Capture, type Remains, type Sink } from './body.ts'
-import { type Cgroups, removeGroups, sawOutOfMemory } from './cgroup.ts'
+import { variableFor } from '../model/template.ts'
+import { type Body, Capture, type Remains, type Sink, type Site } from './body.ts'
+import { removeGroups, sawOutOfMemory } from './cgroup.ts'
 import { type Command, type Gated, spawnGated } from './gate.ts'
 import { makeOwned, volumeDir, workDir } from './layout.ts'
 import type { Setup } from './protocol.ts'
 import { plainPath } from './system.ts'
-import { markVariable, type Trace, Tree } from './tree.ts'
-
-export interface Site {
-  dir: string
-  cgroups: Cgroups
-}
-
-export function newMark(): string {
-  return `berth-${randomBytes(8).toString('hex')}`
-}
-
-export function volumeVariable(name: string): string {
-  return `BERTH_VOLUME_${name.toUpperCase().replace(/\W/g, '_')}`
-}
+import { markVariable, newMark, type Trace, Tree } from './tree.ts'
+import { viewWrapper } from './view.ts'
 
 export function processRemains(trace: Trace, watched: boolean): Remains {
   const tree = new Tree(trace, watched)
@@ -49,8 +37,8 @@ export class ProcessBody implements Body {
     isInstance: boolean,
   ) {
     const mark = newMark()
-    const decision = isInstance ? launch.env.BERTH_DECISION : undefined
-    this.trace = { mark, groups: site.cgroups.paths(mark, launch), decision }
+    const groups = site.cgroups.paths(mark, launch)
+    this.trace = { mark, groups, decision: isInstance && groups.length === 0 ? launch.env.BERTH_DECISION : undefined }
     this.remains = processRemains(this.trace, true)
   }
 
@@ -58,8 +46,8 @@ export class ProcessBody implements Body {
     const command = this.command()
     // Once before the groups exist, so that a later supervisor finds them, and again with the process.
     record()
-    const spawned = spawnGated({ ...command, joins: this.site.cgroups.create(this.trace.mark, this.launch) })
-    this.gated = spawned instanceof Promise ? await spawned : spawned
+    const joins = this.site.cgroups.create(this.trace.mark, this.launch)
+    this.gated = await spawnGated({ ...command, joins }, this.site.pipes)
     this.capture = new Capture(this.gated, this.sink)
     this.trace.leader = this.gated.leader
     record()
@@ -93,16 +81,21 @@ export class ProcessBody implements Body {
   private command(): Omit<Command, 'joins'> {
     const { launch, setup, site, trace } = this
     if (!launch.argv?.length) throw new Error('it has no command')
-    if (launch.mounts.length > 0) throw new Error('mounts need a container')
     const cwd = launch.hook ? setup.hookDir : workDir(site.dir, launch.id)
     const user = launch.hook ? undefined : setup.user
     if (!launch.hook) makeOwned(cwd, user)
     const env: Record<string, string> = { PATH: plainPath, HOME: launch.hook ? setup.hookHome : cwd, ...launch.env }
     for (const name of Object.keys(launch.volumes)) {
       makeOwned(volumeDir(site.dir, name), setup.user)
-      env[volumeVariable(name)] = volumeDir(site.dir, name)
+      env[variableFor('VOLUME', name)] = volumeDir(site.dir, name)
     }
     if (trace.groups.length === 0) env[markVariable] = trace.mark
-    return { argv: launch.argv, env, cwd, user }
+    return {
+      argv: launch.argv,
+      env,
+      cwd,
+      user,
+      wrapper: launch.hook ? undefined : viewWrapper(site.dir, launch, setup),
+    }
   }
 }

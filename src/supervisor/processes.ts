@@ -39,8 +39,9 @@ export function isAlive({ pid, startTicks }: Identity): boolean {
   return now?.startTicks === startTicks && !now.dead
 }
 
-export function signalProcess(target: Identity, signal: NodeJS.Signals): void {
-  if (isAlive(target)) tryTo(() => process.kill(target.pid, signal))
+/** Says whether the signal was sent. */
+export function signalProcess(target: Identity, signal: NodeJS.Signals): boolean {
+  return isAlive(target) && tryTo(() => process.kill(target.pid, signal))
 }
 
 let nextListing: Promise<ProcessInfo[]> | undefined

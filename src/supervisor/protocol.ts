@@ -20,12 +20,15 @@ export interface Setup {
   user?: User
   hookDir: string
   hookHome: string
-  engine?: Engine
+  allowedPaths: string[]
+  /** The first that answers is used. */
+  engines: Engine[]
   runFlags: string[]
 }
 
 export interface Calls {
-  start: { ask: { launch: Launch; setup: Setup }; answer: boolean }
+  /** With `fault` it is recorded as having failed to start, for that reason. */
+  start: { ask: { launch: Launch; setup: Setup; fault?: string }; answer: boolean }
   wait: { ask: { run: RunKey }; answer: Exit }
   stop: { ask: { run: RunKey }; answer: null }
   renew: { ask: { run: RunKey; lease: Deadline }; answer: null }

@@ -29,7 +29,7 @@ interface RunRecord {
   version: number
   live?: Live
   ended: (Outcome & { attempt: number })[]
-  /** Attempts below this were dropped from `ended`. */
+  /** Attempts below this were dropped from `ended`, or lost. */
   floor: number
 }
 
@@ -60,7 +60,7 @@ export class Records {
     const record = this.read(id)
     if (record === 'damaged') return undefined
     const ended = record.ended.find((entry) => entry.attempt === attempt)
-    return ended ?? (attempt < record.floor ? unknown('only the last few attempts are remembered') : undefined)
+    return ended ?? (attempt < record.floor ? unknown('its record is no longer there') : undefined)
   }
 
   isDamaged(id: string): boolean {
@@ -69,12 +69,12 @@ export class Records {
 
   /** Throws if it cannot be written, and then the attempt must not run. */
   begin(id: string, live: Live): void {
-    this.write(id, { ...this.readOrEmpty(id), live })
+    this.write(id, { ...this.readOrEmpty(id, live.attempt), live })
     this.unsaved.delete(id)
   }
 
   end({ id, attempt }: RunKey, outcome: Outcome): void {
-    const record = this.readOrEmpty(id)
+    const record = this.readOrEmpty(id, attempt)
     if (record.live?.attempt === attempt) record.live = undefined
     record.ended = [...record.ended, { ...outcome, attempt }].sort((a, b) => a.attempt - b.attempt)
     for (const dropped of record.ended.splice(0, record.ended.length - keptAttempts)) record.floor = dropped.attempt + 1
@@ -97,14 +97,19 @@ export class Records {
     const unsaved = this.unsaved.get(id)
     if (unsaved) return unsaved
     const text = readIfPresent(join(this.folder, id))
-    if (text === undefined) return emptyRecord()
+    if (text === undefined) return emptyRecord(0)
     const record = parseObject(text.slice(0, text.indexOf('\n'))) as RunRecord | undefined
     return record?.version === recordVersion && Array.isArray(record.ended) ? record : 'damaged'
   }
 
-  private readOrEmpty(id: string): RunRecord {
-    const record = this.read(id)
-    return record === 'damaged' ? emptyRecord() : record
+  /** Where the record cannot be read, nothing is known of the attempts before this one. */
+  private readOrEmpty(id: string, attempt: number): RunRecord {
+    try {
+      const record = this.read(id)
+      return record === 'damaged' ? emptyRecord(attempt) : record
+    } catch {
+      return emptyRecord(attempt)
+    }
   }
 
   private write(id: string, record: RunRecord): void {
@@ -120,6 +125,6 @@ export class Records {
   }
 }
 
-function emptyRecord(): RunRecord {
-  return { version: recordVersion, ended: [], floor: 0 }
+function emptyRecord(floor: number): RunRecord {
+  return { version: recordVersion, ended: [], floor }
 }

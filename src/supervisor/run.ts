@@ -4,7 +4,7 @@ import type { Exit } from '../model/exit.ts'
 import type { Body } from './body.ts'
 import { Ending } from './ending.ts'
 import type { Outcome } from './records.ts'
-import { brief, tryTo, uptimeMs } from './system.ts'
+import { brief, uptimeMs } from './system.ts'
 import { Watchdog } from './watchdog.ts'
 
 /** Timers stand still during suspend, so a deadline is looked at this often however far off it is. */
@@ -12,6 +12,10 @@ const leaseCheckMs = 250
 const timeoutCheckMs = 60_000
 
 export type Cause = Pick<Exit, 'reason' | 'message'>
+
+function unseen(error: unknown): Exit {
+  return { reason: 'Unknown', message: brief(messageOf(error)) }
+}
 
 /** What the supervisor needs of any attempt that has not ended. */
 export interface Attempt {
@@ -28,6 +32,7 @@ export class Run implements Attempt {
   private phase: 'preparing' | 'running' | 'exited' | 'over' = 'preparing'
   private lease: Deadline | undefined
   private timeoutAtMs = Number.POSITIVE_INFINITY
+  private fenced = false
   private cause: Cause | undefined
   private ending: Ending | undefined
   private watchdog: Watchdog | undefined
@@ -52,11 +57,13 @@ export class Run implements Attempt {
 
   renew(lease: Deadline): void {
     if (!this.lease || this.fenced || lease.killAtMs < this.lease.killAtMs) return
-    this.lease = lease
-    this.watchdog?.renew(lease.killAtMs)
+    // Past its old deadline, the watchdog has fired or is about to.
+    if (uptimeMs() >= this.lease.killAtMs) this.fence(0)
+    else {
+      this.lease = lease
+      this.watchdog?.renew(lease.killAtMs)
+    }
   }
-
-  private fenced = false
 
   /** Resolves with whether it started, or with why it was not even tried. */
   private async open(record: () => void): Promise<boolean | Exit> {
@@ -74,14 +81,16 @@ export class Run implements Attempt {
     }
     this.phase = 'running'
     this.watchDeadlines()
-    return this.body.open()
+    const started = await this.body.open()
+    if (this.body.trace.container) this.watchdog?.renew()
+    return started
   }
 
   private async finish(opening: Promise<boolean | Exit>): Promise<Outcome> {
     const opened = await opening
-    let exit = typeof opened === 'boolean' ? await this.body.ended() : opened
+    let exit = typeof opened === 'boolean' ? await this.body.ended().catch(unseen) : opened
     // The watchdog may have been the one to kill it, while this process was frozen.
-    if (exit.code === 137 && this.lease) tryTo(() => this.checkDeadlines())
+    if (exit.code !== 0 && this.lease && uptimeMs() >= this.lease.killAtMs) this.fence(0)
     if (typeof opened === 'boolean' && this.cause) exit = { ...exit, message: undefined, ...this.cause }
     this.phase = 'exited'
     const ending = this.end()
@@ -119,10 +128,7 @@ export class Run implements Attempt {
 
   private watchDeadlines(): void {
     if (this.phase === 'over' || (!this.lease && this.launch.timeoutMs === undefined)) return
-    let waitMs = leaseCheckMs
-    tryTo(() => {
-      waitMs = this.checkDeadlines()
-    })
+    const waitMs = this.checkDeadlines()
     // After a stall, renewals that are waiting on the socket are read before the deadline is judged.
     this.timer = setTimeout(() => setImmediate(() => this.watchDeadlines()), waitMs)
   }

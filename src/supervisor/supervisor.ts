@@ -1,22 +1,28 @@
 import { rm } from 'node:fs/promises'
+import { join } from 'node:path'
 import type { Deadline, Launch, RunKey } from '../host/runtime.ts'
 import type { Exit } from '../model/exit.ts'
-import type { Body, Sink } from './body.ts'
+import type { Body, Sink, Site } from './body.ts'
 import { Cgroups } from './cgroup.ts'
+import { probeContainer, probeProcess, probeSuffix } from './command-probe.ts'
+import { Container } from './container.ts'
+import { ContainerBody } from './container-body.ts'
 import { Ending } from './ending.ts'
-import { fileName, outputDir, workDir } from './layout.ts'
+import { fileName, outputDir, supervisorDir, workDir } from './layout.ts'
 import { OutputWriter } from './output-writer.ts'
-import { ProcessBody, processRemains, type Site } from './process-body.ts'
+import { Pipes } from './pipes.ts'
+import { ProcessBody, processRemains } from './process-body.ts'
+import { signalProcess } from './processes.ts'
 import type { Setup } from './protocol.ts'
 import { type Live, type Outcome, Records, unknown } from './records.ts'
 import { type Attempt, Run } from './run.ts'
-import { brief, removeTree, tryTo, uptimeMs } from './system.ts'
-
-const probeSuffix = '.probe'
+import { removeTree, tryTo, uptimeMs } from './system.ts'
+import type { Trace } from './tree.ts'
 
 interface Current {
   attempt: number
   run: Attempt
+  trace: Trace
   /** Resolves once the outcome is recorded. */
   over: Promise<Outcome>
 }
@@ -33,7 +39,7 @@ export class Supervisor {
     dir: string,
     private readonly onQuiet: () => void,
   ) {
-    this.site = { dir, cgroups: new Cgroups() }
+    this.site = { dir, cgroups: new Cgroups(), pipes: new Pipes(join(supervisorDir(dir), 'pipes')) }
     this.records = new Records(dir)
     for (const [id, live] of this.records.unfinished()) this.endSurvivors(id, live)
   }
@@ -47,7 +53,7 @@ export class Supervisor {
     return this.records.flush()
   }
 
-  async start(launch: Launch, setup: Setup): Promise<boolean> {
+  async start(launch: Launch, setup: Setup, fault?: string): Promise<boolean> {
     const { id, attempt, stopGraceMs, lease } = launch
     const folder = outputDir(this.site.dir, id)
     for (let other = this.current.get(id); other; other = this.current.get(id)) {
@@ -57,13 +63,21 @@ export class Supervisor {
     }
     const earlier = this.records.outcome(launch)
     if (earlier) return earlier.started
+    if (fault) {
+      this.records.end(launch, { started: false, exit: { reason: 'StartFailed', message: fault } })
+      return false
+    }
 
     const output = new OutputWriter(folder)
-    const body = this.bodyFor(launch, setup, (stream, bytes) => output.write(stream, bytes), !launch.hook)
+    const sink: Sink = (stream, bytes) => output.write(stream, bytes)
+    const body: Body =
+      launch.image && !launch.hook
+        ? new ContainerBody(this.site, launch, setup, sink)
+        : new ProcessBody(this.site, launch, setup, sink, !launch.hook)
     // A survivor's lease cannot be known later, so it gets no grace.
     const live = { attempt, boot: this.records.boot, graceMs: lease ? 0 : stopGraceMs, trace: body.trace }
     const run = new Run(body, launch, () => this.records.begin(id, live))
-    this.track(launch, run, () => output.close())
+    this.track(launch, run, body.trace, () => output.close())
     return run.started
   }
 
@@ -84,22 +98,10 @@ export class Supervisor {
   /** Resolves with what is wrong, if anything. */
   probe(launch: Launch, setup: Setup, argv: string[], timeoutMs: number): Promise<string | null> {
     return this.chore(async () => {
-      let said = ''
-      const listen: Sink = (_, bytes) => {
-        said = (said + bytes.subarray(-200)).slice(-200)
-      }
-      const body = this.bodyFor({ ...launch, argv, cpuMillis: undefined, memoryBytes: undefined }, setup, listen, false)
-      // It has a record so that a later supervisor ends it, under a name that no id can have.
-      const id = `${body.trace.mark}${probeSuffix}`
-      const live = { attempt: 0, boot: this.records.boot, graceMs: 0, trace: body.trace }
-      // A full disk must not make a healthy instance look ill.
-      const record = (): void => void tryTo(() => this.records.begin(id, live))
-      const { exit } = await new Run(body, { stopGraceMs: 0, timeoutMs }, record).outcome
-      this.records.remove(id)
-      if (exit.reason === 'Exited' && exit.code === 0) return null
-      if (exit.reason === 'TimedOut') return `no answer within ${timeoutMs} ms`
-      if (exit.reason === 'StartFailed') return `its command could not start: ${exit.message}`
-      return `its command exited with code ${exit.code}${brief(said) && `: ${brief(said)}`}`
+      if (!launch.image) return probeProcess(this.site, this.records, { ...launch, argv }, setup, timeoutMs)
+      const trace = this.current.get(launch.id)?.trace
+      if (!trace?.container) return 'its container is not running'
+      return probeContainer(trace.mark, trace.container.engine, argv, timeoutMs)
     })
   }
 
@@ -120,10 +122,6 @@ export class Supervisor {
     for (const { run } of this.current.values()) run.stop(unknown('the supervisor was told to stop').exit)
   }
 
-  private bodyFor(launch: Launch, setup: Setup, sink: Sink, isInstance: boolean): Body {
-    return new ProcessBody(this.site, launch, setup, sink, isInstance)
-  }
-
   private find({ id, attempt }: RunKey): Current | undefined {
     const current = this.current.get(id)
     return current?.attempt === attempt ? current : undefined
@@ -140,30 +138,33 @@ export class Supervisor {
     return outcome
   }
 
-  private track({ id, attempt }: RunKey, run: Attempt, cleanUp?: () => void): void {
+  private track({ id, attempt }: RunKey, run: Attempt, trace: Trace, cleanUp?: () => void): void {
     const over = run.outcome.then((outcome) => {
       cleanUp?.()
-      if (id.endsWith(probeSuffix)) this.records.remove(id)
+      if (id.endsWith(probeSuffix)) tryTo(() => this.records.remove(id))
       else this.records.end({ id, attempt }, outcome)
       this.current.delete(id)
       this.onQuiet()
       return outcome
     })
-    this.current.set(id, { attempt, run, over })
+    this.current.set(id, { attempt, run, trace, over })
   }
 
   /** Their output and exit code went with their parent, so they are ended rather than adopted. */
   private endSurvivors(id: string, { attempt, boot, graceMs, trace }: Live): void {
     const end = async (): Promise<Outcome> => {
       const sameBoot = boot === this.records.boot
+      const remains = trace.container ? new Container(trace, trace.container) : processRemains(trace, false)
       if (sameBoot) {
-        const remains = processRemains(trace, false)
+        // The engine's command might yet start the container.
+        if (trace.container && trace.leader) signalProcess(trace.leader, 'SIGKILL')
         await new Ending(remains, uptimeMs() + graceMs).done
-        await remains.release().catch(() => {})
       }
+      // After a reboot its pids and cgroups mean nothing, but an engine still keeps its container.
+      if (sameBoot || trace.container) await remains.release().catch(() => {})
       return unknown(sameBoot ? 'its supervisor died' : 'the machine was restarted')
     }
-    this.track({ id, attempt }, { started: Promise.resolve(true), outcome: end(), stop() {}, renew() {} })
+    this.track({ id, attempt }, { started: Promise.resolve(true), outcome: end(), stop() {}, renew() {} }, trace)
   }
 
   private async chore<T>(work: () => Promise<T>): Promise<T> {

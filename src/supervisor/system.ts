@@ -1,7 +1,7 @@
 import { execFile } from 'node:child_process'
 import { readdirSync, readFileSync } from 'node:fs'
 import { rmdir } from 'node:fs/promises'
-import { messageOf } from '../model/errors.ts'
+import { uptime } from 'node:os'
 
 export const plainPath = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin'
 
@@ -52,9 +52,9 @@ export function bootId(): string {
   return readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim()
 }
 
-/** Unlike Node's monotonic clock, this goes on during suspend. */
+/** What /proc/uptime says. Unlike Node's monotonic clock, it goes on during suspend. */
 export function uptimeMs(): number {
-  return Math.round(Number.parseFloat(readFileSync('/proc/uptime', 'utf8')) * 1000)
+  return Math.round(uptime() * 1000)
 }
 
 /** Quotes text as one word of a shell script. */
@@ -71,19 +71,26 @@ export function brief(text: string): string {
 }
 
 export interface ToolOptions {
-  env?: Record<string, string>
+  env?: NodeJS.ProcessEnv
+  cwd?: string
   signal?: AbortSignal
   timeoutMs?: number
+  onSpawn?(pid: number): void
 }
 
 /** Runs a program to its end. Resolves with its output, or rejects with its complaint. */
 export function runTool([program = '', ...args]: string[], options: ToolOptions = {}): Promise<string> {
-  const { env = { PATH: process.env.PATH ?? plainPath }, signal, timeoutMs: timeout } = options
+  const { env = { PATH: process.env.PATH ?? plainPath }, cwd, signal, timeoutMs: timeout } = options
   return new Promise((resolve, reject) => {
-    execFile(program, args, { env, signal, timeout, killSignal: 'SIGKILL' }, (error, stdout, stderr) => {
+    signal?.throwIfAborted()
+    const settings = { env, cwd, signal, timeout, killSignal: 'SIGKILL' } as const
+    const { pid } = execFile(program, args, settings, (error, stdout, stderr) => {
       if (!error) resolve(stdout.trim())
-      else reject(new Error(error.killed ? `${program} did not answer in time` : brief(stderr || messageOf(error))))
+      else if (error.killed) reject(new Error(`${program} did not answer in time`))
+      else if (errnoOf(error) === 'ENOENT') reject(new Error(`${program} is not installed`))
+      else reject(new Error(brief(stderr || stdout) || `${program} ended with ${error.code ?? error.signal}`))
     })
+    if (pid !== undefined) options.onSpawn?.(pid)
   })
 }
 

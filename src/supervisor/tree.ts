@@ -1,6 +1,8 @@
+import { randomBytes } from 'node:crypto'
+import { existsSync } from 'node:fs'
 import { groupMembers, killGroup } from './cgroup.ts'
+import type { ContainerTrace } from './container.ts'
 import { type Identity, inspect, isAlive, listProcesses, type ProcessInfo, signalProcess } from './processes.ts'
-import type { Engine } from './protocol.ts'
 import { readText } from './system.ts'
 
 /** Where no cgroup holds a run, this variable tells it from its hooks and probes, which share `BERTH_DECISION`. */
@@ -8,14 +10,19 @@ export const markVariable = 'BERTH_RUN'
 
 /** All that it takes to find a run's processes, also for a later supervisor. */
 export interface Trace {
+  /** Unique to the run. Its cgroups and its container are named so. */
   mark: string
   /** The first process, which leads a session. */
   leader?: Identity
   /** Its cgroups. The first holds the whole tree; any others only limit it. */
   groups: string[]
-  /** An instance's `BERTH_DECISION`. */
+  /** The `BERTH_DECISION` of an instance that has no cgroup. */
   decision?: string
-  container?: { engine: Engine; name: string }
+  container?: ContainerTrace
+}
+
+export function newMark(): string {
+  return `berth-${randomBytes(8).toString('hex')}`
 }
 
 /** The processes of one run. */
@@ -31,7 +38,8 @@ export class Tree {
 
   /** Sends the signal, if any, to every member. Resolves with whether there was one. */
   async sweep(signal?: NodeJS.Signals): Promise<boolean> {
-    const [group] = this.trace.groups
+    // A later supervisor may see cgroups mounted elsewhere, or not at all.
+    const [group] = this.trace.groups.slice(0, 1).filter(existsSync)
     const members = group ? this.inGroup(group) : await this.search()
     if (group && signal === 'SIGKILL') killGroup(group)
     if (signal) for (const member of members) signalProcess(member, signal)
@@ -48,8 +56,7 @@ export class Tree {
   }
 
   private async search(): Promise<Identity[]> {
-    const { leader } = this.trace
-    if (!leader) return []
+    const { leader = { pid: -1, startTicks: 0 } } = this.trace
     const candidates = (await listProcesses()).filter(({ startTicks }) => startTicks >= leader.startTicks)
     const holder = candidates.find(({ pid }) => pid === leader.pid)
     if (holder) this.ownSession = holder.startTicks === leader.startTicks

@@ -4,25 +4,28 @@ import { plainPath, quote } from './system.ts'
 import { markVariable, type Trace } from './tree.ts'
 
 /**
- * Each line on stdin is the next deadline, in hundredths of a second of uptime, or "done". The loop ends when none
- * comes in time, as with a frozen supervisor, or when the pipe closes, as with a dead one.
+ * Each line on stdin is "done", or the next deadline in hundredths of a second of uptime, followed by the identity of
+ * a container's first process once that is known. The loop ends when no line comes in time, as with a frozen
+ * supervisor, or when the pipe closes, as with a dead one.
  */
 const watch = `
 trap '' HUP INT PIPE
-read -r at
-while [ -n "$at" ]; do
-  [ "$at" = done ] && exit
+read -r line
+while [ -n "$line" ]; do
+  [ "$line" = done ] && exit
+  set -- $line
   read -r now _ </proc/uptime
-  left=$((at - \${now%.*} * 100 - 1\${now#*.} + 100))
-  [ $left -lt 2 ] && left=2
-  at=$(timeout $((left / 100)).$((left / 10 % 10))$((left % 10)) sh -c 'read -r at && echo "$at"')
+  left=$(($1 - \${now%.*} * 100 - 1\${now#*.} + 100))
+  [ $left -lt 5 ] && left=5
+  line=$(timeout $((left / 100)).$((left / 10 % 10))$((left % 10)) sh -c 'read -r line && echo "$line"')
 done
-same() { read -r stat <"/proc/$1/stat" && set -- "$2" \${stat##*) } && [ "\${21}" = "$1" ]; }`
+same() { read -r stat <"/proc/$1/stat" && set -- "$2" \${stat##*) } && [ "\${21}" = "$1" ]; }
+[ -n "$2" ] && same $2 $3 && kill -9 $2`
 
 function killScript({ mark, leader, groups: [group], container }: Trace): string {
   const lines = leader ? [`same ${leader.pid} ${leader.startTicks} && kill -9 -${leader.pid} ${leader.pid}`] : []
   if (container) {
-    lines.push(`${[...container.engine.argv, 'kill', container.name].map(quote).join(' ')}`)
+    lines.push([...container.engine.argv, 'kill', mark].map(quote).join(' '))
     return lines.join('\n')
   }
   const members = group
@@ -56,15 +59,18 @@ export class Watchdog {
     })
     child.stdin?.on('error', () => {})
     this.child = child
-    this.renew(this.killAtMs)
+    this.renew()
     await once(child, 'spawn')
     this.gone = once(child, 'exit').then(() => this.child === child && this.onLost())
   }
 
-  renew(killAtMs: number): void {
+  /** Also tells it what the trace has gained. */
+  renew(killAtMs: number = this.killAtMs): void {
     this.killAtMs = killAtMs
     const stdin = this.child?.stdin
-    if (!stdin?.writableNeedDrain) stdin?.write(`${Math.ceil(killAtMs / 10)}\n`)
+    const init = this.trace.container?.init
+    const line = [Math.ceil(killAtMs / 10), ...(init ? [init.pid, init.startTicks] : [])].join(' ')
+    if (!stdin?.writableNeedDrain) stdin?.write(`${line}\n`)
   }
 
   async dismiss(): Promise<void> {

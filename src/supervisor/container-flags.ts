@@ -1,0 +1,66 @@
+import { isIPv6 } from 'node:net'
+import type { Launch } from '../host/runtime.ts'
+import { variableFor } from '../model/template.ts'
+import { checkImage, engineVariable } from './engine.ts'
+import { checkVariable } from './gate.ts'
+import { volumeDir, workDir } from './layout.ts'
+import type { Setup } from './protocol.ts'
+import { devicePath, mountSource } from './view.ts'
+
+/** Where a container sees its working folder. */
+export const containerWorkDir = '/berth/work'
+/** Both engines read an env file with a 64 KiB line buffer. */
+const maxLineBytes = 60_000
+const steersEngine =
+  /^(LD_\w+|GLIBC_TUNABLES|GCONV_PATH|GO(DEBUG|GC|TRACEBACK)|_?(PODMAN|CONTAINERS|BUILDAH)_\w+|\w+_PROXY)$/i
+
+export interface Creation {
+  /** Those after `create --name NAME --env-file FILE`. They hold no variable's value. */
+  args: string[]
+  envFile: string
+  /** Values that an env file cannot carry, for the environment of the engine's own command. */
+  env: Record<string, string>
+}
+
+function bind(source: string, target: string, readOnly = false): string {
+  const fields = ['type=bind', `source=${source}`, `target=${target}`, ...(readOnly ? ['readonly'] : [])]
+  return `--mount=${fields.map((field) => (/[",\r\n]/.test(field) ? `"${field.replaceAll('"', '""')}"` : field)).join(',')}`
+}
+
+/** Uses only flags that podman and Docker share. */
+export function describeContainer(dir: string, launch: Launch, setup: Setup): Creation {
+  const volumes = Object.entries(launch.volumes)
+  const variables = {
+    ...launch.env,
+    ...Object.fromEntries(volumes.map(([name, path]) => [variableFor('VOLUME', name), path])),
+  }
+  const env: Record<string, string> = {}
+  let envFile = ''
+  for (const [name, value] of Object.entries(variables)) {
+    checkVariable(name, value)
+    if (!/[\r\n]/.test(value) && Buffer.byteLength(name + value) < maxLineBytes) envFile += `${name}=${value}\n`
+    else if (engineVariable.test(name) || steersEngine.test(name)) {
+      throw new Error(`in a container, the variable ${name} must be one line of under ${maxLineBytes} bytes`)
+    } else env[name] = value
+  }
+  const [program, ...programArgs] = launch.argv ?? []
+  const args = [
+    '--pull=never',
+    // The supervisor keeps the output, within a bound. The engine's own copy would have none.
+    '--log-driver=none',
+    ...Object.keys(env).map((name) => `--env=${name}`),
+    ...(launch.cpuMillis ? [`--cpus=${Math.max(10, launch.cpuMillis) / 1000}`] : []),
+    ...(launch.memoryBytes ? [`--memory=${launch.memoryBytes}`, `--memory-swap=${launch.memoryBytes}`] : []),
+    ...launch.ports.map(({ port, to, bind }) => `--publish=${isIPv6(bind) ? `[${bind}]` : bind}:${port}:${to}`),
+    bind(workDir(dir, launch.id), containerWorkDir),
+    ...(launch.hasFiles ? [`--workdir=${containerWorkDir}`] : []),
+    ...volumes.map(([name, path]) => bind(volumeDir(dir, name), path)),
+    ...launch.mounts.map(({ from, to, readOnly }) => bind(mountSource(from, setup), to, readOnly)),
+    ...launch.devicePaths.map((path) => `--device=${devicePath(path)}:${path}`),
+    ...(program === undefined ? [] : [`--entrypoint=${program}`]),
+    ...setup.runFlags,
+    checkImage(launch.image ?? ''),
+    ...programArgs,
+  ]
+  return { args, envFile, env }
+}

@@ -1,0 +1,63 @@
+import { BerthError, messageOf } from '../model/errors.ts'
+import type { NodeFile } from '../model/node-file.ts'
+import type { Engine } from './protocol.ts'
+import { plainPath, runTool, type ToolOptions } from './system.ts'
+
+const answerMs = 5000
+const commandMs = 60_000
+/** Proxy settings are left out, since podman would pass them on to containers. */
+export const engineVariable = /^(PATH|HOME|TMPDIR|DBUS_SESSION_BUS_ADDRESS|(XDG|DOCKER|CONTAINERS?|STORAGE)_\w+)$/
+
+/** The engines that this node may use, best first. */
+export function candidateEngines({ allow, containers }: NodeFile): Engine[] {
+  if (allow.runtimes && !allow.runtimes.includes('container')) return []
+  const kept = Object.entries(process.env).filter(([name]) => engineVariable.test(name))
+  const env = { PATH: plainPath, ...Object.fromEntries(kept) }
+  return (containers.engine ? [containers.engine] : [['podman'], ['docker']]).map((argv) => ({ argv, env }))
+}
+
+export function runEngine({ argv, env }: Engine, args: string[], options: ToolOptions = {}): Promise<string> {
+  return runTool([...argv, ...args], { timeoutMs: commandMs, cwd: '/', ...options, env: { ...env, ...options.env } })
+}
+
+/** The first that answers. Listing containers needs its storage and its runtime or daemon, and is quick. */
+export async function findEngine(candidates: Engine[]): Promise<Engine> {
+  const complaints: string[] = []
+  for (const engine of candidates) {
+    try {
+      await runEngine(engine, ['ps', '--quiet', '--last', '1'], { timeoutMs: answerMs })
+      return engine
+    } catch (error) {
+      complaints.push(messageOf(error))
+    }
+  }
+  const cause = complaints.join('; ') || 'allow.runtimes in its node file rules them out'
+  throw new BerthError('unavailable', `This node cannot run containers: ${cause}.`)
+}
+
+export function checkImage(image: string): string {
+  if (/^\w[\w.:/@[\]+-]*$/.test(image)) return image
+  throw new BerthError('invalid', `${JSON.stringify(image)} is not the name of an image. Write it as NAME:TAG.`)
+}
+
+/** Pins an image by its id, which is a hash of its content. Its digest is the one that its registry gave, if any. */
+export async function pullImage(
+  engine: Engine,
+  image: string,
+  signal: AbortSignal,
+): Promise<{ pinned: string; digest: string }> {
+  const inspect = (): Promise<string> =>
+    runEngine(engine, ['image', 'inspect', '--format', '{{.Id}} {{json .RepoDigests}}', checkImage(image)], { signal })
+  const pull = (): Promise<string> =>
+    // Credentials and proxies may be anywhere in the daemon's environment, and a pull takes as long as it takes.
+    runEngine(engine, ['pull', '--quiet', checkImage(image)], { signal, env: process.env, timeoutMs: 0 })
+  const found = await inspect()
+    .catch(() => pull().then(inspect))
+    .catch((error: unknown) => {
+      signal.throwIfAborted()
+      if (error instanceof BerthError) throw error
+      throw new BerthError('unavailable', `Could not pull ${image}: ${messageOf(error)}`)
+    })
+  const pinned = `sha256:${/[0-9a-f]{64}/.exec(found)?.[0]}`
+  return { pinned, digest: /@(sha256:[0-9a-f]{64})/.exec(`${image} ${found}`)?.[1] ?? pinned }
+}

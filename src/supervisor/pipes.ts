@@ -1,0 +1,49 @@
+import { spawnSync } from 'node:child_process'
+import { closeSync, constants, fchownSync, mkdirSync, openSync, rmSync } from 'node:fs'
+import { join } from 'node:path'
+import { tryTo } from './system.ts'
+import type { User } from './user.ts'
+
+const batch = 32
+
+export interface Pipe {
+  readFd: number
+  writeFd: number
+}
+
+/**
+ * Real pipes for output. What Node calls a pipe is a socket, on which `echo >/dev/stderr` fails. It has no call that
+ * makes a pipe, so named ones are made in batches, opened and unlinked.
+ */
+export class Pipes {
+  private readonly spare: number[] = []
+
+  constructor(private readonly folder: string) {}
+
+  /** There is none when the disk has no room for one. */
+  take(user: User | undefined): Pipe | undefined {
+    if (this.spare.length === 0) tryTo(() => this.refill())
+    const readFd = this.spare.at(-1)
+    if (readFd === undefined) return undefined
+    // Opening /dev/stderr is checked against the pipe's owner.
+    if (user) fchownSync(readFd, user.uid, user.gid)
+    const writeFd = openSync(`/proc/self/fd/${readFd}`, constants.O_WRONLY)
+    this.spare.pop()
+    return { readFd, writeFd }
+  }
+
+  private refill(): void {
+    const paths = Array.from({ length: batch }, (_, index) => join(this.folder, `${index}`))
+    mkdirSync(this.folder, { recursive: true })
+    try {
+      spawnSync('mkfifo', ['-m', '600', ...paths], { stdio: 'ignore' })
+      for (const path of paths) this.spare.push(openSync(path, constants.O_RDONLY | constants.O_NONBLOCK))
+    } finally {
+      rmSync(this.folder, { recursive: true })
+    }
+  }
+}
+
+export function closeAll(fds: (number | undefined)[]): void {
+  for (const fd of fds) if (fd !== undefined) closeSync(fd)
+}

@@ -1,0 +1,37 @@
+import type { CgroupPlan } from './cgroup-plan.ts'
+import { leafName } from './cgroup-plan.ts'
+import { ifPresent } from './system.ts'
+import type { User } from './user.ts'
+import { firstBarrier } from './view.ts'
+
+/** What this node cannot enforce or separate for processes. */
+export function processWarnings(dir: string, user: User | undefined, plan: CgroupPlan): string[] {
+  const warnings: string[] = []
+  if (!user || user.uid === 0) {
+    warnings.push(
+      user
+        ? 'Workloads run as root, and can read this node\'s key. Set "user" in the node file to another user.'
+        : "Workloads run as the daemon's own user, and can read its key. Run the daemon as root to separate them.",
+    )
+  }
+  const barrier = user && ifPresent(() => firstBarrier(dir, user))
+  if (barrier) {
+    warnings.push(
+      `The workloads' user cannot pass through ${barrier}, so a process may be unable to reach its own folder by ` +
+        'its full path. Keep the state folder somewhere like /var/lib/berth.',
+    )
+  }
+  const unlimited = (['cpu', 'memory'] as const).filter((controller) => !plan[controller])
+  if (unlimited.length > 0) {
+    warnings.push(
+      `Limits on ${unlimited.join(' and ')} are not enforced for processes, since no cgroup is delegated to the ` +
+        `daemon. Under systemd, give its unit Delegate=yes and DelegateSubgroup=${leafName}.`,
+    )
+  }
+  if (!plan.tree) {
+    warnings.push(
+      'Without a cgroup, a process that leaves its session, its parent and its environment may outlive its instance.',
+    )
+  }
+  return warnings
+}

@@ -1,0 +1,158 @@
+import { execFileSync } from 'node:child_process'
+import { once } from 'node:events'
+import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { type AddressInfo, createServer } from 'node:net'
+import { join } from 'node:path'
+import { describe, expect, onTestFinished, test } from 'vitest'
+import type { Launch } from '../../src/host/runtime.ts'
+import { uptimeMs } from '../../src/supervisor/system.ts'
+import { tempFolder } from '../adapters/folders.ts'
+import { launchOf, runtimeContract } from '../contract/runtime.ts'
+import { harnessOf, isRunning, processesWith, sh, testNode, until } from './node.ts'
+import { lacksPodman, usePodman } from './podman.ts'
+
+/** A container's first process gets only the signals that it handles. */
+const forever = 'trap exit TERM; echo up; sleep 600 & wait'
+
+describe.skipIf(lacksPodman)('containers (need root, podman and busybox-static)', () => {
+  const { image, podman, settings } = usePodman()
+  const nodeWith = (nodeFile = {}) => testNode({ nodeFile: { containers: settings(), ...nodeFile } })
+  const inImage = (script: string, changes?: Partial<Launch>) =>
+    launchOf(sh(script), { image, stopGraceMs: 2000, ...changes })
+  const containers = () => podman('ps', '--all', '--quiet')
+
+  runtimeContract('podman', async () => {
+    const node = nodeWith()
+    await node.runtime.remove('nothing')
+    const harness = harnessOf(node)
+    const argv = {
+      ...harness.argv,
+      forever: sh('trap exit TERM; sleep 600 & wait'),
+      ignoreTerm: sh(': >/berth/work/ignoring; sleep 600'),
+    }
+    return { ...harness, argv, defaults: { image, stopGraceMs: 5000 }, leaseMs: 4000 }
+  })
+
+  test('a present image is pinned without a pull, runs its own command, and leaves no container', async () => {
+    const node = nodeWith()
+    expect((await node.runtime.abilities()).runtimes).toEqual(['process', 'container'])
+    const { pinned, digest } = await node.runtime.pull(image, new AbortController().signal)
+    expect(`${pinned} ${digest}`).toBe(podman('image', 'inspect', '--format', 'sha256:{{.Id}} {{.Digest}}', image))
+    expect((await node.run(launchOf(undefined, { image: pinned }))).stdout).toBe('default\n')
+    expect(containers()).toBe('')
+    expect(readdirSync(join(node.dir, 'supervisor')).sort()).toEqual(['control.sock', 'runs'])
+  })
+
+  test('a pull that hangs can be aborted, and a bad name is refused', async () => {
+    const { runtime } = nodeWith()
+    const registry = createServer((socket) => socket.on('error', () => {}).resume()).listen(0, '127.0.0.1')
+    onTestFinished(() => void registry.close())
+    await once(registry, 'listening')
+    const slow = `127.0.0.1:${(registry.address() as AddressInfo).port}/slow:1`
+    const abort = new AbortController()
+    registry.on('connection', () => abort.abort(new Error('no longer wanted')))
+    await expect(runtime.pull(slow, abort.signal)).rejects.toThrow('no longer wanted')
+    await until(() => processesWith('cmdline', slow).length === 0)
+    await expect(runtime.pull('--help', new AbortController().signal)).rejects.toMatchObject({ code: 'invalid' })
+  })
+
+  test('output is whole and unchanged, with the streams apart', async () => {
+    const { stdout, stderr } = await nodeWith().run(inImage(`seq 1 200000; printf 'a\\0\\377' >&2`))
+    expect(stdout === Array.from({ length: 200_000 }, (_, index) => `${index + 1}\n`).join('')).toBe(true)
+    expect(stderr).toBe('a\0\xff')
+  })
+
+  test('variables arrive as typed, and are on no command line and in no file of the supervisor', async () => {
+    const log = join(tempFolder(), 'commands')
+    const { engine, runFlags } = settings()
+    const node = nodeWith({
+      containers: { runFlags, engine: [...sh(`echo "$@" >>${log}; exec "$@"`), 'sh', ...engine] },
+    })
+    const env = { ONE: ' "hunter2" #= ', MANY: 'hunter2\r\nx', EMPTY: '' }
+    const launch = inImage(`printf '%s|' "$ONE" "$MANY" "\${EMPTY-unset}"; ${forever}`, { env })
+    expect((await node.started(launch, 2)).join('\n')).toBe(`${env.ONE}|${env.MANY}||up`)
+    expect(readFileSync(log, 'utf8')).toContain('create')
+    expect(readFileSync(log, 'utf8')).not.toContain('hunter2')
+    expect(() => execFileSync('grep', ['-rq', 'hunter2', join(node.dir, 'supervisor')])).toThrow()
+    const { exit } = await node.run(inImage('true', { env: { LD_PRELOAD: 'a\nb' } }))
+    expect(exit).toMatchObject({ reason: 'StartFailed', message: expect.stringContaining('one line') })
+  })
+
+  test('a container has its files, volumes, mounts and devices', async () => {
+    const from = join(tempFolder(), 'a,b:"c"')
+    mkdirSync(from)
+    writeFileSync(join(from, 'f'), 'mounted\n')
+    const node = nodeWith({ allow: { paths: [from] } })
+    const device = join(node.base, 'zero')
+    execFileSync('mknod', ['-m', '600', device, 'c', '1', '5'])
+    const script = `cat packed /sets/f; touch result "$BERTH_VOLUME_DATA/kept" /sets/new; head -c 1 ${device}`
+    const mounts = [{ from, to: '/sets', readOnly: true }]
+    const launch = inImage(script, { hasFiles: true, volumes: { data: '/var/data' }, mounts, devicePaths: [device] })
+    const work = node.runtime.workDir(launch.id)
+    mkdirSync(work)
+    writeFileSync(join(work, 'packed'), 'packed\n')
+    expect(await node.run(launch)).toMatchObject({ exit: { code: 0 }, stdout: 'packed\nmounted\n\0' })
+    const made = [join(work, 'result'), join(node.dir, 'volumes/data/kept'), join(from, 'new')]
+    expect(made.map(existsSync)).toEqual([true, true, false])
+  })
+
+  test('limits are set, and passing the memory limit is named', async () => {
+    const script = 'cat /sys/fs/cgroup/cpu.max /sys/fs/cgroup/cpu/cpu.cfs_quota_us; tail /dev/zero'
+    const { exit, stdout } = await nodeWith().run(inImage(script, { cpuMillis: 500, memoryBytes: 20 * 2 ** 20 }))
+    expect(stdout).toMatch(/^50000\b/)
+    expect(exit).toEqual({ reason: 'OutOfMemory', code: 137 })
+  })
+
+  test('a published port answers, and a command probe runs inside and leaves nothing when it hangs', async () => {
+    const node = nodeWith({ containers: settings('slirp4netns') })
+    const port = await node.runtime.pickPort(new Set())
+    const ports = [{ port, to: 80, bind: '127.0.0.1' }]
+    const launch = inImage(`touch /page; httpd -p 80 -h /; ${forever}`, { ports, env: { MODE: 'on' } })
+    await node.started(launch)
+    expect(await node.runtime.probe({ kind: 'http', host: '127.0.0.1', port, path: '/page' }, 30_000)).toBeUndefined()
+    const probe = (script: string, ms = 30_000) => node.runtime.probe({ kind: 'command', launch, argv: sh(script) }, ms)
+    expect(await probe('[ -e /page ] && [ $MODE = on ]')).toBeUndefined()
+    expect(await probe('echo ill >&2; exit 1')).toContain('ill')
+    expect(await probe(`sleep 600; : ${launch.id}-probe`, 1000)).toMatch(/answer/)
+    await until(() => processesWith('cmdline', `${launch.id}-probe`).length === 0)
+  })
+
+  test.each(['supervisor', "engine's attached command"])('a killed %s leaves no container', async (victim) => {
+    const node = nodeWith()
+    const launch = inImage(forever)
+    await node.started(launch)
+    const { leader, container } = node.record(launch.id).live.trace
+    if (victim === 'supervisor') node.signalSupervisor('SIGKILL')
+    else process.kill(leader.pid, 'SIGKILL')
+    expect(await node.runtime.wait(launch)).toMatchObject({ reason: 'Unknown' })
+    expect(isRunning(container.init.pid)).toBe(false)
+    expect(containers()).toBe('')
+  })
+
+  test('a leased container is killed when daemon and supervisor are both gone', async () => {
+    const node = nodeWith()
+    const launch = inImage(forever, { lease: { termAtMs: uptimeMs() + 600_000, killAtMs: uptimeMs() + 700_000 } })
+    await node.started(launch)
+    const { pid } = node.record(launch.id).live.trace.container.init
+    node.runtime.close()
+    node.signalSupervisor('SIGKILL')
+    await until(() => !isRunning(pid))
+    expect(await node.restart().wait(launch)).toMatchObject({ reason: 'Unknown' })
+    expect(containers()).toBe('')
+  })
+})
+
+test('an engine that does not work is not advertised, and one that is not allowed is not run', async () => {
+  const ran = join(tempFolder(), 'ran')
+  const containers = { engine: sh(`touch ${ran}; echo no daemon here >&2; exit 1`) }
+  const barred = testNode({ nodeFile: { containers, allow: { runtimes: ['process'] } } })
+  expect((await barred.runtime.abilities()).runtimes).toEqual(['process'])
+  expect(existsSync(ran)).toBe(false)
+
+  const broken = testNode({ nodeFile: { containers } })
+  const { runtimes, warnings } = await broken.runtime.abilities()
+  expect(runtimes).toEqual(['process'])
+  expect(warnings).toContain('This node cannot run containers: no daemon here.')
+  const { exit } = await broken.run(launchOf(['true'], { image: 'any' }))
+  expect(exit).toEqual({ reason: 'StartFailed', message: 'no daemon here' })
+})
