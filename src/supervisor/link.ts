@@ -22,7 +22,7 @@ import { brief, plainPath, readText } from './system.ts'
 
 const program = fileURLToPath(new URL('../../dist/supervisor/main.js', import.meta.url))
 /** The cost of a spawn grows with the parent's memory. */
-const nodeFlags = ['--max-semi-space-size=1', '--v8-pool-size=1']
+const nodeFlags = ['--max-semi-space-size=1', '--v8-pool-size=1', '--no-opt']
 const maxPauseMs = 2000
 
 export function isSupervisor(pid: number): boolean {
