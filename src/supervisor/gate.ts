@@ -65,6 +65,8 @@ function gateScript({ env, joins, wrapper }: Command): { script: string; env: Re
     passed[aliased ? `BERTH_GATE_${index}` : name] = value
     if (aliased) lines.push(`export ${name}="$BERTH_GATE_${index}"; unset BERTH_GATE_${index}`)
   })
+  // Unless told to, bash exits on a failed exec without giving the descriptor back to the trap.
+  lines.push('[ -n "$BASH_VERSION" ] && shopt -s execfail')
   lines.push(`trap 'printf - >&3' EXIT`, 'printf + >&3', '{ exec "$@"; } 3>&-')
   return { script: lines.join('\n'), env: passed }
 }

@@ -6,10 +6,14 @@ import { markVariable, type Trace } from './tree.ts'
 /**
  * Each line on stdin is "done", or the next deadline in hundredths of a second of uptime, followed by the identity of
  * a container's first process once that is known. The loop ends when no line comes in time, as with a frozen
- * supervisor, or when the pipe closes, as with a dead one.
+ * supervisor, or when the pipe closes, as with a dead one. dash has no `read -t`, and BusyBox's `timeout` can fire
+ * early, so it has both ways to wait.
  */
 const watch = `
 trap '' HUP INT PIPE
+if echo | read -t 9.5 line; then next() { read -r -t $1 line || line=; }
+else next() { line=$(timeout $1 sh -c 'read -r line && echo "$line"'); }
+fi
 read -r line
 while [ -n "$line" ]; do
   [ "$line" = done ] && exit
@@ -17,7 +21,7 @@ while [ -n "$line" ]; do
   read -r now _ </proc/uptime
   left=$(($1 - \${now%.*} * 100 - 1\${now#*.} + 100))
   [ $left -lt 5 ] && left=5
-  line=$(timeout $((left / 100)).$((left / 10 % 10))$((left % 10)) sh -c 'read -r line && echo "$line"')
+  next $((left / 100)).$((left / 10 % 10))$((left % 10))
 done
 same() { read -r stat <"/proc/$1/stat" && set -- "$2" \${stat##*) } && [ "\${21}" = "$1" ]; }
 [ -n "$2" ] && same $2 $3 && kill -9 $2`

@@ -91,7 +91,7 @@ export function testNode({ nodeFile = {}, under = tmpdir(), name = 'state' } = {
       return printed()
     },
     record: (id: string) => JSON.parse(readFileSync(join(dir, 'supervisor/runs', id), 'utf8')),
-    /** Starts the supervisor on a machine that lacks some cgroups, which the script unmounts for it alone. */
+    /** Starts the supervisor as on another kind of machine, which the script makes with mounts that only it sees. */
     async superviseAfter(script: string) {
       const argv = ['--mount', ...sh(`${script} && exec "$@"`), 'sh', process.execPath, supervisorProgram, dir]
       await once(spawn('unshare', argv, { stdio: ['ignore', 'pipe', 'inherit'] }).stdout, 'data')

@@ -150,3 +150,26 @@ test.each([
   expect(await node.restart().wait({ id: 'old', attempt: 1 })).toEqual({ reason: 'Unknown', message })
   expect(isRunning(pid)).toBe(true)
 })
+
+test.for(['/bin/bash', '/bin/busybox'])(
+  'with %s as the shell, starts and watchdogs work alike',
+  async (shell, context) => {
+    needRoot(context)
+    context.skip(!existsSync(shell) && !process.env.CI, `needs ${shell}`)
+    const node = testNode()
+    await node.superviseAfter(`mount --bind ${shell} /bin/sh`)
+    expect((await node.run(launchOf(['no-such-program']))).exit).toMatchObject({ reason: 'StartFailed', code: 127 })
+    const lease = { termAtMs: uptimeMs() + 1500, killAtMs: uptimeMs() + 1600 }
+    const runs = [lease, farLease()].map((each) => launchOf(sh('echo $$; exec sleep 600'), { lease: each }))
+    const [near = 0, far = 0] = (await Promise.all(runs.map((run) => node.started(run)))).map(Number)
+    node.signalSupervisor('SIGSTOP')
+    await until(() => !isRunning(near))
+    expect(uptimeMs()).toBeGreaterThanOrEqual(lease.killAtMs)
+    expect(isRunning(far)).toBe(true)
+    node.runtime.close()
+    node.signalSupervisor('SIGKILL')
+    await until(() => !isRunning(far))
+    node.restart()
+    for (const run of runs) expect(await node.runtime.wait(run)).toMatchObject({ reason: 'Unknown' })
+  },
+)
