@@ -1,0 +1,93 @@
+import { canonicalJson } from '../model/hash.ts'
+import { type Facts, isTrusted, labelsOf, type NodeId, noSettings, type Settings } from '../model/node.ts'
+import type { Labels } from '../model/selector.ts'
+import { Signal } from '../model/signal.ts'
+import type { Transaction } from '../store/transaction.ts'
+import type { Records, SignedRecord } from './records.ts'
+import type { Roster } from './roster.ts'
+
+/** What is known of each member: its own card of addresses and abilities, and its operators' settings. */
+export class Directory {
+  readonly changed = new Signal<[node: NodeId]>()
+  private readonly cards = new Map<NodeId, SignedRecord<'card'>>()
+  private readonly settingRecords = new Map<NodeId, SignedRecord<'settings'>>()
+
+  constructor(
+    private readonly records: Records,
+    private readonly roster: Roster,
+    private readonly self: NodeId,
+  ) {
+    records.define('card', {
+      feed: 'roster',
+      key: ({ signer }) => signer,
+      admits: ({ signer }) => roster.member(signer) !== undefined,
+      rank: ({ value }) => [value.seq],
+      stored: (tx, record) => tx.after(() => this.hold(this.cards, record.signer, record)),
+    })
+    records.define('settings', {
+      feed: 'roster',
+      key: ({ value }) => value.node,
+      admits: ({ signer, value }, vouched) => {
+        const author = vouched ? roster.known(signer) : roster.member(signer)
+        return author !== undefined && isTrusted(author) && roster.known(value.node) !== undefined
+      },
+      rank: ({ value }) => [value.seq],
+      stored: (tx, record) => {
+        const { node, cordoned, draining, labels, user } = record.value
+        if (roster.self?.role === 'peer' || node === self || record.signer === self) {
+          const actor = roster.actor(record.signer, user)
+          tx.log({ type: 'node.changed', actor, node: roster.nameOf(node), nodeId: node, cordoned, draining, labels })
+        }
+        tx.after(() => this.hold(this.settingRecords, node, record))
+      },
+    })
+  }
+
+  async load(): Promise<void> {
+    for (const record of await this.records.scan('card')) this.cards.set(record.signer, record)
+    for (const record of await this.records.scan('settings')) this.settingRecords.set(record.value.node, record)
+  }
+
+  card(node: NodeId): Uint8Array | undefined {
+    return this.cards.get(node)?.sealed
+  }
+
+  facts(node: NodeId): Facts | undefined {
+    return this.cards.get(node)?.value.facts
+  }
+
+  settings(node: NodeId): Settings {
+    return this.settingRecords.get(node)?.value ?? noSettings
+  }
+
+  labels(node: NodeId): Labels {
+    return labelsOf(this.roster.nameOf(node), this.facts(node), this.settings(node))
+  }
+
+  /** Signs this node's card, if it has changed. */
+  publish(tx: Transaction, facts: Facts): void {
+    const card = this.cards.get(this.self)?.value
+    if (card && canonicalJson(card.facts) === canonicalJson(facts)) return
+    this.records.sign(tx, { kind: 'card', seq: (card?.seq ?? 0) + 1, facts })
+    const { addresses, labels, runtimes, signers, paths, version } = facts
+    const about = { node: this.roster.nameOf(this.self), nodeId: this.self }
+    const details = { addresses, labels, runtimes, signers, paths, version }
+    tx.log({ type: 'node.changed', actor: this.roster.actor(this.self), ...about, ...details })
+  }
+
+  changeSettings(
+    tx: Transaction,
+    node: NodeId,
+    settings: Settings,
+    user: string | undefined,
+  ): SignedRecord<'settings'> {
+    const { cordoned, draining, labels } = settings
+    const seq = (this.settingRecords.get(node)?.value.seq ?? 0) + 1
+    return this.records.sign(tx, { kind: 'settings', node, seq, cordoned, draining, labels, user })
+  }
+
+  private hold<R>(map: Map<NodeId, R>, node: NodeId, record: R): void {
+    map.set(node, record)
+    this.changed.emit(node)
+  }
+}

@@ -1,0 +1,167 @@
+import { attempt, type Environment, every } from '../model/environment.ts'
+import { BerthError } from '../model/errors.ts'
+import { limits, timing } from '../model/limits.ts'
+import type { Load, NodeId } from '../model/node.ts'
+import { type Beat, beatSchema, type FrameOf } from '../wire/frames.ts'
+import { signerOf } from '../wire/seal.ts'
+import { type Connection, quietMs } from './links.ts'
+import type { MeshParts } from './parts.ts'
+
+/** The least time between two heartbeats that a change causes. */
+const announceGapMs = 50
+
+/** Sends and takes heartbeats. The first on a link is its handshake: it shows that its sender is a member. */
+export class Heartbeats {
+  /** Set by the host and the controller, for what they add to a heartbeat. */
+  load?: () => Load
+  unreadable: () => string[] = () => []
+  private seq = 0
+  private started = false
+  private sentAtMs = Number.NEGATIVE_INFINITY
+  private announcing?: 'peers' | 'all'
+
+  constructor(
+    private readonly env: Environment,
+    private readonly mesh: MeshParts,
+  ) {
+    const { links, records, roster, store } = mesh
+    links.opened.on((connection) => this.send([connection]))
+    links.received.on((connection, frame) => {
+      if (frame.t === 'beat') this.receive(connection, frame)
+      if (frame.t === 'refusal') this.mergeRoster(frame.records)
+    })
+    records.changed.on((kind) => this.announce(kind === 'forget' || kind === 'settings' ? 'all' : 'peers'))
+    store.healthChanged.on(() => this.announce('peers'))
+    roster.removed.on((node) => {
+      for (const connection of links.connections()) {
+        if (node === mesh.id) links.close(connection)
+        else if (connection.node === node) this.turnAway(connection, [])
+      }
+    })
+  }
+
+  start(): void {
+    this.started = true
+    this.send(this.mesh.links.connections())
+    every(this.env, timing.heartbeatMs, 'a heartbeat', () => {
+      this.mesh.tickets.sweep()
+      this.mesh.links.sweep()
+      this.send(this.mesh.links.connections())
+      this.mesh.presence.tick()
+    })
+  }
+
+  /** Sends a heartbeat ahead of its time. `peers` includes clients, which replicate too. */
+  announce(to: 'peers' | 'all'): void {
+    const scheduled = this.announcing !== undefined
+    this.announcing = this.announcing === 'all' ? 'all' : to
+    if (scheduled) return
+    // Never at once: the change that caused it goes first.
+    const waitMs = Math.max(announceGapMs / 10, this.sentAtMs + announceGapMs - this.env.clock.now())
+    this.env.clock.after(waitMs, () => {
+      const all = this.announcing === 'all'
+      this.announcing = undefined
+      const listens = ({ node }: Connection): boolean => all || this.mesh.roster.member(node)?.role !== 'worker'
+      attempt(this.env, 'a heartbeat', () => this.send(this.mesh.links.connections().filter(listens)))
+    })
+  }
+
+  private send(connections: Connection[]): void {
+    const { id, roster, directory, presence, links, notary } = this.mesh
+    if (!this.started || !roster.self) return
+    const value = this.compose()
+    const beat = notary.seal('beat', value)
+    const wasAble = presence.isAble(id)
+    this.sentAtMs = this.env.clock.now()
+    presence.hear({ value, signer: id, sealed: beat }, true)
+    if (wasAble !== value.able) presence.changed.emit(id)
+    for (const connection of connections) {
+      if (!roster.member(connection.node)) continue
+      const card = directory.card(id)
+      const chain = connection.acknowledged ? undefined : [...roster.chainOf(id), ...(card ? [card] : [])]
+      links.send(connection, {
+        t: 'beat',
+        beat,
+        up: connection.run !== undefined,
+        chain,
+        news: this.newsFor(connection.node),
+      })
+    }
+  }
+
+  private compose(): Beat {
+    const { id, roster, presence, records, store, tickets } = this.mesh
+    const { digest, ...feeds } = records.heads
+    const missed = roster.self?.role === 'peer' ? roster.peers.filter((peer) => peer.id !== id) : []
+    return {
+      ticket: tickets.issue(),
+      life: store.life,
+      seq: ++this.seq,
+      able: store.failure === undefined,
+      feeds,
+      roster: digest,
+      missing: missed.flatMap((peer) => (presence.silentMs(peer.id) > quietMs ? [peer.id] : [])).slice(0, limits.page),
+      unreadable: this.unreadable().slice(0, limits.page),
+      load: this.load?.(),
+    }
+  }
+
+  private newsFor(node: NodeId): Uint8Array[] | undefined {
+    const { presence } = this.mesh
+    const missing = presence.latest(node)?.value.missing ?? []
+    const heard = missing.filter((peer) => presence.isOnline(peer) && presence.silentMs(peer) <= quietMs)
+    return heard.length === 0 ? undefined : heard.flatMap((peer) => presence.latest(peer)?.sealed ?? [])
+  }
+
+  private receive(connection: Connection, frame: FrameOf<'beat'>): void {
+    const { roster, presence, links, notary } = this.mesh
+    if (!this.started || !roster.self) return
+    const fresh = connection.run === undefined
+    if (fresh) this.mergeRoster(frame.chain)
+    if (!roster.member(connection.node)) {
+      this.turnAway(connection, frame.chain ?? [])
+      return
+    }
+    const signed = notary.open('beat', frame.beat, beatSchema)
+    if (signed.signer !== connection.node) throw new BerthError('forged', 'the heartbeat is of another node')
+    const wasAble = presence.isAble(connection.node)
+    const news = presence.hear(signed, fresh)
+    connection.acknowledged ||= frame.up
+    if (fresh) {
+      // The answer goes first, so that the other side knows this node before it gets any request.
+      connection.run = signed.value.ticket.run
+      this.send([connection])
+      links.promote(connection, signed.value.ticket.run)
+    }
+    if (news) presence.spread(signed, wasAble)
+    for (const sealed of frame.news ?? []) {
+      if (roster.member(signerOf(sealed))?.role === 'peer') presence.hearOf(notary.open('beat', sealed, beatSchema))
+    }
+  }
+
+  /** Takes what a node that may be a stranger shows of the roster. */
+  private mergeRoster(sealedRecords: Uint8Array[] = []): void {
+    const { records } = this.mesh
+    attempt(this.env, 'merging a chain', () => {
+      for (const sealed of sealedRecords) {
+        const record = records.open(sealed)
+        if (['admission', 'card', 'forget'].includes(record.value.kind)) records.merge(record, false)
+      }
+    })
+  }
+
+  private turnAway(connection: Connection, chain: Uint8Array[]): void {
+    const { roster, links } = this.mesh
+    const proof = roster.proofAgainst([connection.node, ...chain.map(signerOf)])
+    const refusal =
+      proof.length > 0 || roster.isOut(connection.node)
+        ? new BerthError('forgotten', 'this node has been forgotten, or its admission is void')
+        : new BerthError('stranger', 'this node is not a member. Join with an invite')
+    // A forget may be news that has yet to reach the disk.
+    const send = (): void => {
+      links.refuse(connection, refusal, proof)
+      links.close(connection)
+    }
+    attempt(this.env, 'turning a node away', () => this.mesh.store.synced().then(send, () => links.close(connection)))
+  }
+}

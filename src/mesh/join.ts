@@ -1,0 +1,68 @@
+import { backoffMs, pause } from '../model/clock.ts'
+import type { Environment } from '../model/environment.ts'
+import { BerthError, type ErrorCode, messageOf } from '../model/errors.ts'
+import { timing } from '../model/limits.ts'
+import type { FrameOf } from '../wire/frames.ts'
+import type { Invite } from '../wire/invite.ts'
+import { dialTimeoutMs } from './dialer.ts'
+import type { Network } from './network.ts'
+import type { MeshParts } from './parts.ts'
+
+/** For how long an inviter that does not answer is tried. */
+const joinMs = 30_000
+
+type Response = FrameOf<'welcome'> | FrameOf<'refusal'>
+
+/** Presents an invite, and resolves with the records that admit this node. */
+export async function presentInvite(
+  env: Environment,
+  mesh: MeshParts,
+  network: Network,
+  invite: Invite,
+  name: string,
+): Promise<Uint8Array[]> {
+  const deadlineMs = env.clock.now() + joinMs
+  for (let failures = 0; ; failures++) {
+    const response = await ask(env, mesh, network, invite, name).catch((error: unknown) => messageOf(error))
+    if (typeof response !== 'string') {
+      if (response.t === 'welcome') return response.chain
+      throw new BerthError(response.code as ErrorCode, `could not join: ${response.message}`)
+    }
+    const problem = `could not reach the inviter at ${invite.addresses.join(' or ')}: ${response}`
+    if (env.clock.now() > deadlineMs) {
+      throw new BerthError(
+        'unreachable',
+        `${problem}. Check that it runs, and that its --advertise address leads to it`,
+      )
+    }
+    if (failures === 0) env.diagnostics.warn({}, `${problem}. Trying for ${joinMs / 1000} s`)
+    await pause(env.clock, backoffMs(env.random, failures, 200, 2000))
+  }
+}
+
+async function ask(
+  env: Environment,
+  { links }: MeshParts,
+  network: Network,
+  invite: Invite,
+  name: string,
+): Promise<Response> {
+  const { inviter, addresses, mesh, secret } = invite
+  await network.dial(inviter, addresses, dialTimeoutMs)
+  const connection = links.connections().findLast(({ node }) => node === inviter)
+  if (!connection) throw new BerthError('no-answer', 'it closed the link')
+  return new Promise((resolve, reject) => {
+    const cancel = env.clock.after(timing.callMs, () => {
+      stopListening()
+      links.close(connection)
+      reject(new BerthError('no-answer', 'it did not answer'))
+    })
+    const stopListening = links.received.on((from, frame) => {
+      if (from !== connection || (frame.t !== 'welcome' && frame.t !== 'refusal')) return
+      cancel()
+      stopListening()
+      resolve(frame)
+    })
+    links.send(connection, { t: 'join', mesh, secret, name })
+  })
+}

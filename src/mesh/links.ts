@@ -1,0 +1,182 @@
+import type { Duplex } from 'node:stream'
+import { attempt, type Environment } from '../model/environment.ts'
+import { BerthError, type ErrorCode } from '../model/errors.ts'
+import { lowest } from '../model/hash.ts'
+import { limits, timing } from '../model/limits.ts'
+import type { NodeId } from '../model/node.ts'
+import { Signal } from '../model/signal.ts'
+import { decode, encode } from '../wire/codec.ts'
+import { type Frame, frameSchema } from '../wire/frames.ts'
+import type { Link, LinkListener, NetworkUser } from './network.ts'
+import type { Roster } from './roster.ts'
+
+/** How many frames a link may carry before its other side has shown that it is a member. */
+const strangerFrames = 64
+/** Unheard for this long, a link has missed a heartbeat. */
+export const quietMs = 1.5 * timing.heartbeatMs
+
+export interface Connection {
+  readonly link: Link
+  readonly node: NodeId
+  readonly openedAtMs: number
+  heardAtMs: number
+  /** The other daemon's run id, once one of its heartbeats has been taken. The connection is then up. */
+  run?: string
+  /** Whether the other side has taken one of ours. */
+  acknowledged: boolean
+  frames: number
+}
+
+/** The open links, and which of them to use for a node. */
+export class Links implements NetworkUser {
+  readonly opened = new Signal<[Connection]>()
+  readonly received = new Signal<[Connection, Frame]>()
+  readonly streamed = new Signal<[Connection, Duplex]>()
+  readonly up = new Signal<[NodeId]>()
+  readonly down = new Signal<[NodeId]>()
+  /** How many frames and requests have been refused, by code. */
+  readonly refusals = new Map<ErrorCode, number>()
+  private readonly all = new Set<Connection>()
+  private readonly byNode = new Map<NodeId, Connection[]>()
+  private readonly heardAtMs = new Map<NodeId, number>()
+
+  constructor(
+    private readonly env: Environment,
+    private readonly roster: Roster,
+    private readonly self: NodeId,
+  ) {}
+
+  accept(link: Link): LinkListener {
+    const now = this.env.clock.now()
+    const node = link.remote
+    const connection: Connection = { link, node, openedAtMs: now, heardAtMs: now, acknowledged: false, frames: 0 }
+    if (this.roster.member(node) || link.dialled) link.maxFrameBytes = limits.frameBytes
+    else this.makeRoomForStranger()
+    this.all.add(connection)
+    // In a later turn, so that the network has its listener before anything is sent.
+    this.env.clock.after(0, () => attempt(this.env, 'greeting', () => this.opened.emit(connection)))
+    return {
+      frame: (bytes) => attempt(this.env, 'a frame', () => this.receive(connection, bytes)),
+      oversized: () => {
+        if (!this.count(connection)) return
+        this.refuse(connection, new BerthError('oversized', `a frame may hold at most ${link.maxFrameBytes} bytes`))
+      },
+      stream: (stream) => (this.roster.member(node) ? this.streamed.emit(connection, stream) : stream.destroy()),
+      closed: () => attempt(this.env, 'closing a link', () => this.drop(connection)),
+    }
+  }
+
+  relaysFor(node: NodeId): boolean {
+    return this.roster.self?.role === 'peer' && this.roster.member(node) !== undefined
+  }
+
+  connections(): Connection[] {
+    return [...this.all]
+  }
+
+  isUp(node: NodeId): boolean {
+    return this.byNode.has(node)
+  }
+
+  /** When a frame last came from the node. */
+  lastHeardMs(node: NodeId): number | undefined {
+    return this.heardAtMs.get(node)
+  }
+
+  /** Two nodes that dial each other at once have two links for a moment. Both sides rank them alike. */
+  best(node: NodeId): Connection | undefined {
+    const now = this.env.clock.now()
+    return lowest(this.byNode.get(node) ?? [], ({ link, heardAtMs }) => [
+      Number(now - heardAtMs > quietMs),
+      Number(link.relayed),
+      Number(link.dialled !== this.self < node),
+    ])
+  }
+
+  send(connection: Connection, frame: Frame): void {
+    connection.link.send(encode(frame))
+  }
+
+  refuse(connection: Connection, { code, message }: BerthError, records?: Uint8Array[]): void {
+    this.noteRefusal(code)
+    this.send(connection, { t: 'refusal', code, message, records })
+  }
+
+  noteRefusal(code: ErrorCode): void {
+    this.refusals.set(code, (this.refusals.get(code) ?? 0) + 1)
+  }
+
+  /** Brings a connection up. It replaces those to an earlier run, and an older one of its own sort. */
+  promote(connection: Connection, run: string): void {
+    const { node, link } = connection
+    for (const other of this.byNode.get(node) ?? []) if (other.run !== run) this.close(other)
+    const others = this.byNode.get(node) ?? []
+    connection.run = run
+    link.maxFrameBytes = limits.frameBytes
+    this.byNode.set(node, [...others, connection])
+    this.hear(connection)
+    for (const other of others) {
+      if (other.link.dialled === link.dialled && other.link.relayed === link.relayed) this.close(other)
+    }
+    if (others.length === 0) this.up.emit(node)
+  }
+
+  close(connection: Connection): void {
+    connection.link.close()
+    this.drop(connection)
+  }
+
+  /** Closes links that are silent or spare. */
+  sweep(): void {
+    const now = this.env.clock.now()
+    for (const connection of this.all) {
+      const best = this.best(connection.node)
+      // Calls that were sent on the spare link have had their time by now.
+      const settled = best && now - Math.max(best.openedAtMs, connection.openedAtMs) > timing.callMs + quietMs
+      const spare = connection.run !== undefined && connection !== best && settled
+      if (spare || now - connection.heardAtMs > timing.silenceMs) this.close(connection)
+    }
+  }
+
+  private receive(connection: Connection, bytes: Uint8Array): void {
+    if (!this.count(connection)) return
+    let frame: Frame
+    try {
+      frame = decode(bytes, frameSchema)
+    } catch (error) {
+      if (!(error instanceof BerthError)) throw error
+      this.refuse(connection, error)
+      return
+    }
+    this.received.emit(connection, frame)
+  }
+
+  /** Notes a frame, and returns whether the connection may carry it. */
+  private count(connection: Connection): boolean {
+    if (!this.all.has(connection)) return false
+    if (connection.run !== undefined) this.hear(connection)
+    else if (!this.roster.member(connection.node) && ++connection.frames > strangerFrames) this.close(connection)
+    return this.all.has(connection)
+  }
+
+  private hear(connection: Connection): void {
+    connection.heardAtMs = this.env.clock.now()
+    this.heardAtMs.set(connection.node, connection.heardAtMs)
+  }
+
+  private makeRoomForStranger(): void {
+    const strangers = this.connections().filter(({ node }) => !this.roster.member(node))
+    if (strangers[0] && strangers.length >= limits.strangerLinks) this.close(strangers[0])
+  }
+
+  private drop(connection: Connection): void {
+    if (!this.all.delete(connection) || connection.run === undefined) return
+    const rest = (this.byNode.get(connection.node) ?? []).filter((other) => other !== connection)
+    if (rest.length > 0) {
+      this.byNode.set(connection.node, rest)
+      return
+    }
+    this.byNode.delete(connection.node)
+    this.down.emit(connection.node)
+  }
+}

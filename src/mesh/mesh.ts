@@ -1,0 +1,138 @@
+import { randomId } from '../model/clock.ts'
+import { attempt, type Environment } from '../model/environment.ts'
+import { BerthError } from '../model/errors.ts'
+import type { Facts, Member, NodeId } from '../model/node.ts'
+import type { Store } from '../store/store.ts'
+import type { MemoryTable } from '../store/table.ts'
+import type { Feeds } from '../wire/frames.ts'
+import type { Invite } from '../wire/invite.ts'
+import { type Identity, meshIdOf } from '../wire/keys.ts'
+import { Notary } from '../wire/seal.ts'
+import { Tickets } from '../wire/tickets.ts'
+import { Caller } from './caller.ts'
+import { Catalog } from './catalog.ts'
+import { Claims } from './claims.ts'
+import { Dialer } from './dialer.ts'
+import { Directory } from './directory.ts'
+import { Heartbeats } from './heartbeats.ts'
+import { Invites, type StoredInvite } from './invites.ts'
+import { presentInvite } from './join.ts'
+import { Links } from './links.ts'
+import type { Network } from './network.ts'
+import type { MeshParts } from './parts.ts'
+import { Presence } from './presence.ts'
+import { Records } from './records.ts'
+import { Replication } from './replication.ts'
+import { Results } from './results.ts'
+import { Roster } from './roster.ts'
+import { Server } from './server.ts'
+
+export interface MeshOptions {
+  store: Store
+  network: Network
+  identity: Identity
+  /** These two matter only until the node is a member. Without an invite it founds a mesh. */
+  name: string
+  invite?: Invite
+  facts: Omit<Facts, 'addresses'>
+}
+
+/** A node's membership, links, calls and replicated records. */
+export class Mesh implements MeshParts {
+  readonly id: NodeId
+  readonly store: Store
+  readonly notary: Notary
+  readonly tickets: Tickets
+  readonly records: Records
+  readonly roster: Roster
+  readonly directory: Directory
+  readonly catalog: Catalog
+  readonly claims: Claims
+  readonly results: Results
+  readonly links: Links
+  readonly presence: Presence
+  readonly heartbeats: Heartbeats
+  readonly dialer: Dialer
+  readonly server: Server
+  readonly caller: Caller
+  readonly replication: Replication
+  readonly invites: Invites
+
+  /** Resolves once the node is a member and listens. It says nothing to others before `start`. */
+  static async open(env: Environment, options: MeshOptions): Promise<Mesh> {
+    const { store, identity, invite, network } = options
+    const stored = store.table<string>('meta').get('mesh')
+    if (stored && invite && invite.mesh !== stored) {
+      const remedy = 'Leave --join out, or use a new --dir to join the other'
+      throw new BerthError(
+        'invalid',
+        `this state folder belongs to mesh ${stored}, and the invite is for another. ${remedy}`,
+      )
+    }
+    const notary = new Notary(identity, stored ?? invite?.mesh ?? meshIdOf(identity.id))
+    const mesh = new Mesh(env, options, notary, await store.memoryTable('cursor'), await store.memoryTable('invite'))
+    await mesh.roster.load()
+    await mesh.directory.load()
+    const addresses = await network.start(mesh.links)
+    if (!stored) await mesh.enter(env, options)
+    const published = store.commitEventually((tx) => mesh.directory.publish(tx, { ...options.facts, addresses }))
+    attempt(env, "publishing this node's card", () => published)
+    // A member starts with a failing disk too: it has instances to look after.
+    await store.synced().catch((error: unknown) => {
+      if (!stored) throw error
+    })
+    return mesh
+  }
+
+  private constructor(
+    env: Environment,
+    { store, network }: MeshOptions,
+    notary: Notary,
+    cursors: MemoryTable<Feeds>,
+    invites: MemoryTable<StoredInvite>,
+  ) {
+    this.id = notary.id
+    this.store = store
+    this.notary = notary
+    this.tickets = new Tickets(env.clock, randomId(env.random, 12))
+    this.records = new Records(store, notary)
+    this.roster = new Roster(this.records, notary)
+    this.directory = new Directory(this.records, this.roster, this.id)
+    this.catalog = new Catalog(store, this.records, this.roster)
+    this.claims = new Claims(store, this.records, this.roster, this.catalog)
+    this.results = new Results(env, store, this.records, this.roster, this.catalog)
+    this.links = new Links(env, this.roster, this.id)
+    this.presence = new Presence(env.clock, this.links, this.id)
+    this.heartbeats = new Heartbeats(env, this)
+    this.dialer = new Dialer(env, this, network)
+    this.server = new Server(env, this)
+    this.caller = new Caller(env, this, this.server)
+    this.replication = new Replication(env, this, this.caller, this.server, cursors)
+    this.invites = new Invites(env, this, invites)
+  }
+
+  /** This node as it was admitted, even if it is out by now. */
+  get self(): Member {
+    const self = this.roster.known(this.id)
+    if (!self)
+      throw new BerthError('damaged', "the store does not hold this key's admission. Is the key file the right one?")
+    return self
+  }
+
+  start(): void {
+    this.heartbeats.start()
+    this.dialer.start()
+  }
+
+  private async enter(env: Environment, { invite, name, network }: MeshOptions): Promise<void> {
+    const chain = invite ? await presentInvite(env, this, network, invite, name) : []
+    // No await from here on: all of this reaches the disk in one batch.
+    for (const sealed of chain) this.records.merge(this.records.open(sealed), false)
+    this.store.commit((tx) => {
+      if (!invite) this.records.sign(tx, { kind: 'admission', node: this.id, name, role: 'peer' })
+      else if (!this.roster.self)
+        throw new BerthError('forged', 'could not join: the inviter is not a peer of that mesh')
+      this.store.table<string>('meta').put(tx, 'mesh', this.notary.mesh)
+    })
+  }
+}

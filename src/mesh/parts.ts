@@ -1,0 +1,22 @@
+import type { NodeId } from '../model/node.ts'
+import type { Store } from '../store/store.ts'
+import type { Notary } from '../wire/seal.ts'
+import type { Tickets } from '../wire/tickets.ts'
+import type { Directory } from './directory.ts'
+import type { Links } from './links.ts'
+import type { Presence } from './presence.ts'
+import type { Records } from './records.ts'
+import type { Roster } from './roster.ts'
+
+/** The state that the mesh's protocols share. */
+export interface MeshParts {
+  id: NodeId
+  store: Store
+  notary: Notary
+  tickets: Tickets
+  records: Records
+  roster: Roster
+  directory: Directory
+  links: Links
+  presence: Presence
+}

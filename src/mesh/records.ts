@@ -1,0 +1,195 @@
+import { compareRanks, sha256 } from '../model/hash.ts'
+import { limits } from '../model/limits.ts'
+import type { Member } from '../model/node.ts'
+import { Signal } from '../model/signal.ts'
+import type { Store } from '../store/store.ts'
+import { orderedKey, type Table } from '../store/table.ts'
+import type { Transaction } from '../store/transaction.ts'
+import type { Feeds } from '../wire/frames.ts'
+import { type MeshRecord, type RecordKind, type RecordOf, recordSchema } from '../wire/records.ts'
+import { type Notary, reopen, type Signed } from '../wire/seal.ts'
+
+export type SignedRecord<K extends RecordKind = RecordKind> = Signed<RecordOf<K>> & { hash: string }
+
+/** How one kind of record merges. */
+export interface Rule<K extends RecordKind> {
+  /** Every member gets the `roster` feed. Peers get the `work` feed, and clients what is visible to them. */
+  feed: keyof Feeds
+  key(record: SignedRecord<K>): string
+  /** `vouched`: it came from a peer in good standing, which took it while its signer still had the right. */
+  admits(record: SignedRecord<K>, vouched: boolean): boolean
+  /** Of two under one key the higher rank wins, then the higher hash. */
+  rank(record: SignedRecord<K>): (number | string)[]
+  visibleTo?(record: SignedRecord<K>, member: Member): boolean
+  stored(tx: Transaction, record: SignedRecord<K>, replaced: SignedRecord<K> | undefined): void
+}
+
+interface Row {
+  seq: number
+  sealed: Uint8Array
+}
+
+interface Heads extends Feeds {
+  /** The XOR of the hashes of the roster's records. */
+  digest: string
+}
+
+export interface Page {
+  records: Uint8Array[]
+  through: Feeds
+  more: boolean
+}
+
+/**
+ * The signed records that this node holds. Each is numbered as it is stored, so that another node can ask for what came
+ * after the last number that it saw: a comparison costs as much as the difference.
+ */
+export class Records {
+  heads: Heads
+  readonly changed = new Signal<[kind: RecordKind]>()
+  private readonly rules = new Map<RecordKind, Rule<RecordKind>>()
+  private readonly rows: Table<Row>
+  private readonly feeds: Table<string>
+  private readonly meta: Table<Heads>
+
+  constructor(
+    private readonly store: Store,
+    private readonly notary: Notary,
+  ) {
+    this.rows = store.table('record')
+    this.feeds = store.table('feed')
+    this.meta = store.table('meta')
+    this.heads = this.meta.get('feeds') ?? { roster: 0, work: 0, digest: '0' }
+  }
+
+  define<K extends RecordKind>(kind: K, rule: Rule<K>): void {
+    this.rules.set(kind, rule as unknown as Rule<RecordKind>)
+  }
+
+  get<K extends RecordKind>(kind: K, key: string): SignedRecord<K> | undefined {
+    const row = this.rows.get(`${kind}/${key}`)
+    return row && withHash(reopen<RecordOf<K>>(row.sealed))
+  }
+
+  async scan<K extends RecordKind>(kind: K, prefix = ''): Promise<SignedRecord<K>[]> {
+    const rows = await this.rows.scan({ prefix: `${kind}/${prefix}` })
+    return rows.map(([, { sealed }]) => withHash(reopen<RecordOf<K>>(sealed)))
+  }
+
+  /** Checks the signature and the form of a record from another node. */
+  open(sealed: Uint8Array): SignedRecord {
+    // A copy, so that holding the record does not hold the whole frame.
+    return withHash(this.notary.open('record', Buffer.from(sealed), recordSchema))
+  }
+
+  /** Signs a record of this node's own and stores it, unless one that beats it is there. */
+  sign<R extends MeshRecord>(tx: Transaction, value: R): SignedRecord<R['kind']> {
+    const record = withHash(reopen<MeshRecord>(this.notary.seal('record', value)))
+    if (this.beatsStored(record)) this.put(tx, record)
+    return record as SignedRecord<R['kind']>
+  }
+
+  /** Returns whether this node now holds the record or one that beats it. */
+  merge(record: SignedRecord, vouched: boolean): boolean {
+    if (!this.beatsStored(record)) return true
+    if (!this.ruleOf(record.value.kind).admits(record, vouched)) return false
+    this.store.commit((tx) => this.put(tx, record))
+    return true
+  }
+
+  remove(tx: Transaction, kind: RecordKind, key: string): void {
+    const row = this.rows.get(`${kind}/${key}`)
+    if (!row) return
+    const { feed } = this.ruleOf(kind)
+    this.rows.delete(tx, `${kind}/${key}`)
+    this.feeds.delete(tx, `${feed}/${orderedKey(row.seq)}`)
+    if (feed === 'roster') this.setHeads(tx, { digest: toggle(this.heads.digest, sha256(row.sealed)) })
+  }
+
+  /** What `member` may have of the records after its cursors. The roster comes first, since the rest depends on it. */
+  async page(after: Feeds, member: Member): Promise<Page> {
+    const heads = this.heads
+    await this.store.synced()
+    const page: Page = { records: [], through: { ...after }, more: false }
+    let bytes = 0
+    for (const feed of member.role === 'peer' || member.role === 'client'
+      ? (['roster', 'work'] as const)
+      : (['roster'] as const)) {
+      const room = limits.page - page.records.length
+      const keys = await this.feeds.scan({
+        prefix: `${feed}/`,
+        after: `${feed}/${orderedKey(after[feed])}`,
+        limit: room + 1,
+      })
+      for (const [at, [feedKey, key]] of keys.entries()) {
+        const seq = Number.parseInt(feedKey.slice(feed.length + 1), 16)
+        if (seq > heads[feed]) break
+        if (at === room || bytes > limits.pageBytes) return { ...page, more: true }
+        page.through[feed] = seq
+        const row = this.rows.get(key)
+        if (row?.seq !== seq || !this.isVisible(row.sealed, member)) continue
+        page.records.push(row.sealed)
+        bytes += row.sealed.length
+      }
+      page.through[feed] = heads[feed]
+    }
+    return page
+  }
+
+  private isVisible(sealed: Uint8Array, member: Member): boolean {
+    if (member.role === 'peer') return true
+    const record = withHash(reopen<MeshRecord>(sealed))
+    const rule = this.ruleOf(record.value.kind)
+    return rule.feed === 'roster' || (rule.visibleTo?.(record, member) ?? false)
+  }
+
+  private beatsStored(record: SignedRecord): boolean {
+    const rule = this.ruleOf(record.value.kind)
+    const held = this.get(record.value.kind, rule.key(record))
+    return !held || compareRanks([...rule.rank(record), record.hash], [...rule.rank(held), held.hash]) > 0
+  }
+
+  private put(tx: Transaction, record: SignedRecord): void {
+    const { kind } = record.value
+    const rule = this.ruleOf(kind)
+    const key = rule.key(record)
+    const replaced = this.get(kind, key)
+    if (replaced) this.remove(tx, kind, key)
+    const seq = this.heads[rule.feed] + 1
+    this.rows.put(tx, `${kind}/${key}`, { seq, sealed: record.sealed })
+    this.feeds.put(tx, `${rule.feed}/${orderedKey(seq)}`, `${kind}/${key}`)
+    this.setHeads(
+      tx,
+      rule.feed === 'work' ? { work: seq } : { roster: seq, digest: toggle(this.heads.digest, record.hash) },
+    )
+    rule.stored(tx, record, replaced)
+    tx.after(() => this.changed.emit(kind))
+  }
+
+  private setHeads(tx: Transaction, change: Partial<Heads>): void {
+    const old = this.heads
+    this.heads = { ...old, ...change }
+    this.meta.put(tx, 'feeds', this.heads)
+    tx.undo(() => {
+      this.heads = old
+    })
+  }
+
+  private ruleOf(kind: RecordKind): Rule<RecordKind> {
+    const rule = this.rules.get(kind)
+    if (!rule) throw new Error(`no rule for records of kind ${kind}`)
+    return rule
+  }
+}
+
+export function isKind<K extends RecordKind>(record: SignedRecord, kind: K): record is SignedRecord & SignedRecord<K> {
+  return record.value.kind === kind
+}
+
+function withHash<T>(signed: Signed<T>): Signed<T> & { hash: string } {
+  return { ...signed, hash: sha256(signed.sealed) }
+}
+
+function toggle(digest: string, hash: string): string {
+  return (BigInt(`0x${digest}`) ^ BigInt(`0x${hash.slice(0, 32)}`)).toString(16)
+}

@@ -1,0 +1,129 @@
+import { type Environment, noteFailure } from '../model/environment.ts'
+import { hasCode } from '../model/errors.ts'
+import { limits } from '../model/limits.ts'
+import type { NodeId } from '../model/node.ts'
+import { LazyMap, Worker } from '../model/worker.ts'
+import type { MemoryTable } from '../store/table.ts'
+import type { Feeds } from '../wire/frames.ts'
+import { offer, pull } from '../wire/methods.ts'
+import type { Caller } from './caller.ts'
+import type { MeshParts } from './parts.ts'
+import type { Server } from './server.ts'
+
+const start: Feeds = { roster: 0, work: 0 }
+
+/** Every heartbeat says how far its sender's records reach. A node that is behind pulls the difference. */
+export class Replication {
+  private readonly pullers = new LazyMap<NodeId, Worker>(
+    (node) => new Worker(this.env, 'replication', () => this.catchUp(node)),
+  )
+
+  constructor(
+    private readonly env: Environment,
+    private readonly mesh: MeshParts,
+    private readonly caller: Caller,
+    server: Server,
+    /** How far this node has read each other node's feeds. */
+    private readonly cursors: MemoryTable<Feeds>,
+  ) {
+    const { records, presence, roster, store } = mesh
+    server.serve(pull, ({ from, body }) => records.page(body.after, from))
+    server.serve(offer, ({ from, body }) => ({ accepted: body.records.map((sealed) => this.merge(sealed, from.id)) }))
+    presence.beat.on((node) => {
+      if (this.follows(node) && this.isBehind(node)) void this.pullFrom(node)
+    })
+    roster.restored.on(() => {
+      store.commit((tx) => {
+        for (const node of cursors.keys()) cursors.delete(tx, node)
+      })
+    })
+  }
+
+  /** Whether this node has merged the roster that the other had when it said this. */
+  hasRosterOf(node: NodeId, said: { digest: string; head: number }): boolean {
+    return said.digest === this.mesh.records.heads.digest || (this.cursors.get(node)?.roster ?? 0) >= said.head
+  }
+
+  /** Whether this node has all that the other's last heartbeat told of. */
+  isCurrentWith(node: NodeId): boolean {
+    return this.mesh.presence.isOnline(node) && !this.isBehind(node)
+  }
+
+  pullFrom(node: NodeId): Promise<void> {
+    return this.pullers.of(node).wake()
+  }
+
+  /** Pushes records to a node, and resolves with whether it has stored them all. */
+  async offerTo(node: NodeId, sealed: Uint8Array[]): Promise<boolean> {
+    try {
+      for (const records of pagesOf(sealed)) {
+        const { body } = await this.caller.call(node, offer, { records })
+        if (body.accepted.includes(false)) return false
+      }
+      return true
+    } catch (error) {
+      noteFailure(this.env, 'an offer', error)
+      return false
+    }
+  }
+
+  /** Workers are not followed: what they hold came from a peer. A census pulls from them all the same. */
+  private follows(node: NodeId): boolean {
+    const { roster } = this.mesh
+    const role = roster.member(node)?.role
+    return role === 'peer' || (role === 'client' && roster.self?.role === 'peer')
+  }
+
+  private isBehind(node: NodeId): boolean {
+    const { presence, roster } = this.mesh
+    const beat = presence.latest(node)?.value
+    if (!beat || node === this.mesh.id) return false
+    const wantsWork = roster.self?.role === 'peer' || roster.self?.role === 'client'
+    const behindOnWork = wantsWork && beat.feeds.work > (this.cursors.get(node)?.work ?? 0)
+    return behindOnWork || !this.hasRosterOf(node, { digest: beat.roster, head: beat.feeds.roster })
+  }
+
+  private async catchUp(node: NodeId): Promise<void> {
+    const { presence, records, store } = this.mesh
+    for (let more = true; more && presence.isOnline(node) && !store.failure; ) {
+      const cursor = this.cursors.get(node) ?? start
+      const beat = presence.latest(node)?.value
+      const after = {
+        roster: beat?.roster === records.heads.digest ? Math.max(cursor.roster, beat.feeds.roster) : cursor.roster,
+        // A worker's other records are only those that it was shown.
+        work: this.follows(node) ? cursor.work : Number.MAX_SAFE_INTEGER,
+      }
+      const { body } = await this.caller.call(node, pull, { after })
+      for (const sealed of body.records) this.merge(sealed, node)
+      const through = { roster: body.through.roster, work: this.follows(node) ? body.through.work : 0 }
+      store.commit((tx) => this.cursors.put(tx, node, through))
+      more = body.more && (body.through.roster > after.roster || body.through.work > after.work)
+    }
+  }
+
+  private merge(sealed: Uint8Array, from: NodeId): boolean {
+    const { records, roster } = this.mesh
+    try {
+      return records.merge(records.open(sealed), roster.member(from)?.role === 'peer')
+    } catch (error) {
+      // One that cannot be read is of a later release, or is nonsense. Neither may hold up the rest.
+      if (!hasCode(error, 'malformed', 'forged', 'other-mesh', 'unsupported-version')) throw error
+      return false
+    }
+  }
+}
+
+function* pagesOf(sealed: Uint8Array[]): Generator<Uint8Array[]> {
+  let page: Uint8Array[] = []
+  let bytes = 0
+  for (const record of sealed) {
+    if (page.length === limits.page || bytes > limits.pageBytes) {
+      yield page
+      page = []
+      bytes = 0
+    }
+    page.push(record)
+    bytes += record.length
+  }
+  if (page.length > 0) yield page
+}

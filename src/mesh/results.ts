@@ -1,0 +1,111 @@
+import { Cache } from '../model/cache.ts'
+import { type Result, rankResult } from '../model/decision.ts'
+import { attempt, type Environment } from '../model/environment.ts'
+import { compareRanks } from '../model/hash.ts'
+import { limits } from '../model/limits.ts'
+import type { NodeId } from '../model/node.ts'
+import type { Workload } from '../model/workload.ts'
+import type { Store } from '../store/store.ts'
+import type { Transaction } from '../store/transaction.ts'
+import type { Catalog } from './catalog.ts'
+import type { Records } from './records.ts'
+import type { Roster } from './roster.ts'
+
+const keyOf = ({ uid, slot }: Pick<Result, 'uid' | 'slot'>): string => `${uid}/${slot}`
+
+/** How jobs' tries ended and which due times were decided. Peers replicate both, and merge them by maximum. */
+export class Results {
+  private readonly cache = new Cache<string, Result | null>(2 * limits.replicas)
+
+  constructor(
+    env: Environment,
+    private readonly store: Store,
+    private readonly records: Records,
+    roster: Roster,
+    catalog: Catalog,
+  ) {
+    const admits = (signer: NodeId, uid: string, vouched: boolean): boolean =>
+      roster.self?.role === 'peer' && (vouched || roster.member(signer)?.role === 'peer') && !catalog.isGone(uid)
+    records.define('result', {
+      feed: 'work',
+      key: ({ value }) => keyOf(value),
+      admits: ({ signer, value }, vouched) => admits(signer, value.uid, vouched) && !this.isPast(value),
+      rank: ({ value }) => rankResult(value),
+      stored: (tx, { value }) => {
+        this.cache.delete(keyOf(value))
+        tx.undo(() => this.cache.delete(keyOf(value)))
+        catalog.touch(tx, value.uid)
+      },
+    })
+    records.define('dues', {
+      feed: 'work',
+      key: ({ value }) => value.uid,
+      admits: ({ signer, value }, vouched) => admits(signer, value.uid, vouched),
+      rank: ({ value }) => [value.dues.at(-1) ?? 0, value.dues.length],
+      stored: (tx, { value: { uid, dues } }, replaced) => {
+        for (const due of replaced?.value.dues ?? []) {
+          if (this.isPast({ uid, slot: String(due) }, dues)) this.remove(tx, { uid, slot: String(due) })
+        }
+        catalog.touch(tx, uid)
+      },
+    })
+    catalog.changed.on((uid) => {
+      if (roster.self?.role === 'peer' && catalog.isGone(uid)) attempt(env, 'dropping results', () => this.drop(uid))
+    })
+  }
+
+  get(uid: string, slot: string): Result | undefined {
+    const key = keyOf({ uid, slot })
+    const known = this.cache.get(key)
+    return (
+      (known === undefined ? this.cache.set(key, this.records.get('result', key)?.value ?? null) : known) ?? undefined
+    )
+  }
+
+  /** Oldest first. */
+  dues(uid: string): number[] {
+    return this.records.get('dues', uid)?.value.dues ?? []
+  }
+
+  /** The slots of a job that are wanted or remembered. */
+  slotsOf({ uid, origin, template }: Workload): string[] {
+    if (origin.scheduled) return this.dues(uid).map(String)
+    return Array.from({ length: template?.spec.replicas ?? 0 }, (_, slot) => String(slot))
+  }
+
+  /** Whether the result would add to what is known. */
+  isNews(result: Result): boolean {
+    const known = this.get(result.uid, result.slot)
+    return !this.isPast(result) && (!known || compareRanks(rankResult(result), rankResult(known)) > 0)
+  }
+
+  record(tx: Transaction, result: Result): void {
+    if (this.isNews(result)) this.records.sign(tx, { kind: 'result', ...result })
+  }
+
+  /** Notes that these due times have been decided. The oldest make room. */
+  decide(tx: Transaction, uid: string, decided: number[]): void {
+    const known = this.dues(uid)
+    const dues = [...new Set([...known, ...decided])].sort((a, b) => a - b).slice(-limits.scheduleHistory)
+    if (dues.some((due) => !known.includes(due))) this.records.sign(tx, { kind: 'dues', uid, dues })
+  }
+
+  /** Whether the slot is a due time from before the remembered history. */
+  private isPast({ uid, slot }: Pick<Result, 'uid' | 'slot'>, dues = this.dues(uid)): boolean {
+    return dues.length === limits.scheduleHistory && Number(slot) < (dues[0] ?? 0)
+  }
+
+  private remove(tx: Transaction, result: Pick<Result, 'uid' | 'slot'>): void {
+    this.records.remove(tx, 'result', keyOf(result))
+    this.cache.delete(keyOf(result))
+  }
+
+  private async drop(uid: string): Promise<void> {
+    const results = await this.records.scan('result', `${uid}/`)
+    if (results.length === 0 && this.dues(uid).length === 0) return
+    await this.store.commitEventually((tx) => {
+      for (const { value } of results) this.remove(tx, value)
+      this.records.remove(tx, 'dues', uid)
+    })
+  }
+}

@@ -1,0 +1,205 @@
+import { BerthError } from '../model/errors.ts'
+import { compareRanks } from '../model/hash.ts'
+import { limits } from '../model/limits.ts'
+import { type Actor, isHost, type Member, type NodeId } from '../model/node.ts'
+import { Signal } from '../model/signal.ts'
+import type { Transaction } from '../store/transaction.ts'
+import { isSoundKey } from '../wire/keys.ts'
+import { type Notary, toBase64 } from '../wire/seal.ts'
+import { memberOf, Standing } from '../wire/standing.ts'
+import type { Records, SignedRecord } from './records.ts'
+
+type Admission = SignedRecord<'admission'>
+type Forget = SignedRecord<'forget'>
+
+const keyOf = ({ value, signer }: Admission | Forget): string => `${value.node}/${signer}`
+
+/** Who belongs to the mesh. */
+export class Roster {
+  readonly admitted = new Signal<[node: NodeId]>()
+  /** The node was forgotten, or its admission became void. */
+  readonly removed = new Signal<[node: NodeId]>()
+  /** A forget turned out to be void, so records that were refused may now be taken. */
+  readonly restored = new Signal()
+  private readonly admissions = new Map<string, Admission>()
+  private readonly forgets = new Map<string, Forget>()
+  /** Everyone who was ever admitted, by the admission that counts or last counted. */
+  private readonly everyone = new Map<NodeId, Member>()
+  private standing: Standing
+  private lists?: { members: Member[]; peers: Member[]; hosts: Member[]; out: NodeId[] }
+
+  constructor(
+    private readonly records: Records,
+    private readonly notary: Notary,
+  ) {
+    this.standing = new Standing(notary.mesh, [], [])
+    records.define('admission', {
+      feed: 'roster',
+      key: keyOf,
+      admits: (record) =>
+        this.standing.isValid(record) && this.admissions.size < limits.members && isSoundKey(record.value.node),
+      rank: () => [],
+      stored: (tx, record) => this.storeAdmission(tx, record),
+    })
+    records.define('forget', {
+      feed: 'roster',
+      key: keyOf,
+      admits: ({ signer, value }) => this.member(signer)?.role === 'peer' && signer !== value.node,
+      rank: ({ value }) => [-value.stands.length],
+      stored: (tx, record) => this.storeForget(tx, record),
+    })
+  }
+
+  async load(): Promise<void> {
+    for (const record of await this.records.scan('admission')) this.admissions.set(keyOf(record), record)
+    for (const record of await this.records.scan('forget')) this.forgets.set(keyOf(record), record)
+    for (const record of this.admissions.values()) this.everyone.set(record.value.node, memberOf(record))
+    this.review()
+  }
+
+  /** This node, unless it has yet to join or is out. */
+  get self(): Member | undefined {
+    return this.member(this.notary.id)
+  }
+
+  /** A member in good standing. */
+  member(node: NodeId): Member | undefined {
+    return this.standing.isMember(node) ? this.everyone.get(node) : undefined
+  }
+
+  /** A member, or one that was. */
+  known(node: NodeId): Member | undefined {
+    return this.everyone.get(node)
+  }
+
+  isOut(node: NodeId): boolean {
+    return this.standing.forgotten.has(node) || (this.everyone.has(node) && !this.standing.isMember(node))
+  }
+
+  /** These four are in a fixed order, and stay the same arrays until the roster changes. */
+  get members(): Member[] {
+    return this.list().members
+  }
+
+  get peers(): Member[] {
+    return this.list().peers
+  }
+
+  get hosts(): Member[] {
+    return this.list().hosts
+  }
+
+  get out(): NodeId[] {
+    return this.list().out
+  }
+
+  nameOf(node: NodeId): string {
+    return this.everyone.get(node)?.name ?? node.slice(0, 12)
+  }
+
+  actor(node: NodeId, user?: string): Actor {
+    return { node: this.nameOf(node), id: node, user }
+  }
+
+  /** Finds a member by its name, or by 8 or more digits of its key. */
+  find(name: string): Member {
+    const named = this.members.filter((member) => member.name === name)
+    const found = named.length > 0 || name.length < 8 ? named : this.members.filter(({ id }) => id.startsWith(name))
+    if (found[0] && found.length === 1) return found[0]
+    if (found.length === 0) throw new BerthError('not-found', `there is no node "${name}". See: berth nodes`)
+    const keys = found.map(({ id }) => id.slice(0, 12)).join(', ')
+    throw new BerthError('conflict', `${found.length} nodes are called "${name}". Name one by its id: ${keys}`)
+  }
+
+  /** Admissions that lead from the founder to the node, in that order. */
+  chainOf(node: NodeId): Uint8Array[] {
+    const chain: Admission[] = []
+    const include = (id: NodeId): void => {
+      const admission = this.standing.admitted.get(id)
+      if (!admission || chain.includes(admission) || chain.length >= limits.chainLength) return
+      chain.unshift(admission)
+      include(admission.signer)
+    }
+    include(node)
+    return chain.map(({ sealed }) => sealed)
+  }
+
+  /** Records that prove to anyone which of these nodes are forgotten. */
+  proofAgainst(nodes: NodeId[]): Uint8Array[] {
+    const forgets = [...this.forgets.values()].filter(({ value }) => nodes.includes(value.node))
+    return forgets.flatMap(({ signer, sealed }) => [...this.chainOf(signer), sealed]).slice(0, limits.page)
+  }
+
+  /** Signs a forget that lets stand the admissions which this node has from that one. */
+  forget(tx: Transaction, node: NodeId, user: string | undefined): Forget {
+    const stands = [...this.admissions.values()].filter(({ signer }) => signer === node).map(({ hash }) => hash)
+    return this.records.sign(tx, { kind: 'forget', node, stands, by: this.notary.id, user })
+  }
+
+  private storeAdmission(tx: Transaction, record: Admission): void {
+    const { node, name, role, scope, user } = record.value
+    // A worker or client of a large mesh need not log every other worker.
+    const witness = this.self?.role === 'peer' || this.self?.role === 'auditor'
+    if (witness || role === 'peer' || node === this.notary.id) {
+      const actor = record.signer === node ? { node: name, id: node, user } : this.actor(record.signer, user)
+      tx.log({ type: 'node.admitted', actor, node: name, nodeId: node, role, scope, record: toBase64(record.sealed) })
+    }
+    tx.after(() => {
+      this.admissions.set(keyOf(record), record)
+      this.standing.enrol(record)
+      this.everyone.set(node, memberOf(this.standing.admitted.get(node) ?? record))
+      this.lists = undefined
+      this.admitted.emit(node)
+    })
+  }
+
+  private storeForget(tx: Transaction, record: Forget): void {
+    const { node, by, user } = record.value
+    const known = this.standing.forgotten.get(node)
+    const first = ![...this.forgets.values()].some(({ value }) => value.node === node)
+    this.forgets.set(keyOf(record), record)
+    tx.undo(() => this.forgets.delete(keyOf(record)))
+    if (first) {
+      const about = { node: this.nameOf(node), nodeId: node, record: toBase64(record.sealed) }
+      tx.log({ type: 'node.forgotten', actor: this.actor(by, user), ...about })
+    }
+    // Signed anew, it outlasts a forget of its first signer. So where two forgets cross, both targets are out.
+    if (this.self?.role === 'peer' && record.signer !== this.notary.id && node !== this.notary.id) {
+      const stands = record.value.stands.filter((hash) => known?.has(hash) ?? true)
+      this.records.sign(tx, { ...record.value, stands })
+    }
+    const next = new Standing(this.notary.mesh, [...this.admissions.values()], [...this.forgets.values()])
+    for (const [key, forget] of this.forgets) {
+      if (next.isMember(forget.signer) || !next.isMember(this.notary.id)) continue
+      this.records.remove(tx, 'forget', key)
+      this.forgets.delete(key)
+      tx.undo(() => this.forgets.set(key, forget))
+    }
+    tx.after(() => this.review())
+  }
+
+  private review(): void {
+    const before = this.standing
+    this.standing = new Standing(this.notary.mesh, [...this.admissions.values()], [...this.forgets.values()])
+    for (const [node, admission] of this.standing.admitted) this.everyone.set(node, memberOf(admission))
+    this.lists = undefined
+    for (const node of before.admitted.keys()) {
+      if (before.isMember(node) && !this.standing.isMember(node)) this.removed.emit(node)
+    }
+    if ([...before.forgotten.keys()].some((node) => !this.standing.forgotten.has(node))) this.restored.emit()
+  }
+
+  private list(): NonNullable<Roster['lists']> {
+    if (this.lists) return this.lists
+    const all = [...this.everyone.values()].sort((a, b) => compareRanks([a.name, a.id], [b.name, b.id]))
+    const members = all.filter(({ id }) => this.standing.isMember(id))
+    const out = new Set([...this.everyone.keys(), ...this.standing.forgotten.keys()].filter((id) => this.isOut(id)))
+    this.lists = {
+      members,
+      peers: members.filter(({ role }) => role === 'peer'),
+      hosts: members.filter(isHost),
+      out: [...out].sort(),
+    }
+    return this.lists
+  }
+}

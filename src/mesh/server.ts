@@ -1,0 +1,102 @@
+import { attempt, type Environment } from '../model/environment.ts'
+import { BerthError } from '../model/errors.ts'
+import { sha256 } from '../model/hash.ts'
+import { limits } from '../model/limits.ts'
+import type { Member, NodeId } from '../model/node.ts'
+import { decode, encode } from '../wire/codec.ts'
+import { type AnswerHeader, type FrameOf, type RequestHeader, requestHeaderSchema } from '../wire/frames.ts'
+import type { Method } from '../wire/methods.ts'
+import type { Signed } from '../wire/seal.ts'
+import type { MeshParts } from './parts.ts'
+
+export interface Request<Body> {
+  from: Member
+  header: Signed<RequestHeader>
+  body: Body
+}
+
+type Handler<Body, Answer> = (request: Request<Body>) => Answer | Promise<Answer>
+
+/** Checks each request, hands it to its method's handler, and signs the answer. */
+export class Server {
+  private readonly handlers = new Map<string, { method: Method<unknown, unknown>; handle: Handler<unknown, unknown> }>()
+  private readonly inProgress = new Map<NodeId, number>()
+
+  constructor(
+    private readonly env: Environment,
+    private readonly mesh: MeshParts,
+  ) {
+    mesh.links.received.on((connection, frame) => {
+      if (frame.t !== 'request') return
+      attempt(env, 'an answer', async () => mesh.links.send(connection, await this.answer(connection.node, frame)))
+    })
+  }
+
+  serve<Body, Answer>(method: Method<Body, Answer>, handle: Handler<Body, Answer>): void {
+    this.handlers.set(method.name, { method, handle: handle as Handler<unknown, unknown> })
+  }
+
+  /** `remote` is the node that the request's link leads to. */
+  async answer(remote: NodeId, request: FrameOf<'request'>): Promise<FrameOf<'answer'>> {
+    const { roster, tickets, store, notary, links } = this.mesh
+    let body: Uint8Array = new Uint8Array()
+    let refused: AnswerHeader['refused']
+    try {
+      body = encode(await this.handle(remote, request))
+      if (body.length > limits.frameBytes - 1024)
+        throw new BerthError('oversized', 'the answer is too large. Ask for less')
+    } catch (error) {
+      if (!(error instanceof BerthError)) this.env.diagnostics.error({ err: error }, 'a request failed')
+      const { code, message } = error instanceof BerthError ? error : new BerthError('internal', 'see its diagnostics')
+      links.noteRefusal(code)
+      body = new Uint8Array()
+      refused = { code, message: message.slice(0, 2000) }
+    }
+    const standing = roster.member(remote) && { ticket: tickets.issue(), log: store.log.synced }
+    const header: AnswerHeader = {
+      to: remote,
+      request: sha256(request.header),
+      body: sha256(body),
+      refused,
+      ...standing,
+    }
+    return { t: 'answer', header: notary.seal('answer', header), body }
+  }
+
+  private async handle(remote: NodeId, request: FrameOf<'request'>): Promise<unknown> {
+    const { from, header } = this.authenticate(remote, request)
+    const handler = this.handlers.get(header.value.method)
+    if (!handler) throw new BerthError('unknown-method', `this node does not serve "${header.value.method}"`)
+    const { method, handle } = handler
+    if (!method.from.includes(from.role))
+      throw new BerthError('forbidden', `a ${from.role} may not send "${method.name}"`)
+    const body = decode(request.body, method.request)
+    const open = this.inProgress.get(remote) ?? 0
+    if (open >= limits.requestsPerMember) throw new BerthError('busy', 'too many requests from this node are open')
+    this.inProgress.set(remote, open + 1)
+    try {
+      const answer = await handle({ from, header, body })
+      // The answer may tell of a commit, and must not outlive it.
+      if (method.durable) await this.mesh.store.synced()
+      return answer
+    } finally {
+      this.inProgress.set(remote, (this.inProgress.get(remote) ?? 1) - 1)
+    }
+  }
+
+  private authenticate(remote: NodeId, request: FrameOf<'request'>): Omit<Request<never>, 'body'> {
+    const { id, notary, roster, tickets } = this.mesh
+    const header = notary.open('request', request.header, requestHeaderSchema)
+    const { signer, value } = header
+    const from = roster.member(signer)
+    if (!roster.self) throw new BerthError('unavailable', 'this node is not a member of the mesh')
+    if (roster.isOut(signer)) throw new BerthError('forgotten', 'the sender has been forgotten')
+    if (!from) throw new BerthError('stranger', 'the sender is not a member. Join with an invite')
+    if (value.to !== id) throw new BerthError('misaddressed', `the message is for ${roster.nameOf(value.to)}`)
+    if (signer !== remote)
+      throw new BerthError('replayed', `the message is from ${from.name}, and came from another node`)
+    if (sha256(request.body) !== value.body) throw new BerthError('forged', 'the body is not the one that was signed')
+    tickets.redeem(signer, value.ticket, value.nonce)
+    return { from, header }
+  }
+}
