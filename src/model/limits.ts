@@ -3,7 +3,7 @@ const MiB = 1024 * KiB
 
 /** Every bound on input. SPEC.md lists them. */
 export const limits = {
-  frameBytes: 4 * MiB,
+  frameBytes: 16 * MiB,
   strangerFrameBytes: 64 * KiB,
   strangerLinks: 256,
   /** Incoming connections that have not proved a key yet. */

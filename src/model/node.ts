@@ -1,4 +1,5 @@
 import { z } from 'zod'
+import { BerthError } from './errors.ts'
 import * as field from './fields.ts'
 import { limits } from './limits.ts'
 import type { Labels } from './selector.ts'
@@ -37,6 +38,16 @@ export function mayUse({ role, scope }: Member, name: string): boolean {
 /** Peers and unscoped clients. */
 export function isTrusted(member: Member): boolean {
   return mayUse(member, '')
+}
+
+export function requireTrusted(member: Member, action: string): void {
+  if (!isTrusted(member)) throw new BerthError('forbidden', `only a peer or a client with no scope may ${action}`)
+}
+
+export function requireUse(member: Member, name: string): void {
+  if (mayUse(member, name)) return
+  const why = member.role === 'client' ? `its names must start with "${member.scope}"` : 'use a peer or a client'
+  throw new BerthError('forbidden', `${member.name} is a ${member.role}, and may not use "${name}": ${why}`)
 }
 
 const amounts = z.record(z.string().max(64), field.count)

@@ -49,7 +49,8 @@ export const place = method({
   name: 'place',
   from: ['peer'],
   durable: true,
-  request: z.object({ version: field.bytes, claim }),
+  /** `previous`: run the version's previous spec, on a node outside the stages so far. */
+  request: z.object({ version: field.bytes, previous: z.boolean(), claim }),
   answer: outcome,
 })
 
@@ -68,6 +69,8 @@ const question = z.object({
   decisions: perHost(field.hex12),
   /** The asker's generation of the workload, or 0. */
   generation: field.count,
+  /** For how many of a job's slots, from the highest, to add the result even if an owner has recorded it. */
+  results: field.count.max(limits.replicas),
 })
 export type Question = z.infer<typeof question>
 

@@ -1,0 +1,85 @@
+import type { Cancel } from '../model/clock.ts'
+import { attempt } from '../model/environment.ts'
+import { limits } from '../model/limits.ts'
+import { Worker } from '../model/worker.ts'
+import { orderedKey, type Table } from '../store/table.ts'
+import type { Transaction } from '../store/transaction.ts'
+import { type Instance, subjectOf } from './instance.ts'
+import type { HostParts } from './parts.ts'
+
+/** Deletes the output and working folder of ended instances: when their workload is gone, or else after `keepFor`. */
+export class Collector {
+  /** By `Store.age` at which it is due, then the id. */
+  private readonly due: Table<string>
+  /** By uid, then the id: its key in `due`. */
+  private readonly kept: Table<string>
+  private readonly worker: Worker
+  private next?: { atMs: number; cancel: Cancel }
+
+  constructor(private readonly host: HostParts) {
+    const { env, mesh, instances } = host
+    this.due = mesh.store.table('collect')
+    this.kept = mesh.store.table('kept')
+    this.worker = new Worker(env, 'collecting', () => this.collect())
+    instances.retired.on((tx, instance) =>
+      this.keep(tx, instance, mesh.catalog.isGone(instance.uid) ? 0 : instance.keepForMs),
+    )
+    mesh.catalog.changed.on((uid) => {
+      if (mesh.catalog.isGone(uid)) attempt(env, 'collecting', () => this.hasten(uid))
+    })
+    void this.worker.wake()
+  }
+
+  private keep(tx: Transaction, { id, uid }: Pick<Instance, 'id' | 'uid'>, forMs: number): void {
+    const atMs = this.host.mesh.store.age() + forMs
+    const key = `${orderedKey(atMs)}/${id}`
+    this.due.put(tx, key, id)
+    this.kept.put(tx, `${uid}/${id}`, key)
+    tx.after(() => this.wakeAt(atMs))
+  }
+
+  private async hasten(uid: string): Promise<void> {
+    const rows = await this.kept.scan({ prefix: `${uid}/` })
+    await this.host.mesh.store.commitEventually((tx) => {
+      for (const [key] of rows) {
+        const dueKey = this.kept.get(key)
+        if (!dueKey) continue
+        this.due.delete(tx, dueKey)
+        this.keep(tx, { uid, id: key.slice(uid.length + 1) }, 0)
+      }
+    })
+  }
+
+  private wakeAt(atMs: number): void {
+    const { env, mesh } = this.host
+    if (this.next && this.next.atMs <= atMs) return
+    this.next?.cancel()
+    const cancel = env.clock.after(Math.max(0, atMs - mesh.store.age()), () => {
+      this.next = undefined
+      void this.worker.wake()
+    })
+    this.next = { atMs, cancel }
+  }
+
+  private async collect(): Promise<void> {
+    const { mesh, instances, runtime } = this.host
+    await mesh.store.synced()
+    const rows = await this.due.scan({ limit: limits.page })
+    for (const [key, id] of rows) {
+      const atMs = Number.parseInt(key, 16)
+      if (atMs > mesh.store.age()) return this.wakeAt(atMs)
+      await runtime.remove(id)
+      mesh.store.commit((tx) => {
+        const instance = instances.get(id)
+        const papers = instances.papers.get(id)
+        this.due.delete(tx, key)
+        this.kept.delete(tx, `${instance.uid}/${id}`)
+        if (instance.collected) return
+        if (papers) instances.papers.put(tx, id, { ...papers, version: undefined })
+        instances.put(tx, { ...instance, collected: true })
+        tx.log({ type: 'instance.collected', ...subjectOf(instance) })
+      })
+    }
+    if (rows.length === limits.page) void this.worker.wake()
+  }
+}

@@ -1,0 +1,32 @@
+import type { Refusal } from '../model/decision.ts'
+import type { Exit } from '../model/exit.ts'
+import type { Transaction } from '../store/transaction.ts'
+import { type Instance, subjectOf } from './instance.ts'
+import type { HostParts } from './parts.ts'
+
+/**
+ * Ends an accepted instance for good. Its capacity is freed in the same step that makes the node owe `afterUnload`, so
+ * the node is never seen both free and ready before that hook has run.
+ */
+export function end(host: HostParts, tx: Transaction, id: string, how: { exit?: Exit; refusal?: Refusal }): void {
+  const { instances, nodeFile, mesh } = host
+  const before = instances.get(id)
+  const started = how.exit && how.exit.reason !== 'NeverStarted' ? how.exit : undefined
+  const ran = before.ran || started !== undefined
+  const exit: Exit = started ?? { reason: ran ? 'Stopped' : 'NeverStarted' }
+  const refusal = before.stopping === undefined ? how.refusal : undefined
+  const instance = instances.update(tx, id, {
+    ...{ phase: 'ended', ran, exit, refusal, healthy: false, detail: undefined },
+    hook: nodeFile.hooks.afterUnload && { name: 'afterUnload', attempt: 0 },
+    // Nobody waits for the result of a workload that is gone.
+    recorded: mesh.catalog.isGone(before.uid),
+  })
+  if (refusal) tx.log({ type: 'place.refused', ...subjectOf(instance), ...refusal })
+  else logExit(tx, instance, exit, true)
+}
+
+export function logExit(tx: Transaction, instance: Instance, exit: Exit, final: boolean): void {
+  const type = exit.reason === 'Fenced' ? 'instance.fenced' : 'instance.exited'
+  const { reason, code: exitCode, signal } = exit
+  tx.log({ type, ...subjectOf(instance), reason, exitCode, signal, restarts: instance.attempt, final })
+}

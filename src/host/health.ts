@@ -1,0 +1,60 @@
+import { pause } from '../model/clock.ts'
+import { parseDuration } from '../model/duration.ts'
+import type { Spec } from '../model/spec.ts'
+import { argvOf, healthPortOf, portsOf } from '../model/template.ts'
+import type { Instance } from './instance.ts'
+import { loopback } from './launch.ts'
+import type { HostParts } from './parts.ts'
+import type { Launch, Probe } from './runtime.ts'
+
+const failuresToUnhealthy = 3
+/** Until its first pass an instance is checked sooner, starting from this, so that a roll-out need not wait. */
+const firstProbeMs = 50
+const probeTimeoutMs = { least: 1000, most: 10_000 }
+/** With no check, a restarted instance counts as healthy once it has stayed up this long. */
+const provingMs = 1000
+
+/** The address on this machine at which the instance's port is reached. */
+export function addressOf(instance: Instance, spec: Spec, name: string | undefined): { host: string; port: number } {
+  const bind = portsOf(spec).find((port) => port.name === name)?.bind ?? loopback
+  return { host: bind === '0.0.0.0' ? loopback : bind === '::' ? '::1' : bind, port: instance.ports[name ?? ''] ?? 0 }
+}
+
+/** Keeps the health of one attempt up to date until `signal` aborts. */
+export async function watchHealth(
+  { env, mesh, instances, runtime }: HostParts,
+  id: string,
+  spec: Spec,
+  launch: () => Promise<Launch>,
+  signal: AbortSignal,
+): Promise<void> {
+  const set = (healthy: boolean, detail?: string): Promise<void> | undefined => {
+    const now = instances.get(id)
+    if (now.healthy === healthy && (now.detail === undefined) === (detail === undefined)) return undefined
+    return mesh.store.commitEventually((tx) => {
+      if (!signal.aborted && instances.get(id).stopping === undefined) instances.update(tx, id, { healthy, detail })
+    })
+  }
+  const { health } = spec
+  if (!health) {
+    if (!instances.get(id).healthy) await pause(env.clock, provingMs, signal).then(() => set(true))
+    return
+  }
+  const address = addressOf(instances.get(id), spec, healthPortOf(spec))
+  const probe: Probe =
+    health.command !== undefined
+      ? { kind: 'command', launch: await launch(), argv: argvOf(health.command) }
+      : health.http !== undefined
+        ? { kind: 'http', ...address, path: health.http }
+        : { kind: 'tcp', ...address }
+  const everyMs = parseDuration(health.every)
+  let waitMs = instances.get(id).healthy ? everyMs : firstProbeMs
+  for (let failures = 0; !signal.aborted; waitMs = Math.min(everyMs, waitMs * 1.5)) {
+    const problem = await runtime.probe(probe, Math.min(probeTimeoutMs.most, Math.max(probeTimeoutMs.least, everyMs)))
+    failures = problem === undefined ? 0 : failures + 1
+    if (problem === undefined) waitMs = everyMs
+    if (failures === 0) await set(true)
+    else if (failures >= failuresToUnhealthy) await set(false, `its health check fails: ${problem}`.slice(0, 500))
+    await pause(env.clock, waitMs, signal)
+  }
+}

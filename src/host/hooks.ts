@@ -1,0 +1,124 @@
+import { parseDuration } from '../model/duration.ts'
+import { describeExit, type Exit, succeeded } from '../model/exit.ts'
+import type { Actor } from '../model/node.ts'
+import type { Hook } from '../model/node-file.ts'
+import { argvOf } from '../model/template.ts'
+import type { Table } from '../store/table.ts'
+import { end } from './ending.ts'
+import { type HookName, type Instance, subjectOf } from './instance.ts'
+import { variablesOf } from './launch.ts'
+import type { HostParts } from './parts.ts'
+import { waitFor } from './waiting.ts'
+
+/** How often a hook is run when its end is lost to a reboot or to the death of the supervisor. */
+const hookAttempts = 3
+const hookStopGraceMs = 2000
+
+/** Runs the node's hooks, one at a time, and knows whether the node is ready. */
+export class Hooks {
+  private readonly meta: Table<string>
+  private halt?: string
+  private queue: Promise<unknown> = Promise.resolve()
+
+  constructor(private readonly host: HostParts) {
+    this.meta = host.mesh.store.table('meta')
+    this.halt = this.meta.get('halt')
+  }
+
+  /** Why the node takes no work, if it takes none. */
+  whyNotReady(): string | undefined {
+    const [owing] = this.host.instances.owingHooks()
+    return this.halt ?? (owing && `${owing.hook?.name} is running for ${owing.workload}`)
+  }
+
+  endHalt(actor: Actor): void {
+    const { mesh, instances } = this.host
+    if (this.halt === undefined) return
+    mesh.store.commit((tx) => {
+      this.meta.delete(tx, 'halt')
+      tx.log({ type: 'node.changed', actor, node: mesh.self.name, nodeId: mesh.id, ready: true })
+    })
+    this.halt = undefined
+    instances.touch()
+    mesh.heartbeats.announce('peers')
+  }
+
+  /** Runs the hook that the instance owes, or on `signal` stops it. A `beforePlace` that fails may end the instance. */
+  async run(id: string, name: HookName, signal?: AbortSignal): Promise<void> {
+    if (this.host.instances.get(id).hook?.name !== name) return
+    const done = this.queue.then(async () => {
+      const { instances } = this.host
+      while (instances.get(id).hook?.name === name) await this.attempt(instances.get(id), signal)
+    })
+    this.queue = done.catch(() => undefined)
+    return done
+  }
+
+  private async attempt(instance: Instance, signal?: AbortSignal): Promise<void> {
+    const { mesh, runtime, nodeFile } = this.host
+    if (!instance.hook) return
+    const { name, attempt } = instance.hook
+    const hook = nodeFile.hooks[name]
+    const run = { id: `${instance.id}.${name === 'beforePlace' ? 'before' : 'after'}`, attempt }
+    await mesh.store.durable()
+    if (hook && !signal?.aborted) {
+      const env = variablesOf(this.host, instance)
+      const bare = {
+        ports: [],
+        volumes: {},
+        mounts: [],
+        devicePaths: [],
+        hasFiles: false,
+        stopGraceMs: hookStopGraceMs,
+      }
+      await runtime.start({
+        ...run,
+        ...bare,
+        argv: argvOf(hook.command),
+        env,
+        timeoutMs: parseDuration(hook.timeout),
+        hook: true,
+      })
+    }
+    await this.finish(instance, await waitFor(this.host, run, signal), signal?.aborted ? undefined : hook)
+  }
+
+  /** Without `hook` it was cancelled, or has left the node file, and its exit is not judged. */
+  private finish({ id, hook: owed }: Instance, exit: Exit, hook: Hook | undefined): Promise<void> {
+    const { mesh, instances, env } = this.host
+    return mesh.store.commitEventually((tx) => {
+      const instance = instances.get(id)
+      const name = owed?.name ?? 'afterUnload'
+      const next = (owed?.attempt ?? 0) + 1
+      if (hook && (exit.reason === 'Unknown' || exit.reason === 'NeverStarted') && next < hookAttempts) {
+        instances.put(tx, { ...instance, hook: { name, attempt: next } })
+        return
+      }
+      const action = hook && !succeeded(exit) ? hook.onFailure : undefined
+      const message = `${name} for ${instance.workload} ${describeExit(exit)}`
+      if (exit.reason !== 'NeverStarted') {
+        tx.log({
+          type: 'hook.finished',
+          ...subjectOf(instance),
+          hook: name,
+          reason: exit.reason,
+          exitCode: exit.code,
+          action,
+        })
+      }
+      if (action) env.diagnostics.warn({ decision: id, action }, message)
+      if (action === 'halt') {
+        const halt = `halted: ${message}. To take work again: berth node ready ${mesh.self.name}`
+        this.meta.put(tx, 'halt', halt)
+        // Before the instance's own effects, so that the node is never seen ready in between.
+        tx.after(() => {
+          this.halt = halt
+        })
+      }
+      const refusal = action && action !== 'warn' ? { reason: 'HookFailed', message } : undefined
+      // Straight on to its end, and so to `afterUnload`, with no moment of readiness in between.
+      if (name === 'beforePlace' && (refusal || instance.stopping !== undefined)) end(this.host, tx, id, { refusal })
+      else instances.put(tx, { ...instance, hook: undefined })
+    })
+  }
+}

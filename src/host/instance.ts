@@ -1,0 +1,76 @@
+import type { Event } from '../audit/entry.ts'
+import type { Placement, Refusal, Report } from '../model/decision.ts'
+import type { Exit } from '../model/exit.ts'
+import type { Needs } from '../model/fit.ts'
+import type { NodeId } from '../model/node.ts'
+import type { About } from '../wire/frames.ts'
+
+export type HookName = 'beforePlace' | 'afterUnload'
+
+/** What a host stores under a decision id. One that was refused, or unloaded before it came, is born `ended`. */
+export interface Instance extends Placement {
+  id: string
+  uid: string
+  workload: string
+  slotLabel?: number | string
+  /** Who sent it, which in the first epoch is its owner. */
+  controller: NodeId
+  /** The hash of the body of its `place`, if that came. */
+  fingerprint?: string
+  /** `launching`: the runtime may have been told to start `attempt`, during the boot `bootId`. */
+  phase: 'preparing' | 'launching' | 'running' | 'backoff' | 'ended'
+  attempt: number
+  bootId: string
+  /** Why it is to end for good. */
+  stopping?: string
+  unloadLogged?: boolean
+  /** Whether any attempt ran, failed to start or may have run. */
+  ran: boolean
+  /** `Store.age` when the attempt started. */
+  startedAtMs?: number
+  /** Short runs in a row. */
+  crashes: number
+  seq: number
+  healthy: boolean
+  detail?: string
+  exit?: Exit
+  refusal?: Refusal
+  job: boolean
+  keepForMs: number
+  needs: Needs
+  ports: Record<string, number>
+  devices: Record<string, string[]>
+  image?: { pinned: string; digest: string }
+  /** The hook that is owed or running. The node is not ready meanwhile. */
+  hook?: { name: HookName; attempt: number }
+  /** Whether an owner has stored how it ended. */
+  recorded: boolean
+  collected?: boolean
+}
+
+export function newInstance(about: About, workload: string, controller: NodeId, bootId: string): Instance {
+  const { decision: id, uid, slot, round, generation, template } = about
+  return {
+    ...{ id, uid, workload, controller, slot, round, try: about.try, generation, template },
+    ...{ phase: 'ended', attempt: 0, bootId, ran: false, crashes: 0, seq: 1, healthy: false, recorded: true },
+    ...{ job: false, keepForMs: 0, ports: {}, devices: {} },
+    needs: { resources: {}, ports: [], exclusive: false, system: false },
+  }
+}
+
+export function stateOf({ phase, stopping, refusal, ran }: Instance): Report['state'] {
+  if (phase === 'ended') return refusal ? 'refused' : ran ? 'ended' : 'never-started'
+  if (stopping !== undefined) return 'stopping'
+  if (phase === 'running' || phase === 'backoff') return phase
+  return ran ? 'backoff' : 'in-flight'
+}
+
+export function reportOf(instance: Instance): Report {
+  const { id: decision, seq, healthy, attempt: restarts, ports, detail, exit, refusal } = instance
+  return { decision, seq, state: stateOf(instance), healthy, restarts, ports, detail, exit, refusal }
+}
+
+/** The fields with which every entry about the instance begins. */
+export function subjectOf({ workload, uid, id, slot }: Instance): Omit<Event, 'type'> {
+  return { workload, uid, decision: id, slot }
+}

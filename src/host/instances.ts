@@ -1,0 +1,110 @@
+import { withInstance } from '../model/fit.ts'
+import { type Load, noLoad } from '../model/node.ts'
+import { Signal } from '../model/signal.ts'
+import type { Store } from '../store/store.ts'
+import { type Index, type MemoryTable, orderedKey, type Table } from '../store/table.ts'
+import type { Transaction } from '../store/transaction.ts'
+import type { Instance } from './instance.ts'
+
+/** What came with a `place`. */
+export interface Papers {
+  /** Its sealed header. */
+  evidence: Uint8Array
+  /** The sealed workload, until the instance is collected. */
+  version?: Uint8Array
+  previous: boolean
+}
+
+/**
+ * Every decision that this host has heard of. Those that are live or have something left to do are in memory. The rest
+ * stay on disk for good, so that a late or repeated request always gets the same outcome.
+ */
+export class Instances {
+  readonly changed = new Signal<[Instance]>()
+  /** Within the commit in which one that was accepted has nothing left to do. */
+  readonly retired = new Signal<[Transaction, Instance]>()
+  readonly papers: Table<Papers>
+  /** Without readiness, which `Hooks` adds. */
+  load: Load = noLoad
+  private readonly closed: Table<Instance>
+  /** For each slot of a job, the last decision that ran here. */
+  private readonly results: Table<string>
+  private readonly byUid: Index<Instance>
+  private readonly byHook: Index<Instance>
+
+  constructor(
+    store: Store,
+    private readonly active: MemoryTable<Instance>,
+  ) {
+    this.closed = store.table('closed-instance')
+    this.papers = store.table('papers')
+    this.results = store.table('job-result')
+    this.byUid = active.index(({ uid }) => uid)
+    this.byHook = active.index(({ hook }) => (hook ? 'owed' : 'none'))
+    for (const instance of this.live()) this.load = withInstance(this.load, instance.needs, 1)
+  }
+
+  find(id: string): Instance | undefined {
+    return this.active.get(id) ?? this.closed.get(id)
+  }
+
+  /** For one that is known to be stored. */
+  get(id: string): Instance {
+    const instance = this.find(id)
+    if (!instance) throw new Error(`instance ${id} is not stored`)
+    return instance
+  }
+
+  all(): Instance[] {
+    return this.active.values()
+  }
+
+  live(): Instance[] {
+    return this.all().filter(({ phase }) => phase !== 'ended')
+  }
+
+  of(uid: string): Instance[] {
+    return this.byUid.get(uid)
+  }
+
+  owingHooks(): Instance[] {
+    return this.byHook.get('owed')
+  }
+
+  async resultsOf(uid: string, limit: number): Promise<string[]> {
+    const rows = await this.results.scan({ prefix: `${uid}/`, reverse: true, limit })
+    return rows.map(([, id]) => id)
+  }
+
+  /** Makes a change that the owner should hear of. */
+  update(tx: Transaction, id: string, change: Partial<Instance>): Instance {
+    const old = this.get(id)
+    return this.put(tx, { ...old, ...change, seq: old.seq + 1 })
+  }
+
+  put(tx: Transaction, instance: Instance): Instance {
+    const { id, uid, slot, phase, recorded, hook, needs } = instance
+    const old = this.active.get(id)
+    const wasLive = old !== undefined && old.phase !== 'ended'
+    const isLive = phase !== 'ended'
+    if (isLive || !recorded || hook) this.active.put(tx, id, instance)
+    else {
+      this.active.delete(tx, id)
+      this.closed.put(tx, id, instance)
+      if (old) this.retired.emit(tx, instance)
+    }
+    if (wasLive && !isLive && instance.job && instance.ran)
+      this.results.put(tx, `${uid}/${orderedKey(Number(slot))}`, id)
+    tx.after(() => {
+      if (wasLive !== isLive) this.load = withInstance(this.load, needs, isLive ? 1 : -1)
+      this.touch()
+      this.changed.emit(instance)
+    })
+    return instance
+  }
+
+  /** Marks the load as newer than any that was sent. */
+  touch(): void {
+    this.load = { ...this.load, seq: this.load.seq + 1 }
+  }
+}

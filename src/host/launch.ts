@@ -1,0 +1,53 @@
+import { parseDuration } from '../model/duration.ts'
+import type { Spec } from '../model/spec.ts'
+import { argvOf, portsOf, variableFor } from '../model/template.ts'
+import type { Instance } from './instance.ts'
+import type { HostParts } from './parts.ts'
+import type { Launch } from './runtime.ts'
+
+export const loopback = '127.0.0.1'
+
+/** The `BERTH_` variables of an instance, which its hooks get too. */
+export function variablesOf({ mesh }: HostParts, instance: Instance): Record<string, string> {
+  const variables: Record<string, string> = {
+    BERTH_WORKLOAD: instance.workload,
+    BERTH_SLOT: String(instance.slotLabel),
+    BERTH_NODE: mesh.self.name,
+    BERTH_DECISION: instance.id,
+  }
+  if (instance.job) variables.BERTH_TRY = String(instance.try)
+  for (const [name, port] of Object.entries(instance.ports)) variables[variableFor('PORT', name)] = String(port)
+  for (const [kind, ids] of Object.entries(instance.devices)) {
+    variables[variableFor('DEVICE', kind)] = ids.join(',')
+    if (kind === 'gpu') variables.CUDA_VISIBLE_DEVICES = ids.join(',')
+  }
+  return variables
+}
+
+export function launchOf(host: HostParts, instance: Instance, spec: Spec, supplied: Record<string, string>): Launch {
+  const ports = portsOf(spec).map(({ name, to, bind }) => {
+    const port = instance.ports[name] ?? 0
+    return { name, port, to: to ?? port, bind: bind ?? loopback }
+  })
+  // In a container, the port to listen on is the inner one.
+  const inner = Object.fromEntries(ports.map(({ name, to }) => [variableFor('PORT', name), String(to)]))
+  const devicePaths = Object.entries(instance.devices).flatMap(([kind, ids]) =>
+    (host.nodeFile.devices[kind] ?? []).flatMap(({ id, paths = [] }) => (ids.includes(id) ? paths : [])),
+  )
+  return {
+    id: instance.id,
+    attempt: instance.attempt,
+    argv: spec.command === undefined ? undefined : argvOf(spec.command),
+    image: instance.image?.pinned,
+    env: { ...spec.env, ...supplied, ...variablesOf(host, instance), ...inner },
+    cpuMillis: instance.needs.resources.cpu,
+    memoryBytes: instance.needs.resources.memory,
+    ports: ports.map(({ port, to, bind }) => ({ port, to, bind })),
+    volumes: spec.volumes ?? {},
+    mounts: spec.mounts ?? [],
+    devicePaths,
+    hasFiles: spec.files !== undefined,
+    stopGraceMs: parseDuration(spec.stopGrace),
+    timeoutMs: spec.timeout === undefined ? undefined : parseDuration(spec.timeout),
+  }
+}

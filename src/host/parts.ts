@@ -1,0 +1,44 @@
+import type { Mesh } from '../mesh/mesh.ts'
+import { isKind } from '../mesh/records.ts'
+import type { Environment } from '../model/environment.ts'
+import { BerthError } from '../model/errors.ts'
+import type { NodeFile } from '../model/node-file.ts'
+import { readWorkload, type Template, type Workload } from '../model/workload.ts'
+import type { Instance } from './instance.ts'
+import type { Instances } from './instances.ts'
+import type { FileCache, Runtime } from './runtime.ts'
+
+/** What an instance was placed to run. */
+export interface Assignment {
+  workload: Workload
+  template: Template
+  /** The sealed header of its `place`. */
+  evidence: Uint8Array
+}
+
+/**
+ * Gives an instance variables that take work to get. It is asked while the instance is prepared, when a rejection
+ * refuses the decision, and again before each start.
+ */
+export type Supply = (
+  instance: Instance,
+  assignment: Assignment,
+  signal: AbortSignal,
+) => Promise<Record<string, string>>
+
+/** What the pieces of a host share. */
+export interface HostParts {
+  env: Environment
+  mesh: Mesh
+  nodeFile: NodeFile
+  runtime: Runtime
+  files: FileCache
+  instances: Instances
+  supplies: Supply[]
+}
+
+export function openWorkload(mesh: Mesh, sealed: Uint8Array): Workload {
+  const record = mesh.records.open(sealed)
+  if (!isKind(record, 'workload')) throw new BerthError('malformed', 'the record is not a workload')
+  return readWorkload(record)
+}

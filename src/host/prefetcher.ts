@@ -1,0 +1,46 @@
+import { Cache } from '../model/cache.ts'
+import { pause } from '../model/clock.ts'
+import { BerthError, messageOf } from '../model/errors.ts'
+import { prohibition } from '../model/fit.ts'
+import { timing } from '../model/limits.ts'
+import { runtimeOf } from '../model/template.ts'
+import { prefetch } from '../wire/methods.ts'
+import { type HostParts, openWorkload } from './parts.ts'
+import { fetchFor } from './preparation.ts'
+
+const mostAtOnce = 16
+const giveUpMs = 60 * 60_000
+
+type Progress = { done: boolean; failure?: string }
+
+/** Fetches a workload's files and image ahead of its `place`, so that an update stops the old copy only afterwards. */
+export function servePrefetch(host: HostParts): void {
+  const { env, mesh } = host
+  const running = new Map<string, Promise<Progress>>()
+  const finished = new Cache<string, Progress>(256)
+  mesh.server.serve(prefetch, async ({ body }) => {
+    const { template, signer } = openWorkload(mesh, body.version)
+    const facts = mesh.directory.facts(mesh.id)
+    if (!template || !facts?.runtimes.includes(runtimeOf(template.spec)))
+      return { done: true, failure: 'it cannot run this' }
+    const failure = prohibition(facts, template.spec, { id: signer, name: mesh.roster.nameOf(signer) })
+    if (failure) return { done: true, failure }
+    const { hash, spec } = template
+    if (!running.has(hash) && !finished.get(hash)) {
+      if (running.size >= mostAtOnce) throw new BerthError('busy', 'too many fetches are under way')
+      const giveUp = new AbortController()
+      const cancel = env.clock.after(giveUpMs, () => giveUp.abort())
+      const progress = fetchFor(host, spec, giveUp.signal).then(
+        () => finished.set(hash, { done: true }),
+        (error: unknown) => finished.set(hash, { done: true, failure: messageOf(error).slice(0, 1000) }),
+      )
+      running.set(hash, progress)
+      void progress.then(cancel).then(() => running.delete(hash))
+    }
+    await Promise.race([running.get(hash), pause(env.clock, timing.hostAnswerMs)])
+    const progress = finished.get(hash) ?? { done: false }
+    // Told once, so that the next question looks again.
+    finished.delete(hash)
+    return progress
+  })
+}

@@ -1,0 +1,74 @@
+import type { Refusal } from '../model/decision.ts'
+import { messageOf } from '../model/errors.ts'
+import type { Spec } from '../model/spec.ts'
+import { portsOf } from '../model/template.ts'
+import { end } from './ending.ts'
+import type { Hooks } from './hooks.ts'
+import type { Instance } from './instance.ts'
+import type { Assignment, HostParts } from './parts.ts'
+
+/** Makes a spec's files and image present. */
+export async function fetchFor(
+  { files, runtime }: HostParts,
+  spec: Spec,
+  signal: AbortSignal,
+): Promise<Instance['image']> {
+  if (spec.files) await files.fetch(spec.files, signal)
+  return spec.image ? runtime.pull(spec.image, signal) : undefined
+}
+
+export async function suppliedTo(
+  host: HostParts,
+  id: string,
+  assignment: Assignment,
+  signal: AbortSignal,
+): Promise<Record<string, string>> {
+  const variables: Record<string, string> = {}
+  for (const supply of host.supplies) Object.assign(variables, await supply(host.instances.get(id), assignment, signal))
+  return variables
+}
+
+/** Takes an instance from `preparing` to `launching`, or ends it. Every step may be repeated after a crash. */
+export async function prepare(
+  host: HostParts,
+  hooks: Hooks,
+  id: string,
+  assignment: Assignment,
+  signal: AbortSignal,
+): Promise<void> {
+  const { mesh, instances, env } = host
+  let refusal: Refusal | undefined
+  try {
+    if (!signal.aborted) await gather(host, id, assignment, signal)
+  } catch (error) {
+    refusal = { reason: 'FetchFailed', message: messageOf(error).slice(0, 1000) }
+  }
+  // Also when it is not to run: an earlier daemon may have started it.
+  await hooks.run(id, 'beforePlace', refusal ? AbortSignal.abort() : signal)
+  await mesh.store.commitEventually((tx) => {
+    const instance = instances.get(id)
+    if (instance.phase === 'ended') return
+    if (refusal || instance.stopping !== undefined) end(host, tx, id, { refusal })
+    else instances.put(tx, { ...instance, phase: 'launching', bootId: env.clock.bootId })
+  })
+}
+
+async function gather(host: HostParts, id: string, assignment: Assignment, signal: AbortSignal): Promise<void> {
+  const { mesh, instances, runtime, files } = host
+  const { spec } = assignment.template
+  await mesh.store.durable()
+  const image = await fetchFor(host, spec, signal)
+  if (image) await mesh.store.commitEventually((tx) => instances.put(tx, { ...instances.get(id), image }))
+  if (spec.files) await files.unpack(spec.files, id)
+  const taken = (): Set<number> => new Set(instances.live().flatMap(({ ports }) => Object.values(ports)))
+  for (const { name } of portsOf(spec)) {
+    // Another instance may be given the same port while it is being probed.
+    while (!Object.hasOwn(instances.get(id).ports, name)) {
+      const port = await runtime.pickPort(taken())
+      await mesh.store.commitEventually((tx) => {
+        if (!taken().has(port)) instances.update(tx, id, { ports: { ...instances.get(id).ports, [name]: port } })
+      })
+    }
+  }
+  await suppliedTo(host, id, assignment, signal)
+}
