@@ -126,7 +126,7 @@ export class Host implements LifecycleParts {
       roster: { digest: records.heads.digest, head: records.heads.roster },
     }))
     server.serve(ready, ({ from, body }) => {
-      requireTrusted(from, 'end a halt')
+      if (from.id !== this.mesh.id) requireTrusted(from, 'end a halt')
       this.hooks.endHalt(roster.actor(from.id, body.user))
       return {}
     })

@@ -1,5 +1,5 @@
 import { Cache } from '../model/cache.ts'
-import { pause } from '../model/clock.ts'
+import { within } from '../model/clock.ts'
 import { BerthError, messageOf } from '../model/errors.ts'
 import { prohibition } from '../model/fit.ts'
 import { timing } from '../model/limits.ts'
@@ -37,7 +37,7 @@ export function servePrefetch(host: HostParts): void {
       running.set(hash, progress)
       void progress.then(cancel).then(() => running.delete(hash))
     }
-    await Promise.race([running.get(hash), pause(env.clock, timing.hostAnswerMs)])
+    await within<unknown>(env.clock, timing.hostAnswerMs, running.get(hash) ?? Promise.resolve())
     const progress = finished.get(hash) ?? { done: false }
     // Told once, so that the next question looks again.
     finished.delete(hash)

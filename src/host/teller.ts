@@ -75,7 +75,7 @@ export class Teller {
           ids,
         ),
       )
-      const { body } = await mesh.caller.call(owner, tell, { workloads, load: this.load() })
+      const { body } = await mesh.caller.call(owner, tell, { workloads, run: mesh.tickets.run, load: this.load() })
       for (const { uid, claim } of body.workloads) if (uids.includes(uid)) mesh.claims.learn(uid, claim, true)
       const recorded = new Set(body.workloads.flatMap((answer) => (answer.recorded ? [answer.uid] : [])))
       this.acknowledge(page.filter(({ uid }) => recorded.has(uid)))

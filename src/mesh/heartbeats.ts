@@ -74,7 +74,7 @@ export class Heartbeats {
     const wasAble = presence.isAble(id)
     this.sentAtMs = this.env.clock.now()
     presence.hear({ value, signer: id, sealed: beat }, true)
-    if (wasAble !== value.able) presence.changed.emit(id)
+    presence.spread({ value, signer: id, sealed: beat }, wasAble)
     for (const connection of connections) {
       if (!roster.member(connection.node)) continue
       const card = directory.card(id)

@@ -1,7 +1,9 @@
 import { randomId } from '../model/clock.ts'
 import { attempt, type Environment } from '../model/environment.ts'
 import { BerthError } from '../model/errors.ts'
+import { timing } from '../model/limits.ts'
 import type { Facts, Member, NodeId } from '../model/node.ts'
+import { nextSignal } from '../model/signal.ts'
 import type { Store } from '../store/store.ts'
 import type { MemoryTable } from '../store/table.ts'
 import type { Feeds } from '../wire/frames.ts'
@@ -12,7 +14,7 @@ import { Tickets } from '../wire/tickets.ts'
 import { Caller } from './caller.ts'
 import { Catalog } from './catalog.ts'
 import { Claims } from './claims.ts'
-import { Dialer } from './dialer.ts'
+import { Dialer, dialTimeoutMs } from './dialer.ts'
 import { Directory } from './directory.ts'
 import { Heartbeats } from './heartbeats.ts'
 import { Invites, type StoredInvite } from './invites.ts'
@@ -74,7 +76,7 @@ export class Mesh implements MeshParts {
     await mesh.roster.load()
     await mesh.directory.load()
     const addresses = await network.start(mesh.links)
-    if (!stored) await mesh.enter(env, options)
+    if (!stored) await mesh.enter(options)
     const published = store.commitEventually((tx) => mesh.directory.publish(tx, { ...options.facts, addresses }))
     attempt(env, "publishing this node's card", () => published)
     // A member starts with a failing disk too: it has instances to look after.
@@ -85,7 +87,7 @@ export class Mesh implements MeshParts {
   }
 
   private constructor(
-    env: Environment,
+    private readonly env: Environment,
     { store, network }: MeshOptions,
     notary: Notary,
     cursors: MemoryTable<Feeds>,
@@ -103,6 +105,7 @@ export class Mesh implements MeshParts {
     this.results = new Results(env, store, this.records, this.roster, this.catalog)
     this.links = new Links(env, this.roster, this.id)
     this.presence = new Presence(env.clock, this.links, this.id)
+    this.roster.admitted.on((node) => this.presence.expect(node))
     this.heartbeats = new Heartbeats(env, this)
     this.dialer = new Dialer(env, this, network)
     this.server = new Server(env, this)
@@ -124,8 +127,18 @@ export class Mesh implements MeshParts {
     this.dialer.start()
   }
 
-  private async enter(env: Environment, { invite, name, network }: MeshOptions): Promise<void> {
-    const chain = invite ? await presentInvite(env, this, network, invite, name) : []
+  /** Waits a while for a link to a member that this node may keep none to, such as a worker from a client. */
+  async reach(node: NodeId): Promise<void> {
+    if (this.presence.isOnline(node)) return
+    this.dialer.urge(node)
+    // A direct dial may have to time out before a relay is tried.
+    await nextSignal(this.env.clock, this.links.up, (other) => other === node, dialTimeoutMs + timing.hostAnswerMs)
+    if (!this.presence.isOnline(node))
+      throw new BerthError('unreachable', `${this.roster.nameOf(node)} is offline. See: berth nodes`)
+  }
+
+  private async enter({ invite, name, network }: MeshOptions): Promise<void> {
+    const chain = invite ? await presentInvite(this.env, this, network, invite, name) : []
     // No await from here on: all of this reaches the disk in one batch.
     for (const sealed of chain) this.records.merge(this.records.open(sealed), false)
     this.store.commit((tx) => {

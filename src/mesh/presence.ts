@@ -22,6 +22,7 @@ export class Presence {
   /** The latest heartbeat in which a peer was able, whoever brought it. */
   private readonly ableBeats = new Map<NodeId, { beat: Beat; atMs: number }>()
   private readonly quiet = new Set<NodeId>()
+  private readonly admittedAtMs = new Map<NodeId, number>()
   private listeningSinceMs: number
   private tickedAtMs: number
 
@@ -34,6 +35,11 @@ export class Presence {
     this.tickedAtMs = clock.now()
     links.up.on((node) => this.changed.emit(node))
     links.down.on((node) => this.changed.emit(node))
+  }
+
+  /** A node that has just been admitted has not been silent until now. */
+  expect(node: NodeId): void {
+    this.admittedAtMs.set(node, this.clock.now())
   }
 
   isOnline(node: NodeId): boolean {
@@ -55,12 +61,12 @@ export class Presence {
 
   /** For how long this node has listened and not heard that one. */
   silentMs(node: NodeId): number {
-    return node === this.self ? 0 : this.since(this.links.lastHeardMs(node))
+    return node === this.self ? 0 : this.since(this.links.lastHeardMs(node) ?? this.admittedAtMs.get(node))
   }
 
   /** For how long neither this node nor any that it reaches has heard the peer say that it is able. */
   absentMs(peer: NodeId): number {
-    return this.since(this.ableBeats.get(peer)?.atMs)
+    return this.since(this.ableBeats.get(peer)?.atMs ?? this.admittedAtMs.get(peer))
   }
 
   canRead(peer: NodeId, uid: string): boolean {

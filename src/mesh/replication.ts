@@ -1,12 +1,14 @@
+import { within } from '../model/clock.ts'
 import { type Environment, noteFailure } from '../model/environment.ts'
 import { hasCode } from '../model/errors.ts'
-import { limits } from '../model/limits.ts'
+import { limits, timing } from '../model/limits.ts'
 import type { NodeId } from '../model/node.ts'
 import { LazyMap, Worker } from '../model/worker.ts'
 import type { MemoryTable } from '../store/table.ts'
 import type { Feeds } from '../wire/frames.ts'
 import { offer, pull } from '../wire/methods.ts'
 import type { Caller } from './caller.ts'
+import { quietMs } from './links.ts'
 import type { MeshParts } from './parts.ts'
 import type { Server } from './server.ts'
 
@@ -47,6 +49,17 @@ export class Replication {
   /** Whether this node has all that the other's last heartbeat told of. */
   isCurrentWith(node: NodeId): boolean {
     return this.mesh.presence.isOnline(node) && !this.isBehind(node)
+  }
+
+  /** Takes what the reachable peers have. Clients are not pushed to, so they ask whatever the last heartbeat said. */
+  async refresh(): Promise<void> {
+    const { id, roster, presence } = this.mesh
+    const sources = roster.peers.filter(
+      (peer) => peer.id !== id && presence.isAble(peer.id) && presence.silentMs(peer.id) <= quietMs,
+    )
+    const stale = sources.filter((peer) => roster.self?.role === 'client' || this.isBehind(peer.id))
+    if (stale.length > 0)
+      await within(this.env.clock, timing.hostAnswerMs, Promise.all(stale.map((peer) => this.pullFrom(peer.id))))
   }
 
   pullFrom(node: NodeId): Promise<void> {
@@ -96,7 +109,9 @@ export class Replication {
       const { body } = await this.caller.call(node, pull, { after })
       for (const sealed of body.records) this.merge(sealed, node)
       const through = { roster: body.through.roster, work: this.follows(node) ? body.through.work : 0 }
-      store.commit((tx) => this.cursors.put(tx, node, through))
+      if (through.roster !== cursor.roster || through.work !== cursor.work) {
+        store.commit((tx) => this.cursors.put(tx, node, through))
+      }
       more = body.more && (body.through.roster > after.roster || body.through.work > after.work)
     }
   }

@@ -13,6 +13,9 @@ import type { Roster } from './roster.ts'
 
 const keyOf = ({ uid, slot }: Pick<Result, 'uid' | 'slot'>): string => `${uid}/${slot}`
 
+/** Due times below this are from before the remembered history. */
+const floorOf = (dues: number[]): number => (dues.length === limits.scheduleHistory ? (dues[0] ?? 0) : 0)
+
 /** How jobs' tries ended and which due times were decided. Peers replicate both, and merge them by maximum. */
 export class Results {
   private readonly cache = new Cache<string, Result | null>(2 * limits.replicas)
@@ -41,7 +44,8 @@ export class Results {
       feed: 'work',
       key: ({ value }) => value.uid,
       admits: ({ signer, value }, vouched) => admits(signer, value.uid, vouched),
-      rank: ({ value }) => [value.dues.at(-1) ?? 0, value.dues.length],
+      // The floor ranks first, so that a due time whose result has been dropped can never come back.
+      rank: ({ value: { dues, through } }) => [floorOf(dues), dues.at(-1) ?? 0, through, dues.length],
       stored: (tx, { value: { uid, dues } }, replaced) => {
         for (const due of replaced?.value.dues ?? []) {
           if (this.isPast({ uid, slot: String(due) }, dues)) this.remove(tx, { uid, slot: String(due) })
@@ -83,16 +87,23 @@ export class Results {
     if (this.isNews(result)) this.records.sign(tx, { kind: 'result', ...result })
   }
 
-  /** Notes that these due times have been decided. The oldest make room. */
-  decide(tx: Transaction, uid: string, decided: number[]): void {
-    const known = this.dues(uid)
-    const dues = [...new Set([...known, ...decided])].sort((a, b) => a - b).slice(-limits.scheduleHistory)
-    if (dues.some((due) => !known.includes(due))) this.records.sign(tx, { kind: 'dues', uid, dues })
+  /** The highest due time that was decided or skipped, or 0. */
+  through(uid: string): number {
+    return this.records.get('dues', uid)?.value.through ?? 0
   }
 
-  /** Whether the slot is a due time from before the remembered history. */
+  /** Notes that these due times have been decided, and any others up to `skipped` passed over. The oldest make room. */
+  decide(tx: Transaction, uid: string, decided: number[], skipped = 0): void {
+    const known = this.dues(uid)
+    const dues = [...new Set([...known, ...decided])].sort((a, b) => a - b).slice(-limits.scheduleHistory)
+    const through = Math.max(this.through(uid), skipped, ...dues)
+    if (through > this.through(uid) || dues.some((due) => !known.includes(due))) {
+      this.records.sign(tx, { kind: 'dues', uid, dues, through })
+    }
+  }
+
   private isPast({ uid, slot }: Pick<Result, 'uid' | 'slot'>, dues = this.dues(uid)): boolean {
-    return dues.length === limits.scheduleHistory && Number(slot) < (dues[0] ?? 0)
+    return Number(slot) < floorOf(dues)
   }
 
   private remove(tx: Transaction, result: Pick<Result, 'uid' | 'slot'>): void {

@@ -64,13 +64,14 @@ export interface Decision extends Placement {
   /** Why it is in that state. */
   reason?: string
   needs: Needs
+  job: boolean
   /** Its latest entry in the controller's log. */
   entry: Position
   /** Unix milliseconds. */
   madeAt: number
   report?: Report
-  /** `Store.age` when the report came. */
-  reportedAtMs?: number
+  /** `Store.age` when it last became healthy, if it ever was. */
+  healthyAtMs?: number
 }
 
 /** How the latest try of a job's slot ended. Peers replicate these. */

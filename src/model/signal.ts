@@ -1,3 +1,5 @@
+import type { Clock } from './clock.ts'
+
 /** A typed event. Listeners are called at once, in the order in which they were added. */
 export class Signal<Args extends unknown[] = []> {
   private readonly listeners = new Set<(...args: Args) => void>()
@@ -11,4 +13,22 @@ export class Signal<Args extends unknown[] = []> {
   emit(...args: Args): void {
     for (const listener of this.listeners) listener(...args)
   }
+}
+
+/** Resolves when `signal` next fires with arguments that pass `test`, or after `ms`. */
+export function nextSignal<Args extends unknown[]>(
+  clock: Clock,
+  signal: Signal<Args>,
+  test: (...args: Args) => boolean,
+  ms: number,
+): Promise<void> {
+  return new Promise((resolve) => {
+    const finish = (): void => {
+      cancel()
+      stopListening()
+      resolve()
+    }
+    const cancel = clock.after(ms, finish)
+    const stopListening = signal.on((...args) => test(...args) && finish())
+  })
 }

@@ -98,7 +98,7 @@ export const tell = method({
   name: 'tell',
   from: ['peer', 'worker'],
   durable: true,
-  request: z.object({ workloads: page(newsSchema), load: loadSchema }),
+  request: z.object({ workloads: page(newsSchema), run: field.hex12, load: loadSchema }),
   answer: z.object({ workloads: page(z.object({ uid: field.hex16, claim, recorded: z.boolean() })) }),
 })
 
@@ -114,7 +114,8 @@ export const prefetch = method({
 /** Ends a halt. */
 export const ready = method({
   name: 'ready',
-  from: ['peer', 'client'],
+  // A worker only to itself.
+  from: ['peer', 'client', 'worker'],
   durable: true,
   request: z.object({ user: z.string().max(256).optional() }),
   answer: nothing,

@@ -40,8 +40,14 @@ export const recordSchema = z.discriminatedUnion('kind', [
   }),
   z.object({ kind: z.literal('claim'), uid: field.hex16, counter: field.count.min(2) }),
   resultSchema.extend({ kind: z.literal('result') }),
-  /** A schedule's latest decided due times, oldest first. */
-  z.object({ kind: z.literal('dues'), uid: field.hex16, dues: z.array(field.count).max(limits.scheduleHistory) }),
+  z.object({
+    kind: z.literal('dues'),
+    uid: field.hex16,
+    /** A schedule's latest decided due times, oldest first. */
+    dues: z.array(field.count).max(limits.scheduleHistory),
+    /** The highest due time that was decided or skipped. */
+    through: field.count,
+  }),
 ])
 
 export type MeshRecord = z.infer<typeof recordSchema>

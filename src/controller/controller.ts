@@ -1,0 +1,142 @@
+import type { Mesh } from '../mesh/mesh.ts'
+import type { Decision } from '../model/decision.ts'
+import { attempt, type Environment } from '../model/environment.ts'
+import type { NodeId } from '../model/node.ts'
+import type { Workload } from '../model/workload.ts'
+import type { MemoryTable } from '../store/table.ts'
+import { tell } from '../wire/methods.ts'
+import { Arbiter } from './arbiter.ts'
+import { type Burial, Burials } from './burials.ts'
+import { Custody } from './custody.ts'
+import { Decisions } from './decisions.ts'
+import { Fleet } from './fleet.ts'
+import { Inquirer } from './inquirer.ts'
+import { Intake } from './intake.ts'
+import { Ownership } from './ownership.ts'
+import type { ControllerParts } from './parts.ts'
+import { Queue } from './queue.ts'
+import { Reconciler } from './reconciler.ts'
+import { turnOf } from './reservations.ts'
+import { Sender } from './sender.ts'
+import { Setbacks } from './setbacks.ts'
+
+type Turn = (number | string)[]
+
+/** The part of a peer that decides where workloads go. This file says what wakes it. */
+export class Controller implements ControllerParts {
+  readonly decisions: Decisions
+  readonly fleet: Fleet
+  readonly ownership: Ownership
+  readonly custody: Custody
+  readonly inquirer: Inquirer
+  readonly reconciler: Reconciler
+  readonly queue: Queue
+  private readonly intake: Intake
+  private readonly sender: Sender
+  private readonly remembered = new Map<string, Setbacks>()
+
+  static async open(env: Environment, mesh: Mesh): Promise<Controller> {
+    const { store } = mesh
+    const [decisions, active] = [await store.memoryTable<Decision>('decision'), await store.memoryTable<Turn>('active')]
+    return new Controller(env, mesh, decisions, active, await store.memoryTable('burial'))
+  }
+
+  private constructor(
+    readonly env: Environment,
+    readonly mesh: Mesh,
+    decisions: MemoryTable<Decision>,
+    readonly active: MemoryTable<Turn>,
+    private readonly burials: MemoryTable<Burial>,
+  ) {
+    this.decisions = new Decisions(mesh, decisions)
+    this.fleet = new Fleet(mesh, this.decisions)
+    this.ownership = new Ownership(mesh)
+    this.custody = new Custody(mesh)
+    this.intake = new Intake(this)
+    this.inquirer = new Inquirer(this, this.intake)
+    this.sender = new Sender(this, this.intake, (node, uid) => this.inquirer.ask(node, uid))
+    const helpers = { intake: this.intake, inquirer: this.inquirer, sender: this.sender }
+    this.reconciler = new Reconciler(this, helpers, active, (uid) => this.remembered.delete(uid))
+    this.queue = new Queue(
+      env,
+      (uid) => this.reconciler.reconcile(uid),
+      (uid) => active.get(uid) ?? [0, 0, uid],
+    )
+    mesh.heartbeats.unreadable = () => [...this.reconciler.unreadable]
+    mesh.catalog.touched.on((tx, uid) => {
+      const workload = mesh.catalog.get(uid)
+      const turn = workload && turnOf(workload)
+      if (turn && turn[0] !== active.get(uid)?.[0]) active.put(tx, uid, turn)
+      const { key } = mesh.store.epoch(uid)
+      if (key && key !== mesh.id) this.decisions.abandon(tx, uid)
+    })
+  }
+
+  start(): void {
+    const { env, mesh, decisions, reconciler } = this
+    new Arbiter(env, mesh)
+    new Burials(this, this.burials)
+    this.serveNews()
+    mesh.catalog.changed.on((uid) => this.enqueue(uid))
+    decisions.changed.on(({ uid }) => this.enqueue(uid))
+    this.fleet.loadChanged.on(() => this.enqueueAll(reconciler.hungry))
+    mesh.presence.changed.on((node) => this.nodeChanged(node))
+    mesh.roster.admitted.on((node) => this.nodeChanged(node))
+    mesh.directory.changed.on((node) => {
+      for (const setbacks of this.remembered.values()) setbacks.pardon(node)
+      this.nodeChanged(node)
+    })
+    const reviewAll = (): void => this.enqueueAll([...this.active.keys(), ...decisions.all().map(({ uid }) => uid)])
+    this.ownership.changed.on(reviewAll)
+    mesh.roster.removed.on(reviewAll)
+    mesh.store.healthChanged.on(reviewAll)
+    // After a crash, every decision without an outcome is unsettled.
+    const sent = decisions.all().filter(({ state }) => state === 'sent')
+    attempt(env, 'recovering decisions', () =>
+      mesh.store.commitEventually((tx) => {
+        for (const decision of sent.flatMap(({ id }) => decisions.get(id) ?? [])) {
+          if (decision.state === 'sent')
+            decisions.move(tx, decision, 'unsettled', 'the controller restarted before it knew the outcome')
+        }
+        tx.after(() => this.inquirer.compareAll())
+      }),
+    )
+    this.inquirer.start()
+    this.sender.start()
+    reviewAll()
+  }
+
+  enqueue(uid: string): void {
+    this.queue.add(uid)
+  }
+
+  setbacks({ uid, version }: Workload): Setbacks {
+    const known = this.remembered.get(uid)
+    if (known?.generation === version.generation) return known
+    const fresh = new Setbacks(this.env, version.generation)
+    if (this.active.get(uid)) this.remembered.set(uid, fresh)
+    return fresh
+  }
+
+  private enqueueAll(uids: Iterable<string>): void {
+    for (const uid of uids) this.enqueue(uid)
+  }
+
+  private nodeChanged(node: NodeId): void {
+    this.enqueueAll([...this.reconciler.restless, ...this.decisions.on(node).map(({ uid }) => uid)])
+  }
+
+  private serveNews(): void {
+    const { mesh, fleet, intake, inquirer, ownership } = this
+    mesh.server.serve(tell, ({ from, body }) => {
+      fleet.hear(from.id, body.run, body.load)
+      const workloads = body.workloads.map((news) => {
+        const { uid } = news
+        const recorded = intake.learn(from.id, news)
+        if (!recorded && ownership.owns(uid)) inquirer.ask(from.id, uid)
+        return { uid, claim: mesh.claims.get(uid), recorded }
+      })
+      return { workloads }
+    })
+  }
+}

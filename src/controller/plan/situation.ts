@@ -1,0 +1,97 @@
+import type { Remark } from '../../model/conditions.ts'
+import type { Decision, Refusal, Result } from '../../model/decision.ts'
+import type { Facts, Load, NodeId, Settings } from '../../model/node.ts'
+import type { Labels } from '../../model/selector.ts'
+import type { ReadableWorkload, Template } from '../../model/workload.ts'
+
+// The planner's input and output. It does no I/O, and `explain` shows its result as it is.
+
+export interface HostState {
+  id: NodeId
+  name: string
+  labels: Labels
+  /** Absent until its card has come. */
+  facts?: Facts
+  settings: Settings
+  /** Why it cannot be sent anything now. */
+  offline?: string
+  /** It has missed a heartbeat. */
+  quiet: boolean
+  silentMs: number
+  /** Its last report, and what this controller has sent it since. */
+  load: Load
+}
+
+/** Why an empty slot may not be filled. */
+export interface Blocker {
+  remark: Remark
+  /** Whether it waits for a node that is silent, and not just for answers that are on their way. */
+  lasting: boolean
+  /** Whether a census would end it. */
+  census: boolean
+}
+
+export interface Situation {
+  workload: ReadableWorkload
+  signerName: string
+  deleted: boolean
+  /** The open ones. */
+  decisions: Decision[]
+  hosts(): HostState[]
+  host(node: NodeId): HostState | undefined
+  /** A job's slots, each with how its latest try ended. */
+  results: Map<string, Result | undefined>
+  blocker(slot: string): Blocker | undefined
+  /** Why the node is passed over for now: it refused this workload, or is held for a job that comes first. */
+  avoided(node: NodeId): Refusal | undefined
+  /** How long a job's slot still waits before its next try. */
+  retryInMs(slot: string): number
+  /** The nodes that have the present files and image. */
+  fetched: ReadonlySet<NodeId>
+  /** `Store.age`. */
+  ageMs: number
+}
+
+export interface SlotPlan {
+  slot: string
+  node?: NodeId
+  state: 'resting' | 'working' | 'troubled' | 'succeeded' | 'failed'
+  remark: Remark
+  healthy: boolean
+  /** It has been healthy for a moment, so an update may take another slot down. */
+  steady: boolean
+  /** Its copy is of the present spec. */
+  updated: boolean
+  /** It waits for a node that is away, and holds up no update. */
+  excused: boolean
+}
+
+export interface Place {
+  slot: string
+  node: NodeId
+  try: number
+  template: Template
+}
+
+export interface Unload {
+  decision: Decision
+  reason: string
+  /** It makes way for a drain, which waits for its replacement. */
+  drain: boolean
+}
+
+export interface Plan {
+  place: Place[]
+  unload: Unload[]
+  adopt: Decision[]
+  prefetch: Set<NodeId>
+  slots: SlotPlan[]
+  /** A slot waits for a census. */
+  needsCensus: boolean
+  /** A change of any node's load could let it go on. */
+  hungry: boolean
+  /** An update waits for `promote`. */
+  paused: boolean
+  /** When it could come out differently with nothing else changed. */
+  wakeInMs: number
+}

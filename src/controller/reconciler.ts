@@ -1,0 +1,275 @@
+import { randomId } from '../model/clock.ts'
+import { type Remark, type Status, statusOf } from '../model/conditions.ts'
+import { isLive } from '../model/decision.ts'
+import type { NodeId } from '../model/node.ts'
+import { Signal } from '../model/signal.ts'
+import { isReadable, type ReadableWorkload, roundOf, slotLabel, type Workload } from '../model/workload.ts'
+import type { MemoryTable, Table } from '../store/table.ts'
+import type { Transaction } from '../store/transaction.ts'
+import type { Inquirer } from './inquirer.ts'
+import type { Intake } from './intake.ts'
+import type { ControllerParts } from './parts.ts'
+import { Copies } from './plan/copies.ts'
+import { type Dues, duesOf, progressOf, spentTry } from './plan/jobs.ts'
+import { plan } from './plan/plan.ts'
+import { settle } from './plan/settle.ts'
+import type { Plan, Situation } from './plan/situation.ts'
+import { summarise } from './plan/summary.ts'
+import { Reservations } from './reservations.ts'
+import { rolledBack } from './revisions.ts'
+import { type Progress, Rollouts } from './rollouts.ts'
+import type { Sender } from './sender.ts'
+import { situationOf } from './situations.ts'
+
+const never = Number.POSITIVE_INFINITY
+/** A schedule looks at the wall clock at least this often, in case it has stepped. */
+const scheduleLookMs = 10_000
+/** Each epoch's statuses are numbered from a multiple of this, so that `resourceVersion` rises across a takeover. */
+const versionsPerEpoch = 1e9
+
+/** Brings one workload from its present state towards what is wanted. It never looks at why it was called. */
+export class Reconciler {
+  readonly statusChanged = new Signal<[uid: string]>()
+  readonly statuses: Table<Status>
+  readonly reservations: Reservations
+  readonly rollouts: Rollouts
+  /** Workloads that wait for some node's load to change, and those that any change of any node may affect. */
+  readonly hungry = new Set<string>()
+  readonly restless = new Set<string>()
+  readonly unreadable = new Set<string>()
+
+  constructor(
+    private readonly parts: ControllerParts,
+    private readonly helpers: { intake: Intake; inquirer: Inquirer; sender: Sender },
+    /** The workloads that may have something left to do, each with its turn in the queue. */
+    private readonly active: MemoryTable<(number | string)[]>,
+    private readonly retired: (uid: string) => void,
+  ) {
+    this.statuses = parts.mesh.store.table('status')
+    this.reservations = new Reservations(parts.decisions)
+    this.rollouts = new Rollouts(parts.mesh.store)
+  }
+
+  /** Returns in how many milliseconds to look again. */
+  reconcile(uid: string): number {
+    const { mesh, decisions, ownership } = this.parts
+    for (const set of [this.hungry, this.restless, this.unreadable]) set.delete(uid)
+    if (!mesh.roster.self) return never
+    for (const decision of decisions.of(uid))
+      if (mesh.roster.isOut(decision.node)) this.helpers.intake.closeForgotten(decision)
+    const workload = mesh.catalog.get(uid)
+    if (!workload) return this.sweepUp(uid)
+    this.yieldName(workload)
+    const role = ownership.roleFor(workload)
+    if (!isReadable(workload)) this.unreadable.add(uid)
+    if (!isReadable(workload)) return this.standBy(uid)
+    if (role !== 'owner' && this.isFinished(workload)) return this.noteFinished(workload)
+    return role === 'none' ? this.standBy(uid) : this.act(workload, role)
+  }
+
+  private act(workload: ReadableWorkload, role: 'owner' | 'stand-in'): number {
+    const { env, mesh, custody } = this.parts
+    const { uid, origin, version } = workload
+    const epoch = mesh.store.epoch(uid)
+    const unheard = custody.survey(workload, role === 'stand-in')
+    for (const node of unheard) this.helpers.inquirer.ask(node, uid)
+    const situation = situationOf(this.parts, this.reservations, workload, role)
+    const planned = plan(situation)
+    const busy = planned.slots.some(({ state }) => state !== 'succeeded' && state !== 'failed')
+    const fires = origin.scheduled && !situation.deleted && !version.suspended && !version.cancelled
+    const dues = fires ? duesOf(workload, mesh.results.through(uid), busy, env.clock.wall()) : undefined
+
+    const progress = mesh.store.commitUnder({ uid, epoch }, (tx) => {
+      const progress = this.rollouts.track(tx, situation, planned, role === 'owner' && epoch.counter === 1)
+      this.writeStatus(tx, situation, planned, progress.overdue ?? this.lostArbiter(workload))
+      if (role === 'owner') this.carryOut(tx, situation, planned, progress, dues)
+      else if (this.shouldClaim(situation, planned, progress, dues, unheard)) mesh.claims.take(tx, uid)
+      return progress
+    })
+
+    if (planned.hungry) this.hungry.add(uid)
+    const atRest = planned.slots.every(({ state }) => state === 'resting') && !situation.deleted
+    if (!atRest || unheard.length > 0 || role === 'stand-in' || origin.kind === 'system' || origin.lease)
+      this.restless.add(uid)
+    const waits = planned.hungry && origin.kind === 'job' && role === 'owner'
+    this.reserve(uid, waits ? { job: workload, candidates: planned.chooser().candidates } : undefined)
+    if (!this.active.get(uid) && !planned.hungry) this.restless.delete(uid)
+    return Math.min(
+      planned.wakeInMs,
+      progress.wakeInMs,
+      dues ? Math.min(dues.nextInMs, scheduleLookMs) : never,
+      planned.hungry ? this.parts.setbacks(workload).expiryInMs() : never,
+      this.lostInMs(unheard, workload),
+    )
+  }
+
+  private carryOut(
+    tx: Transaction,
+    situation: Situation,
+    planned: Plan,
+    progress: Progress,
+    dues: Dues | undefined,
+  ): void {
+    const { env, mesh, decisions } = this.parts
+    const { workload } = situation
+    const { uid, origin, version, name } = workload
+    if (progress.rollBackTo && progress.overdue) {
+      mesh.records.sign(tx, {
+        kind: 'workload',
+        ...rolledBack(workload, progress.rollBackTo, undefined, progress.overdue.message),
+      })
+      return
+    }
+    for (const decision of planned.adopt) decisions.move(tx, decision, 'adopted')
+    for (const { decision, reason } of planned.unload) decisions.move(tx, decision, 'unloading', reason)
+    for (const { slot, node, try: attempt, template } of planned.place) {
+      const { command, image, files } = template.spec
+      const made = {
+        ...{
+          id: randomId(env.random, 12),
+          uid,
+          workload: name,
+          node,
+          epoch: mesh.store.epoch(uid),
+          madeAt: env.clock.wall(),
+        },
+        ...{ slot, round: roundOf(workload), try: attempt, generation: version.generation, template: template.hash },
+        ...{
+          slotLabel: slotLabel(origin, slot, (host) => mesh.roster.nameOf(host)),
+          needs: template.needs,
+          job: origin.kind === 'job',
+        },
+      }
+      const decision = decisions.make(tx, made, { version: workload.hash, command, image, files })
+      tx.after(() => this.helpers.sender.place(decision, workload))
+    }
+    for (const node of planned.prefetch) tx.after(() => this.helpers.sender.prefetch(node, workload))
+    if (dues?.through && !situation.blocker('')) mesh.results.decide(tx, uid, dues.run, dues.through)
+    if (situation.deleted && this.mayRemove(situation)) {
+      mesh.records.sign(tx, { kind: 'tombstone', origin: version.origin, final: true })
+    } else if (
+      !situation.deleted &&
+      situation.decisions.length === 0 &&
+      (version.cancelled ? !situation.blocker('') : this.isFinished(workload))
+    ) {
+      this.retire(tx, uid)
+    }
+  }
+
+  /** The finalizer: every decision is closed, and there can be no other. `replace` does not wait for silent hosts. */
+  private mayRemove(situation: Situation): boolean {
+    const copies = new Copies(situation, () => undefined)
+    const waived = situation.workload.origin.onLost === 'replace'
+    return situation.decisions.every((copy) => waived && copies.isLost(copy)) && !situation.blocker('')
+  }
+
+  /** A stand-in raises the epoch only once it has something that it may send, or can complete a census that it needs. */
+  private shouldClaim(
+    situation: Situation,
+    planned: Plan,
+    progress: Progress,
+    dues: Dues | undefined,
+    unheard: NodeId[],
+  ): boolean {
+    const { mesh, custody } = this.parts
+    const { workload } = situation
+    if (unheard.some((node) => mesh.presence.isAble(node))) return false
+    const all = situation.blocker('')
+    const couldHaveAll = all === undefined || all.census
+    const ended = [...(custody.poll(workload.uid)?.observed.values() ?? [])].flat().flatMap((decision) => {
+      const exit = decision.report && !isLive(decision.report) ? spentTry(workload, {}, decision.report) : undefined
+      return exit ? [{ ...decision, decision: decision.id, exit }] : []
+    })
+    return (
+      planned.place.length + planned.prefetch.size > 0 ||
+      planned.unload.some(
+        ({ decision }) => mesh.presence.isAble(decision.node) && decision.report?.state !== 'stopping',
+      ) ||
+      planned.needsCensus ||
+      progress.rollBackTo !== undefined ||
+      ended.some((result) => mesh.results.isNews(result)) ||
+      ((situation.deleted || (dues?.run.length ?? 0) > 0) && couldHaveAll)
+    )
+  }
+
+  private writeStatus(tx: Transaction, situation: Situation, planned: ReturnType<typeof plan>, trouble?: Remark): void {
+    const { env, mesh } = this.parts
+    const { uid } = situation.workload
+    const old = this.statuses.get(uid)
+    const leastVersion = (mesh.store.epoch(uid).counter - 1) * versionsPerEpoch
+    const status = statusOf(summarise(situation, planned, trouble), old, env.clock.wall(), leastVersion)
+    if (status === old) return
+    this.statuses.put(tx, uid, status)
+    tx.after(() => this.statusChanged.emit(uid))
+  }
+
+  private lostArbiter({ origin, name }: Workload): Remark | undefined {
+    const { roster } = this.parts.mesh
+    const lost = origin.lease?.arbiters.find((node) => roster.isOut(node))
+    const message = `its arbiter ${roster.nameOf(lost ?? '')} was forgotten, and arbiters are never replaced. Delete ${name}, and apply it again`
+    return lost ? { reason: 'ArbiterLost', message } : undefined
+  }
+
+  /** When the next of the nodes that a poll waits for will count as lost. */
+  private lostInMs(nodes: NodeId[], { template }: ReadableWorkload): number {
+    const waits = nodes.map((node) => template.lostAfterMs - this.parts.mesh.presence.silentMs(node))
+    return waits.reduce((least, ms) => (ms > 0 ? Math.min(least, ms) : least), never)
+  }
+
+  private isFinished(workload: ReadableWorkload): boolean {
+    const { results, catalog } = this.parts.mesh
+    const { uid, origin } = workload
+    if (origin.kind !== 'job' || origin.scheduled || catalog.tombstone(uid)) return false
+    return results.slotsOf(workload).every((slot) => typeof progressOf(workload, results.get(uid, slot)) === 'string')
+  }
+
+  /** Results replicate, so every peer can say how a finished job ended, and none needs to own it. */
+  private noteFinished(workload: ReadableWorkload): number {
+    const situation = situationOf(this.parts, this.reservations, workload, 'none')
+    this.parts.mesh.store.commit((tx) => {
+      this.writeStatus(tx, situation, plan(situation))
+      this.retire(tx, workload.uid)
+    })
+    return this.standBy(workload.uid)
+  }
+
+  private standBy(uid: string): number {
+    this.parts.custody.endPoll(uid)
+    this.reserve(uid, undefined)
+    return never
+  }
+
+  /** For a workload that is gone. After a forced deletion it may still have open decisions, which are seen through. */
+  private sweepUp(uid: string): number {
+    const { mesh, decisions, custody } = this.parts
+    mesh.store.commit((tx) => {
+      for (const decision of decisions.of(uid)) {
+        if (settle(decision, false) === 'unload') decisions.move(tx, decision, 'unloading', 'the workload was deleted')
+      }
+      if (this.statuses.get(uid)) this.statuses.delete(tx, uid)
+      tx.after(() => this.statusChanged.emit(uid))
+      this.rollouts.drop(tx, uid)
+      custody.drop(tx, uid)
+      if (decisions.of(uid).length === 0) this.retire(tx, uid)
+    })
+    return this.standBy(uid)
+  }
+
+  /** Of two workloads that were given one name on the two sides of a split, every peer keeps the same. */
+  private yieldName({ uid, name, version }: Workload): void {
+    const { catalog, records, store } = this.parts.mesh
+    const keeper = catalog.named(name)
+    if (!keeper || keeper.uid === uid || catalog.tombstone(uid)) return
+    const reason = `its name was also given to ${keeper.uid}, which keeps it`
+    store.commit((tx) => records.sign(tx, { kind: 'tombstone', origin: version.origin, final: false, reason }))
+  }
+
+  private reserve(uid: string, waiting: Parameters<Reservations['update']>[1]): void {
+    if (this.reservations.update(uid, waiting)) for (const other of this.hungry) this.parts.enqueue(other)
+  }
+
+  private retire(tx: Transaction, uid: string): void {
+    this.active.delete(tx, uid)
+    tx.after(() => this.retired(uid))
+  }
+}

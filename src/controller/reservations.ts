@@ -1,0 +1,61 @@
+import type { Refusal } from '../model/decision.ts'
+import { type Needs, shortfall, withInstance } from '../model/fit.ts'
+import { compareRanks, lowest } from '../model/hash.ts'
+import type { NodeId } from '../model/node.ts'
+import type { ReadableWorkload, Workload } from '../model/workload.ts'
+import type { Decisions } from './decisions.ts'
+import type { Candidate } from './plan/chooser.ts'
+
+/** Waiting work goes by priority, then age. The lowest rank is first. */
+export function turnOf({ template, origin, uid }: Workload): (number | string)[] {
+  return [-(template?.spec.priority ?? 0), origin.time, uid]
+}
+
+function competes(held: Needs, other: Needs): boolean {
+  const sharesResource = Object.keys(other.resources).some((kind) => Object.hasOwn(held.resources, kind))
+  return held.exclusive || other.exclusive || sharesResource || other.ports.some((port) => held.ports.includes(port))
+}
+
+/** A job that waits for room holds one node, so that later, smaller jobs of the same owner cannot starve it. */
+export class Reservations {
+  private readonly holders = new Map<NodeId, ReadableWorkload>()
+  private readonly held = new Map<string, NodeId>()
+
+  constructor(private readonly decisions: Decisions) {}
+
+  /** Why the job may not use the node. */
+  against(job: ReadableWorkload, node: NodeId): Refusal | undefined {
+    const holder = this.ahead(job, node)
+    if (!holder || job.origin.kind !== 'job' || !competes(holder.template.needs, job.template.needs)) return undefined
+    return { reason: 'NotAvailable', message: `it is held for ${holder.name}, which comes first` }
+  }
+
+  /** Holds the best of the nodes that would have room once this owner's jobs on them end. Returns whether one was let go. */
+  update(uid: string, waiting?: { job: ReadableWorkload; candidates: Candidate[] }): boolean {
+    const before = this.held.get(uid)
+    if (before !== undefined) this.holders.delete(before)
+    this.held.delete(uid)
+    const possible = waiting?.candidates.filter(
+      (candidate) => !this.ahead(waiting.job, candidate.host.id) && this.wouldFit(candidate),
+    )
+    const node = lowest(possible ?? [], ({ host, free }) => [Number(host.id !== before), -free, host.id])?.host.id
+    if (waiting && node !== undefined) {
+      this.held.delete(this.holders.get(node)?.uid ?? '')
+      this.holders.set(node, waiting.job)
+      this.held.set(uid, node)
+    }
+    return before !== undefined && before !== node
+  }
+
+  private ahead(job: Workload, node: NodeId): ReadableWorkload | undefined {
+    const holder = this.holders.get(node)
+    return holder && holder.uid !== job.uid && compareRanks(turnOf(holder), turnOf(job)) < 0 ? holder : undefined
+  }
+
+  private wouldFit({ host, template, rejection }: Candidate): boolean {
+    if (rejection?.reason !== 'NotAvailable' && rejection?.reason !== 'NotReady') return false
+    const jobs = this.decisions.on(host.id).filter(({ job }) => job)
+    const idle = jobs.reduce((load, { needs }) => withInstance(load, needs, -1), host.load)
+    return shortfall(host.facts?.capacity ?? {}, idle, template.needs) === undefined
+  }
+}

@@ -1,0 +1,44 @@
+import { isLive } from '../model/decision.ts'
+import { LazyMap } from '../model/worker.ts'
+import type { ReadableWorkload } from '../model/workload.ts'
+import type { Role } from './ownership.ts'
+import type { ControllerParts } from './parts.ts'
+import type { HostState, Situation } from './plan/situation.ts'
+import type { Reservations } from './reservations.ts'
+
+/** Gathers what the planner needs. A stand-in plans from what it has observed. */
+export function situationOf(
+  parts: ControllerParts,
+  reservations: Reservations,
+  workload: ReadableWorkload,
+  role: Role,
+): Situation {
+  const { mesh, decisions, fleet, custody } = parts
+  const { uid, origin } = workload
+  const deleted = mesh.catalog.tombstone(uid) !== undefined
+  const setbacks = parts.setbacks(workload)
+  const observed = [...(custody.poll(uid)?.observed.values() ?? [])].flat()
+  const known = new LazyMap((node: string) => fleet.host(node))
+  const slots = origin.kind === 'job' ? mesh.results.slotsOf(workload) : []
+  let hosts: HostState[] | undefined
+  return {
+    workload,
+    signerName: mesh.roster.nameOf(workload.signer),
+    deleted,
+    decisions:
+      role === 'stand-in'
+        ? observed.filter(({ report, node }) => report && isLive(report) && known.of(node))
+        : decisions.of(uid),
+    hosts: () => {
+      hosts ??= mesh.roster.hosts.flatMap(({ id }) => known.of(id) ?? [])
+      return hosts
+    },
+    host: (node) => known.of(node),
+    results: new Map(slots.map((slot) => [slot, mesh.results.get(uid, slot)])),
+    blocker: custody.blocker(workload, role === 'stand-in', deleted),
+    avoided: (node) => setbacks.avoided(node) ?? reservations.against(workload, node),
+    retryInMs: (slot) => setbacks.retryInMs(slot),
+    fetched: setbacks.fetched,
+    ageMs: mesh.store.age(),
+  }
+}

@@ -1,0 +1,136 @@
+import { z } from 'zod'
+import { statusSchema } from './conditions.ts'
+import * as field from './fields.ts'
+import { roles } from './node.ts'
+
+// What users and their scripts are shown. Nodes and workloads are given by name.
+
+/** A replica's number, a node's name, or a due time. */
+const slot = z.union([z.number(), z.string()])
+
+export const nodeViewSchema = z.object({
+  name: z.string(),
+  id: z.string(),
+  role: z.enum(roles),
+  scope: z.string().optional(),
+  online: z.boolean(),
+  /** Whether it would take work now. */
+  ready: z.boolean(),
+  /** Why not; empty if it is ready. */
+  reason: z.string(),
+  cordoned: z.boolean(),
+  draining: z.boolean(),
+  labels: z.record(z.string(), z.string()),
+  version: z.string(),
+  lastSeen: z.string().nullable(),
+  addresses: z.array(z.string()),
+  /** How the node that answers reaches it. */
+  link: z.enum(['self', 'direct', 'relayed', 'none']),
+  runtimes: z.array(z.string()),
+  /** `cpu` in thousandths of a core, `memory` in bytes, and a count for each kind of device. */
+  capacity: z.record(z.string(), z.number()),
+  used: z.record(z.string(), z.number()),
+  instances: field.count,
+  /** What it cannot enforce or separate. */
+  warnings: z.array(z.string()),
+})
+export type NodeView = z.infer<typeof nodeViewSchema>
+
+export const workloadViewSchema = z.object({
+  name: z.string(),
+  uid: z.string(),
+  generation: field.count,
+  owner: z.string(),
+  epoch: field.count,
+  /** The peer that reports while the owner is away. */
+  standIn: z.string().optional(),
+  createdAt: z.string(),
+  deleting: z.boolean(),
+  /** Why the owner went back to this spec, if it did. */
+  rolledBack: z.string().optional(),
+  spec: z.record(z.string(), z.unknown()),
+  status: statusSchema,
+})
+export type WorkloadView = z.infer<typeof workloadViewSchema>
+
+export const instanceViewSchema = z.object({
+  /** An instance has the id of its decision. */
+  id: z.string(),
+  workload: z.string(),
+  slot,
+  node: z.string(),
+  nodeId: z.string(),
+  decision: z.string(),
+  /** `unknown`: its decision is unsettled, or its host is lost. */
+  state: z.enum(['starting', 'running', 'backoff', 'stopping', 'exited', 'unknown']),
+  healthy: z.boolean(),
+  exitCode: z.number().nullable(),
+  /** Why it last ended, as in `Exit`. */
+  reason: z.string().optional(),
+  message: z.string().optional(),
+  restarts: field.count,
+  try: field.count,
+  ports: z.record(z.string(), z.number()),
+})
+export type InstanceView = z.infer<typeof instanceViewSchema>
+
+export const decisionViewSchema = z.object({
+  id: z.string(),
+  workload: z.string(),
+  uid: z.string(),
+  slot,
+  node: z.string(),
+  nodeId: z.string(),
+  state: z.enum(['sent', 'unsettled', 'placed', 'adopted', 'refused', 'unloading', 'unloaded', 'ended']),
+  reason: z.string().optional(),
+  exitCode: z.number().nullable(),
+  /** Whether its host is known to have started it, or to have tried to. */
+  started: z.boolean(),
+  try: field.count,
+  epoch: field.count,
+  madeAt: z.string(),
+})
+export type DecisionView = z.infer<typeof decisionViewSchema>
+
+export const explanationSchema = z.object({
+  workload: z.string(),
+  slots: z.array(z.object({ slot, node: z.string().optional(), reason: z.string(), message: z.string() })),
+  /** What the planner would do next. */
+  actions: z.array(
+    z.object({
+      action: z.enum(['place', 'unload', 'fetch']),
+      slot: slot.optional(),
+      node: z.string(),
+      why: z.string(),
+    }),
+  ),
+  /** Every host as a candidate for one more copy, the best first. `help` says what would change the verdict. */
+  nodes: z.array(
+    z.object({
+      node: z.string(),
+      eligible: z.boolean(),
+      reason: z.string(),
+      message: z.string(),
+      help: z.string().optional(),
+    }),
+  ),
+})
+export type Explanation = z.infer<typeof explanationSchema>
+
+/** Something that a drain still waits for. */
+export const holdUpSchema = z.object({ workload: z.string(), slot, stuck: z.boolean(), message: z.string() })
+export type HoldUp = z.infer<typeof holdUpSchema>
+
+export const appliedSchema = z.object({
+  name: z.string(),
+  uid: z.string(),
+  generation: field.count,
+  action: z.enum(['created', 'updated', 'unchanged']),
+  /** On how many of the mesh's `peers` it is known to be stored. */
+  storedOn: field.count,
+  peers: field.count,
+  warnings: z.array(z.string()),
+  /** Only for a dry run, which stores nothing. */
+  plan: explanationSchema.optional(),
+})
+export type Applied = z.infer<typeof appliedSchema>

@@ -1,0 +1,82 @@
+import { z } from 'zod'
+import { statusSchema } from '../model/conditions.ts'
+import * as field from '../model/fields.ts'
+import { roles } from '../model/node.ts'
+import {
+  decisionViewSchema,
+  explanationSchema,
+  holdUpSchema,
+  instanceViewSchema,
+  nodeViewSchema,
+} from '../model/views.ts'
+import { versionSchema } from '../model/workload.ts'
+import { method, nothing, page } from './methods.ts'
+
+// What a peer or client asks of a peer on behalf of a user. Answers keep to the asker's scope.
+
+const readers = ['peer', 'client'] as const
+
+const inspectionSchema = z.object({
+  uid: field.hex16,
+  /** What the answering peer is to the workload. */
+  role: z.enum(['owner', 'stand-in', 'none']),
+  status: statusSchema.optional(),
+  instances: z.array(instanceViewSchema),
+})
+export type Inspection = z.infer<typeof inspectionSchema>
+
+export const inspect = method({
+  name: 'inspect',
+  from: readers,
+  durable: false,
+  request: z.object({
+    uids: page(field.hex16),
+    instances: z.boolean(),
+    /** With one uid: if its `resourceVersion` is this, the answer waits a while for a change. */
+    after: field.count.optional(),
+  }),
+  answer: z.object({ workloads: page(inspectionSchema) }),
+})
+
+const decisionList = z.object({ decisions: z.array(decisionViewSchema) })
+
+export const listDecisions = method({
+  name: 'decisions',
+  from: readers,
+  durable: false,
+  request: z.object({ workload: field.name.optional(), ids: z.array(field.hex12).optional(), unsettled: z.boolean() }),
+  answer: decisionList,
+})
+
+/** Answers at once with the unsettled decisions, which it has begun to ask about. */
+export const settleNow = method({
+  name: 'settle',
+  from: readers,
+  durable: false,
+  request: nothing,
+  answer: decisionList,
+})
+
+export const explain = method({
+  name: 'explain',
+  from: readers,
+  durable: false,
+  request: z.object({ version: versionSchema, signer: field.hex32 }),
+  answer: explanationSchema,
+})
+
+export const listHoldUps = method({
+  name: 'hold-ups',
+  from: readers,
+  durable: false,
+  request: z.object({ node: field.hex32 }),
+  answer: z.object({ knowsDrain: z.boolean(), holdUps: z.array(holdUpSchema) }),
+})
+
+export const listNodes = method({
+  name: 'nodes',
+  from: roles,
+  durable: false,
+  request: nothing,
+  answer: z.object({ nodes: z.array(nodeViewSchema) }),
+})
