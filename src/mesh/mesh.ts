@@ -4,6 +4,7 @@ import { BerthError } from '../model/errors.ts'
 import { timing } from '../model/limits.ts'
 import type { Facts, Member, NodeId } from '../model/node.ts'
 import { nextSignal } from '../model/signal.ts'
+import type { Disk } from '../store/disk.ts'
 import type { Store } from '../store/store.ts'
 import type { MemoryTable } from '../store/table.ts'
 import type { Feeds } from '../wire/frames.ts'
@@ -37,6 +38,11 @@ export interface MeshOptions {
   name: string
   invite?: Invite
   facts: Omit<Facts, 'addresses'>
+}
+
+/** Whether the node has founded or joined a mesh. */
+export function isMemberStore(disk: Disk): boolean {
+  return disk.get('meta/mesh') !== undefined
 }
 
 /** A node's membership, links, calls and replicated records. */
@@ -75,6 +81,7 @@ export class Mesh implements MeshParts {
     const mesh = new Mesh(env, options, notary, await store.memoryTable('cursor'), await store.memoryTable('invite'))
     await mesh.roster.load()
     await mesh.directory.load()
+    if (stored && !mesh.roster.known(mesh.id)) throw wrongKey()
     const addresses = await network.start(mesh.links)
     if (!stored) await mesh.enter(options)
     const published = store.commitEventually((tx) => mesh.directory.publish(tx, { ...options.facts, addresses }))
@@ -117,8 +124,7 @@ export class Mesh implements MeshParts {
   /** This node as it was admitted, even if it is out by now. */
   get self(): Member {
     const self = this.roster.known(this.id)
-    if (!self)
-      throw new BerthError('damaged', "the store does not hold this key's admission. Is the key file the right one?")
+    if (!self) throw wrongKey()
     return self
   }
 
@@ -148,4 +154,11 @@ export class Mesh implements MeshParts {
       this.store.table<string>('meta').put(tx, 'mesh', this.notary.mesh)
     })
   }
+}
+
+function wrongKey(): BerthError {
+  return new BerthError(
+    'damaged',
+    'the key is not the one that this state folder joined with. Restore the right key file',
+  )
 }

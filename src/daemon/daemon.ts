@@ -1,0 +1,133 @@
+import { hostname } from 'node:os'
+import { join } from 'node:path'
+import type { FileCache } from '../host/runtime.ts'
+import { isMemberStore } from '../mesh/mesh.ts'
+import type { Cancel, Clock } from '../model/clock.ts'
+import type { Diagnostics } from '../model/diagnostics.ts'
+import { BerthError } from '../model/errors.ts'
+import { namePattern } from '../model/fields.ts'
+import type { NodeFile } from '../model/node-file.ts'
+import type { Labels } from '../model/selector.ts'
+import { SupervisedRuntime } from '../supervisor/client.ts'
+import { parseInvite } from '../wire/invite.ts'
+import { identityFromSeed } from '../wire/keys.ts'
+import { LevelDisk } from './adapters/level-disk.ts'
+import { Libp2pNetwork } from './adapters/libp2p-network.ts'
+import { systemClock, systemRandom } from './adapters/system.ts'
+import { BlobStore } from './archive/blob-store.ts'
+import { unpackArchive } from './archive/unpack.ts'
+import { factsOf } from './facts.ts'
+import { BerthNode } from './node.ts'
+import { loadSeed, makeStateFolder } from './state-folder.ts'
+
+export const defaultListen = '0.0.0.0:7420'
+
+export interface DaemonOptions {
+  dir: string
+  /** The host name unless given. A member keeps the name that it joined with. */
+  name?: string
+  listen: string
+  advertise?: string[]
+  invite?: string
+  labels: Labels
+  nodeFile: NodeFile
+  /** The folder of the node file. */
+  hookDir: string
+  diagnostics: Diagnostics
+}
+
+/** A node on real adapters. */
+export interface Daemon {
+  dir: string
+  node: BerthNode
+  runtime: SupervisedRuntime
+  blobs: BlobStore
+  /** Syncs, closes the links and lets go of the folder. Workloads keep running. */
+  stop(): Promise<void>
+}
+
+export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
+  const { dir, nodeFile, diagnostics } = options
+  const name = nameOf(options)
+  const invite = options.invite === undefined ? undefined : parseInvite(options.invite)
+  const clock = stoppable(systemClock)
+  const closers: (() => unknown)[] = []
+  const close = async (): Promise<void> => {
+    clock.stop()
+    for (const closer of closers.splice(0).reverse()) await closer()
+  }
+  try {
+    await makeStateFolder(dir)
+    // The store's lock is the folder's lock, so it comes before anything else is touched.
+    const disk = await LevelDisk.open(join(dir, 'store'))
+    closers.push(() => disk.close())
+    const seed = await loadSeed(dir, isMemberStore(disk))
+    const runtime = new SupervisedRuntime({ dir, nodeFile, hookDir: options.hookDir, diagnostics })
+    const network = new Libp2pNetwork({ seed, listen: options.listen, advertise: options.advertise, diagnostics })
+    closers.push(
+      () => network.stop(),
+      () => runtime.close(),
+    )
+    const blobs = new BlobStore(join(dir, 'blobs'))
+    const files: FileCache = {
+      fetch: async (hash) => {
+        if (!(await blobs.has(hash))) throw new BerthError('not-found', `this node does not have the files ${hash}`)
+      },
+      unpack: (hash, id) => unpackArchive(blobs.path(hash), runtime.workDir(id), runtime.workloadUser()),
+    }
+    const facts = factsOf(nodeFile, options.labels, await runtime.abilities())
+    const node = await BerthNode.start(
+      { clock, random: systemRandom, diagnostics },
+      {
+        disk,
+        network,
+        identity: identityFromSeed(seed),
+        name,
+        invite,
+        facts,
+        hosting: () => ({ nodeFile, runtime, files }),
+      },
+    )
+    if (options.name !== undefined && options.name !== node.mesh.self.name) {
+      diagnostics.warn({}, `--name is ignored: this node joined as "${node.mesh.self.name}", and keeps that name`)
+    }
+    const stop = (): Promise<void> => node.mesh.store.synced().then(close, close)
+    return { dir, node, runtime, blobs, stop }
+  } catch (error) {
+    await close()
+    throw error
+  }
+}
+
+function nameOf({ name = hostname().toLowerCase().split('.')[0] ?? '' }: DaemonOptions): string {
+  if (namePattern.test(name)) return name
+  throw new BerthError(
+    'invalid',
+    `"${name}" cannot be a node's name. Give one of lower-case letters, digits and "-" with --name`,
+  )
+}
+
+/** A node's logic has no `stop` of its own: it stops when its timers do. */
+function stoppable(clock: Clock): Clock & { stop(): void } {
+  const timers = new Set<Cancel>()
+  let stopped = false
+  return {
+    ...clock,
+    after(ms, run) {
+      if (stopped) return () => undefined
+      const cancel = clock.after(ms, () => {
+        timers.delete(cancel)
+        run()
+      })
+      timers.add(cancel)
+      return () => {
+        timers.delete(cancel)
+        cancel()
+      }
+    },
+    stop() {
+      stopped = true
+      for (const cancel of timers) cancel()
+    },
+  }
+}

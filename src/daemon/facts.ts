@@ -1,0 +1,32 @@
+import { arch, availableParallelism, platform, totalmem } from 'node:os'
+import type { Abilities } from '../host/runtime.ts'
+import type { Facts } from '../model/node.ts'
+import type { NodeFile } from '../model/node-file.ts'
+import { parseBytes, parseCpu } from '../model/quantity.ts'
+import type { Labels } from '../model/selector.ts'
+import { version } from '../model/version.ts'
+
+/** Node's names for what Kubernetes and Docker call these. */
+const architectures: Record<string, string> = { x64: 'amd64', ia32: '386' }
+
+/** What this machine says of itself on its card. */
+export function factsOf(
+  nodeFile: NodeFile,
+  labels: Labels,
+  { runtimes, warnings }: Abilities,
+): Omit<Facts, 'addresses'> {
+  const { capacity, devices, allow } = nodeFile
+  return {
+    version,
+    labels: { ...nodeFile.labels, ...labels, os: platform(), arch: architectures[arch()] ?? arch() },
+    runtimes,
+    capacity: {
+      cpu: parseCpu(capacity.cpu ?? availableParallelism()),
+      memory: parseBytes(capacity.memory ?? Math.min(totalmem(), process.constrainedMemory() || totalmem())),
+      ...Object.fromEntries(Object.entries(devices).map(([kind, list]) => [kind, list.length])),
+    },
+    signers: allow.signers,
+    paths: allow.paths,
+    warnings: warnings.map((warning) => warning.slice(0, 2000)),
+  }
+}

@@ -1,0 +1,56 @@
+import { createPrivateKey, generateKeyPairSync } from 'node:crypto'
+import { chmod, mkdir, open, readFile, rename } from 'node:fs/promises'
+import { dirname, join } from 'node:path'
+import { BerthError, messageOf } from '../model/errors.ts'
+
+/** Makes the state folder. Workloads must pass through it to their own folders, and can list nothing in it. */
+export async function makeStateFolder(dir: string): Promise<void> {
+  try {
+    if ((await mkdir(dir, { recursive: true })) !== undefined) await chmod(dir, 0o711)
+    await mkdir(join(dir, 'store'), { recursive: true, mode: 0o700 })
+  } catch (error) {
+    throw new BerthError(
+      'invalid',
+      `cannot use ${dir} as the state folder: ${messageOf(error)}. Choose another with --dir`,
+    )
+  }
+}
+
+/** Reads the node's private seed. A new one is made only for a folder that is no member yet. */
+export async function loadSeed(dir: string, isMember: boolean): Promise<Uint8Array> {
+  const path = join(dir, 'key')
+  const damaged = (why: string): BerthError =>
+    new BerthError(
+      'damaged',
+      `the key ${path} ${why}. Restore it, or forget this node on a peer and join from a new folder`,
+    )
+  const pem = await readFile(path).catch(async (error: NodeJS.ErrnoException) => {
+    if (error.code !== 'ENOENT') throw damaged(`cannot be read (${error.code})`)
+    if (isMember) throw damaged('is missing')
+    const fresh = generateKeyPairSync('ed25519').privateKey.export({ type: 'pkcs8', format: 'pem' })
+    await writeAtomically(path, fresh)
+    return fresh
+  })
+  try {
+    const { crv, d } = createPrivateKey(pem).export({ format: 'jwk' })
+    if (crv === 'Ed25519' && d) return Buffer.from(d, 'base64url')
+  } catch {
+    // Reported below, as for a key of another kind.
+  }
+  throw damaged('is not an Ed25519 key')
+}
+
+async function writeAtomically(path: string, content: string | Buffer): Promise<void> {
+  try {
+    const file = await open(`${path}.new`, 'w', 0o600)
+    await file
+      .writeFile(content)
+      .then(() => file.sync())
+      .finally(() => file.close())
+    await rename(`${path}.new`, path)
+    const folder = await open(dirname(path), 'r')
+    await folder.sync().finally(() => folder.close())
+  } catch (error) {
+    throw new BerthError('disk-failing', `cannot write ${path}: ${messageOf(error)}. Make room, and start again`)
+  }
+}
