@@ -1,0 +1,108 @@
+import { LocalNode } from '../../src/cli/demo/local-node.ts'
+import { poll } from '../../src/cli/demo/poll.ts'
+import type { Applied, DecisionView, InstanceView, NodeView, WorkloadView } from '../../src/model/views.ts'
+import { isAlive, signalProcess } from '../../src/supervisor/processes.ts'
+
+export type Spec = { name: string; [field: string]: unknown }
+export type Entry = { index: number; type: string; workload?: string; decision?: string; [field: string]: unknown }
+
+const only = (workload?: string) => (item: { workload?: string }) =>
+  workload === undefined || item.workload === workload
+
+/** One daemon of a test's cluster. See `LocalNode` for `cli`, `ok`, `begin`, `api`, `start`, `kill` and `processes`. */
+export class TestNode extends LocalNode {
+  /** A killed supervisor leaves cgroups that only another one removes. */
+  supervisorWasKilled = false
+
+  /** The output of `berth ARGS --json`, which must succeed. */
+  async json<T = unknown>(...args: string[]): Promise<T> {
+    const end = args.includes('--') ? args.indexOf('--') : args.length
+    return JSON.parse(await this.ok(...args.toSpliced(end, 0, '--json')))
+  }
+
+  apply(spec: Spec) {
+    return this.api<Applied>('PUT', `/v1/workloads/${spec.name}`, spec)
+  }
+
+  delete(name: string) {
+    return this.api('DELETE', `/v1/workloads/${name}`)
+  }
+
+  async invite(role: string, terms: { scope?: string; uses?: number; ttl?: string } = {}) {
+    const flags = Object.entries(terms).flatMap(([key, value]) => (value === undefined ? [] : [`--${key}`, `${value}`]))
+    return (await this.ok('invite', '--role', role, ...flags)).trim()
+  }
+
+  nodes() {
+    return this.api<NodeView[]>('GET', '/v1/nodes')
+  }
+
+  /** How this node sees another. */
+  async sees(other: { name: string }) {
+    return (await this.nodes()).find(({ name }) => name === other.name)
+  }
+
+  async id() {
+    return (await this.sees(this))?.id as string
+  }
+
+  workloads() {
+    return this.api<WorkloadView[]>('GET', '/v1/workloads')
+  }
+
+  async workload(name: string) {
+    return (await this.workloads()).find((workload) => workload.name === name)
+  }
+
+  async condition(name: string, type: string) {
+    return (await this.workload(name))?.status.conditions.find((condition) => condition.type === type)
+  }
+
+  async instances(workload?: string) {
+    return (await this.api<InstanceView[]>('GET', '/v1/instances')).filter(only(workload))
+  }
+
+  async decisions(workload?: string) {
+    return (await this.api<DecisionView[]>('GET', '/v1/decisions')).filter(only(workload))
+  }
+
+  /** The entries of its own log. */
+  async log(workload?: string): Promise<Entry[]> {
+    const lines = (await this.ok('audit', 'log', '--json')).split('\n').filter(Boolean)
+    return lines.map((line) => JSON.parse(line)).filter(only(workload))
+  }
+
+  /** A clean shutdown. Resolves with the exit status. */
+  stop() {
+    return this.kill('SIGTERM')
+  }
+
+  /** Kills the daemon if it runs, and starts it with the same command line. */
+  async restart() {
+    await this.kill()
+    await this.start()
+  }
+
+  freeze() {
+    this.signal('SIGSTOP')
+  }
+
+  thaw() {
+    this.signal('SIGCONT')
+  }
+
+  /** A supervisor starts with the node's first workload. One that is killed is replaced by the daemon. */
+  async signalSupervisor(signal: 'SIGKILL' | 'SIGTERM' | 'SIGSTOP' | 'SIGCONT') {
+    const supervisor = await poll(`a supervisor on ${this.name}`, () => this.supervisor(), { timeoutMs: 30_000 })
+    this.supervisorWasKilled ||= signal === 'SIGKILL'
+    signalProcess(supervisor, signal)
+    if (signal === 'SIGKILL') await poll('the supervisor to die', () => !isAlive(supervisor), { timeoutMs: 30_000 })
+  }
+
+  /** What its daemons logged at level error or above, and Node's own reports of a crash. */
+  errors() {
+    return this.diagnostics()
+      .split('\n')
+      .filter((line) => /"level":(50|60|"error"|"fatal")|^Node\.js v\d/.test(line))
+  }
+}
