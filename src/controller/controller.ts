@@ -17,6 +17,7 @@ import type { ControllerParts } from './parts.ts'
 import { Queue } from './queue.ts'
 import { Reconciler } from './reconciler.ts'
 import { turnOf } from './reservations.ts'
+import { SecretKeeper } from './secret-keeper.ts'
 import { Sender } from './sender.ts'
 import { Setbacks } from './setbacks.ts'
 
@@ -76,7 +77,9 @@ export class Controller implements ControllerParts {
     const { env, mesh, decisions, reconciler } = this
     new Arbiter(env, mesh)
     new Burials(this, this.burials)
+    new SecretKeeper(this)
     this.serveNews()
+    mesh.secrets.changed.on(() => this.enqueueAll(reconciler.hungry))
     mesh.catalog.changed.on((uid) => this.enqueue(uid))
     decisions.changed.on(({ uid }) => this.enqueue(uid))
     this.fleet.loadChanged.on(() => this.enqueueAll(reconciler.hungry))

@@ -1,6 +1,7 @@
 import { isLive } from '../model/decision.ts'
+import { secretsOf } from '../model/secret.ts'
 import { LazyMap } from '../model/worker.ts'
-import type { ReadableWorkload } from '../model/workload.ts'
+import type { ReadableWorkload, Template } from '../model/workload.ts'
 import type { Role } from './ownership.ts'
 import type { ControllerParts } from './parts.ts'
 import type { HostState, Situation } from './plan/situation.ts'
@@ -19,6 +20,11 @@ export function situationOf(
   const setbacks = parts.setbacks(workload)
   const observed = [...(custody.poll(uid)?.observed.values() ?? [])].flat()
   const known = new LazyMap((node: string) => fleet.host(node))
+  const missing = new LazyMap((template: Template) =>
+    secretsOf(template)
+      .map((name) => mesh.secrets.whyMissing(name))
+      .find((why) => why !== undefined),
+  )
   const slots = origin.kind === 'job' ? mesh.results.slotsOf(workload) : []
   let hosts: HostState[] | undefined
   return {
@@ -37,6 +43,7 @@ export function situationOf(
     results: new Map(slots.map((slot) => [slot, mesh.results.get(uid, slot)])),
     blocker: custody.blocker(workload, role === 'stand-in', deleted),
     avoided: (node) => setbacks.avoided(node) ?? reservations.against(workload, node),
+    missingSecret: (template) => missing.of(template),
     retryInMs: (slot) => setbacks.retryInMs(slot),
     fetched: setbacks.fetched,
     ageMs: mesh.store.age(),

@@ -11,6 +11,7 @@ import type { Labels } from '../model/selector.ts'
 import { SupervisedRuntime } from '../supervisor/client.ts'
 import { parseInvite } from '../wire/invite.ts'
 import { identityFromSeed } from '../wire/keys.ts'
+import { ageCipher } from './adapters/age-cipher.ts'
 import { LevelDisk } from './adapters/level-disk.ts'
 import { Libp2pNetwork } from './adapters/libp2p-network.ts'
 import { systemClock, systemRandom } from './adapters/system.ts'
@@ -82,6 +83,7 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
         disk,
         network,
         identity: identityFromSeed(seed),
+        cipher: ageCipher(seed),
         name,
         invite,
         facts,

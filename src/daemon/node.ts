@@ -4,6 +4,7 @@ import { Authoring } from '../controller/requests/authoring.ts'
 import { Changes } from '../controller/requests/changes.ts'
 import { Maintenance } from '../controller/requests/maintenance.ts'
 import { Reading } from '../controller/requests/reading.ts'
+import { SecretRequests } from '../controller/requests/secrets.ts'
 import { instanceView } from '../controller/requests/views.ts'
 import { Host, type HostOptions } from '../host/host.ts'
 import { reportOf } from '../host/instance.ts'
@@ -26,6 +27,7 @@ export class BerthNode {
   readonly reading: Reading
   readonly changes: Changes
   readonly maintenance: Maintenance
+  readonly secrets: SecretRequests
 
   static async start(env: Environment, options: NodeOptions): Promise<BerthNode> {
     const mesh = await Mesh.open(env, { ...options, store: new Store(options.disk, env.clock) })
@@ -48,6 +50,7 @@ export class BerthNode {
     this.reading = new Reading(env, mesh, this.authoring)
     this.changes = new Changes(mesh, this.authoring, this.reading)
     this.maintenance = new Maintenance(mesh, this.authoring, this.reading)
+    this.secrets = new SecretRequests(env, mesh, this.authoring)
   }
 
   /** A worker knows only what it runs. */

@@ -21,6 +21,7 @@ import type { Assignment, Supply } from './parts.ts'
 import { servePrefetch } from './prefetcher.ts'
 import { answerQuestions, inventoryOf, newsOf } from './reports.ts'
 import type { FileCache, Runtime } from './runtime.ts'
+import { supplySecrets } from './secrets.ts'
 import { Strays } from './strays.ts'
 import { Teller } from './teller.ts'
 
@@ -58,8 +59,8 @@ export class Host implements LifecycleParts {
     this.nodeFile = options.nodeFile
     this.runtime = options.runtime
     this.files = options.files
-    this.supplies = options.supplies ?? []
     this.instances = new Instances(mesh.store, table)
+    this.supplies = [supplySecrets(this), ...(options.supplies ?? [])]
     this.hooks = new Hooks(this)
     this.leases = new Leases(this)
     mesh.heartbeats.load = () => this.load()

@@ -23,6 +23,8 @@ export class Instances {
   readonly changed = new Signal<[Instance]>()
   /** Within the commit in which one that was accepted has nothing left to do. */
   readonly retired = new Signal<[Transaction, Instance]>()
+  /** Within the commit in which one that was live ends. */
+  readonly ended = new Signal<[Transaction, Instance]>()
   readonly papers: Table<Papers>
   /** Without readiness, which `Hooks` adds. */
   load: Load = noLoad
@@ -93,6 +95,7 @@ export class Instances {
       this.closed.put(tx, id, instance)
       if (old) this.retired.emit(tx, instance)
     }
+    if (wasLive && !isLive) this.ended.emit(tx, instance)
     if (wasLive && !isLive && instance.job && instance.ran)
       this.results.put(tx, `${uid}/${orderedKey(Number(slot))}`, id)
     tx.after(() => {

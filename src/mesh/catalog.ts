@@ -1,6 +1,7 @@
 import { Cache } from '../model/cache.ts'
 import { lowest } from '../model/hash.ts'
 import { type Member, mayUse, type NodeId } from '../model/node.ts'
+import { forbiddenSecret } from '../model/secret.ts'
 import { Signal } from '../model/signal.ts'
 import { type Origin, parseOrigin, readWorkload, uidOf, type Workload } from '../model/workload.ts'
 import type { Store } from '../store/store.ts'
@@ -37,6 +38,7 @@ export class Catalog {
       key: ({ value }) => uidOf(value.origin),
       admits: (record, vouched) =>
         this.authorised(record, vouched) &&
+        this.keepsToScope(record) &&
         roster.self !== undefined &&
         visibleTo(record, roster.self) &&
         !this.isGone(uidOf(record.value.origin)),
@@ -103,6 +105,12 @@ export class Catalog {
     const author = vouched ? this.roster.known(signer) : this.roster.member(signer)
     // A peer may vouch for a signer whose admission never reached this node because it has since become void.
     return author ? mayUse(author, parseOrigin(value.origin).name) : vouched
+  }
+
+  /** Checked here, since a peer signs a client's spec anew whenever it scales it or rolls it back. */
+  private keepsToScope(record: SignedRecord<'workload'>): boolean {
+    const author = this.roster.known(record.signer)
+    return author?.role !== 'client' || forbiddenSecret(author, readWorkload(record)) === undefined
   }
 
   private storeVersion(tx: Transaction, record: SignedRecord<'workload'>, replaced?: SignedRecord<'workload'>): void {

@@ -3,6 +3,7 @@ import { attempt, type Environment } from '../model/environment.ts'
 import { BerthError } from '../model/errors.ts'
 import { timing } from '../model/limits.ts'
 import type { Facts, Member, NodeId } from '../model/node.ts'
+import type { Cipher } from '../model/secret.ts'
 import { nextSignal } from '../model/signal.ts'
 import type { Disk } from '../store/disk.ts'
 import type { Store } from '../store/store.ts'
@@ -28,12 +29,15 @@ import { Records } from './records.ts'
 import { Replication } from './replication.ts'
 import { Results } from './results.ts'
 import { Roster } from './roster.ts'
+import { Secrets } from './secrets.ts'
 import { Server } from './server.ts'
 
 export interface MeshOptions {
   store: Store
   network: Network
   identity: Identity
+  /** Without one, the node replicates secrets, and can neither set nor read them. */
+  cipher?: Cipher
   /** These two matter only until the node is a member. Without an invite it founds a mesh. */
   name: string
   invite?: Invite
@@ -57,6 +61,7 @@ export class Mesh implements MeshParts {
   readonly catalog: Catalog
   readonly claims: Claims
   readonly results: Results
+  readonly secrets: Secrets
   readonly links: Links
   readonly presence: Presence
   readonly heartbeats: Heartbeats
@@ -95,7 +100,7 @@ export class Mesh implements MeshParts {
 
   private constructor(
     private readonly env: Environment,
-    { store, network }: MeshOptions,
+    { store, network, cipher }: MeshOptions,
     notary: Notary,
     cursors: MemoryTable<Feeds>,
     invites: MemoryTable<StoredInvite>,
@@ -110,6 +115,7 @@ export class Mesh implements MeshParts {
     this.catalog = new Catalog(store, this.records, this.roster)
     this.claims = new Claims(store, this.records, this.roster, this.catalog)
     this.results = new Results(env, store, this.records, this.roster, this.catalog)
+    this.secrets = new Secrets(this.records, this.roster, cipher)
     this.links = new Links(env, this.roster, this.id)
     this.presence = new Presence(env.clock, this.links, this.id)
     this.roster.admitted.on((node) => this.presence.expect(node))

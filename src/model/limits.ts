@@ -35,6 +35,8 @@ export const limits = {
   addresses: 16,
   chainLength: 64,
   invites: 1000,
+  secrets: 10_000,
+  secretBytes: 64 * KiB,
   noncesPerMember: 200_000,
   requestsPerMember: 4096,
   callsPerNode: 4096,

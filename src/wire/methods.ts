@@ -111,6 +111,16 @@ export const prefetch = method({
   answer: z.object({ done: z.boolean(), failure: field.remark.optional() }),
 })
 
+/** A host asks for an instance's secrets. They come encrypted to it. */
+export const fetchSecrets = method({
+  name: 'secrets',
+  from: ['peer', 'worker'],
+  durable: false,
+  /** The sealed header of the `place`, and the workload that came with it. */
+  request: z.object({ evidence: field.bytes, version: field.bytes }),
+  answer: z.object({ box: field.bytes }),
+})
+
 /** Ends a halt. */
 export const ready = method({
   name: 'ready',

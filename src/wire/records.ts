@@ -48,6 +48,23 @@ export const recordSchema = z.discriminatedUnion('kind', [
     /** The highest due time that was decided or skipped. */
     through: field.count,
   }),
+  z.object({
+    kind: z.literal('secret'),
+    name: field.name,
+    /** Counts the times that it was set or deleted. The next four fields are of the last such change. */
+    version: field.count.min(1),
+    by: field.hex32,
+    user,
+    time: z.number().min(0).max(8.64e15),
+    nonce: field.hex12,
+    /** How often peers have encrypted this version anew. */
+    rekeyed: field.count,
+    /** Absent once it is deleted. */
+    box: field.bytes.refine(({ length }) => length <= limits.pageBytes).optional(),
+    readers: z.array(field.hex32).max(limits.members),
+    /** The peers that were known to be out, so that one which has yet to hear of that does not add them again. */
+    out: z.array(field.hex32).max(limits.members),
+  }),
 ])
 
 export type MeshRecord = z.infer<typeof recordSchema>

@@ -112,7 +112,9 @@ export class Chooser {
     for (const candidate of candidates) {
       if (!candidate.rejection && (!best || compareCandidates(candidate, best) < 0)) best = candidate
     }
-    return best ?? whyNone(candidates)
+    if (!best) return whyNone(candidates)
+    const missing = this.situation.missingSecret(best.template)
+    return missing ? { reason: 'SecretMissing', message: missing } : best
   }
 
   take(candidate: Candidate): void {

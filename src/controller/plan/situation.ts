@@ -44,6 +44,8 @@ export interface Situation {
   blocker(slot: string): Blocker | undefined
   /** Why the node is passed over for now: it refused this workload, or is held for a job that comes first. */
   avoided(node: NodeId): Refusal | undefined
+  /** Why one of the spec's secrets cannot be had. */
+  missingSecret(template: Template): string | undefined
   /** How long a job's slot still waits before its next try. */
   retryInMs(slot: string): number
   /** The nodes that have the present files and image. */

@@ -1,10 +1,12 @@
 import type { Mesh } from '../../mesh/mesh.ts'
 import { BerthError } from '../../model/errors.ts'
 import { canonicalJson } from '../../model/hash.ts'
+import { mayUse } from '../../model/node.ts'
+import { forbiddenSecret, secretsOf } from '../../model/secret.ts'
 import type { Spec } from '../../model/spec.ts'
 import { parseSpec } from '../../model/spec-rules.ts'
 import type { Applied } from '../../model/views.ts'
-import { parseOrigin, type ReadableWorkload, uidOf, type Version } from '../../model/workload.ts'
+import { parseOrigin, type ReadableWorkload, readTemplate, uidOf, type Version } from '../../model/workload.ts'
 import { isPaused, nextVersion, revised, rolledBack } from '../revisions.ts'
 import type { Author, Authoring, Draft } from './authoring.ts'
 import type { Reading } from './reading.ts'
@@ -32,7 +34,7 @@ export class Changes {
     const repeated = specs.find(({ name }, at) => specs.findIndex((other) => other.name === name) !== at)
     if (repeated) throw new BerthError('invalid', `two workloads are called "${repeated.name}". Rename one`)
     await this.mesh.replication.refresh()
-    const drafts = specs.map((spec) => this.authoring.draft(spec, options))
+    const drafts = specs.map((spec) => this.vetted(this.authoring.draft(spec, options)))
     if (!options.dryRun) return this.store(drafts)
     return Promise.all(
       drafts.map(async (draft) => ({
@@ -47,7 +49,7 @@ export class Changes {
     const workload = this.authoring.changeable(this.authoring.find(name))
     const version = this.revise(workload, change, user)
     const [applied] = await this.store([
-      { action: version ? 'updated' : 'unchanged', version: version ?? workload.version, warnings: [] },
+      this.vetted({ action: version ? 'updated' : 'unchanged', version: version ?? workload.version, warnings: [] }),
     ])
     return applied as Applied
   }
@@ -64,6 +66,29 @@ export class Changes {
       ]
     })
     return { name, uid, storedOn, peers: roster.peers.length }
+  }
+
+  /** Refuses a draft that names a secret outside this node's scope, and warns of those that are not set. */
+  private vetted(draft: Draft): Draft {
+    const { version, action, warnings } = draft
+    const { self } = this.authoring
+    const { name } = parseOrigin(version.origin)
+    const template = readTemplate(version)
+    const previous = version.previous && readTemplate(version.previous)
+    const forbidden = action !== 'unchanged' && forbiddenSecret(self, { template, previous })
+    if (forbidden) {
+      const where = secretsOf(template).includes(forbidden) ? name : `the spec that ${name} would roll back to`
+      const remedy = `Name one that starts with "${self.scope}", or make this change on a peer`
+      throw new BerthError(
+        'forbidden',
+        `${where} names the secret "${forbidden}", outside the scope of ${self.name}. ${remedy}`,
+      )
+    }
+    const visible = secretsOf(template).filter((secret) => mayUse(self, secret))
+    return {
+      ...draft,
+      warnings: [...warnings, ...visible.flatMap((secret) => this.mesh.secrets.whyMissing(secret) ?? [])],
+    }
   }
 
   /** One that is unchanged is offered again as the same signed bytes, in case the first offer was lost. */

@@ -1,0 +1,59 @@
+import { z } from 'zod'
+import { BerthError } from './errors.ts'
+import * as field from './fields.ts'
+import { limits } from './limits.ts'
+import { type Member, mayUse, type NodeId } from './node.ts'
+import type { Template, Workload } from './workload.ts'
+
+/** Public-key encryption to members, by the keys that are their ids. */
+export interface Cipher {
+  encrypt(readers: NodeId[], plain: Uint8Array): Promise<Uint8Array>
+  /** With this node's key. Rejects if the box is not for it, or was altered. */
+  decrypt(box: Uint8Array): Promise<Uint8Array>
+}
+
+/** All that is ever shown of a secret. */
+export const secretViewSchema = z.object({
+  name: z.string(),
+  /** Counts the times that it was set or deleted. */
+  version: field.count,
+  changedAt: z.string(),
+  changedBy: z.object({ node: z.string(), user: z.string().optional() }),
+  /** The peers that can decrypt it. */
+  readers: z.array(z.string()),
+})
+export type SecretView = z.infer<typeof secretViewSchema>
+
+export const secretChangeSchema = z.object({
+  name: z.string(),
+  version: field.count,
+  /** On how many of the mesh's `peers` the change is known to be stored. */
+  storedOn: field.count,
+  peers: field.count,
+  /** The workloads that name it. Their instances keep the value that they started with. */
+  usedBy: z.array(z.string()),
+})
+export type SecretChange = z.infer<typeof secretChangeSchema>
+
+export function secretsOf(template: Template | undefined): string[] {
+  return [...new Set(Object.values(template?.spec.secrets ?? {}))]
+}
+
+/** A secret that the member may not hand to a workload. The previous spec counts, since a rollback would run it. */
+export function forbiddenSecret(
+  member: Member,
+  { template, previous }: Pick<Workload, 'template' | 'previous'>,
+): string | undefined {
+  return [...secretsOf(template), ...secretsOf(previous)].find((name) => !mayUse(member, name))
+}
+
+/** Refuses what a variable cannot hold, without quoting it. */
+export function checkSecretValue(value: string): void {
+  const refuse = (why: string): never => {
+    throw new BerthError('invalid', `the secret's value ${why}`)
+  }
+  if (value === '') refuse('is empty. Pipe it in: berth secret set NAME < FILE')
+  if (Buffer.byteLength(value) > limits.secretBytes)
+    refuse(`is over ${limits.secretBytes / 1024} KiB. Keep a key here, and send the data encrypted with "files"`)
+  if (/[\0\p{Surrogate}]/u.test(value)) refuse('is not text, so no variable can hold it. Encode it, with base64 say')
+}
