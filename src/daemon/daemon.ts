@@ -43,6 +43,8 @@ export interface Daemon {
   node: BerthNode
   runtime: SupervisedRuntime
   blobs: BlobStore
+  /** The port that other nodes connect to. */
+  port: number
   /** Syncs, closes the links and lets go of the folder. Workloads keep running. */
   stop(): Promise<void>
 }
@@ -94,7 +96,7 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
       diagnostics.warn({}, `--name is ignored: this node joined as "${node.mesh.self.name}", and keeps that name`)
     }
     const stop = (): Promise<void> => node.mesh.store.synced().then(close, close)
-    return { dir, node, runtime, blobs, stop }
+    return { dir, node, runtime, blobs, port: network.port, stop }
   } catch (error) {
     await close()
     throw error

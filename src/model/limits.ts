@@ -47,6 +47,9 @@ export const limits = {
   scheduleHistory: 20,
   /** Closed decisions that one listing shows. */
   decisionHistory: 1000,
+  /** A JSON request to the API. */
+  requestBytes: 16 * MiB,
+  apiConnections: 4096,
 } as const
 
 /** A host answers at once; this allows for its disk. */

@@ -1,0 +1,82 @@
+import type { IncomingMessage } from 'node:http'
+import type { Socket } from 'node:net'
+import type { z } from 'zod'
+import { BerthError } from '../model/errors.ts'
+import { defaultDir, defaultUser } from './defaults.ts'
+import type { routes } from './routes/index.ts'
+import { type RequestParts, Transport } from './transport.ts'
+
+export type { Condition, Status } from '../model/conditions.ts'
+export { BerthError, type ErrorCode } from '../model/errors.ts'
+export type { SpecInput } from '../model/spec.ts'
+export type { Applied, DecisionView, Explanation, InstanceView, NodeView, WorkloadView } from '../model/views.ts'
+
+// Only the routes' types are imported: at run time a route is the text that names it.
+type Routes = { [R in (typeof routes)[number] as `${R['method']} ${R['path']}`]: R }
+type NameOf<Kind> = { [Name in keyof Routes]: Routes[Name]['kind'] extends Kind ? Name : never }[keyof Routes]
+type Has<Schema, Part> = [NonNullable<Schema>] extends [never] ? unknown : Part
+
+export type RequestOf<Name extends keyof Routes> = Omit<RequestParts, 'params' | 'query' | 'body'> &
+  Has<Routes[Name]['params'], { params: z.output<NonNullable<Routes[Name]['params']>> }> &
+  Has<Routes[Name]['query'], { query?: Partial<z.output<NonNullable<Routes[Name]['query']>>> }> &
+  Has<Routes[Name]['body'], { body: z.input<NonNullable<Routes[Name]['body']>> }>
+
+export type AnswerOf<Name extends keyof Routes> = Routes[Name] extends { answer: infer A } | { line: infer A }
+  ? z.output<A>
+  : never
+
+type Rest<Name extends keyof Routes> = object extends RequestOf<Name> ? [RequestOf<Name>?] : [RequestOf<Name>]
+
+export interface ClientOptions {
+  /** The node's state folder. The default is the CLI's. */
+  dir?: string
+  /** Who the log names as the actor. The default is the user of this process. */
+  user?: string
+}
+
+/** Talks to the daemon of one state folder. Every failure is a `BerthError`. It keeps no process alive. */
+export class BerthClient {
+  private readonly transport: Transport
+
+  constructor({ dir = defaultDir(), user = defaultUser() }: ClientOptions = {}) {
+    this.transport = new Transport(dir, user)
+  }
+
+  /** As in `call('GET /v1/workloads/:name', { params: { name: 'web' } })`. */
+  async call<Name extends NameOf<'json'>>(name: Name, ...[request]: Rest<Name>): Promise<AnswerOf<Name>> {
+    return (await this.transport.json(name, request ?? {})) as AnswerOf<Name>
+  }
+
+  /** Resolves once the daemon has accepted the request. The stream throws if it breaks off. */
+  async stream<Name extends NameOf<'stream' | 'lines'>>(
+    name: Name,
+    ...[request]: Rest<Name>
+  ): Promise<AsyncIterable<Buffer>> {
+    return chunksOf(await this.transport.open(name, request ?? {}), request?.signal)
+  }
+
+  async *lines<Name extends NameOf<'lines'>>(name: Name, ...[request]: Rest<Name>): AsyncGenerator<AnswerOf<Name>> {
+    const answer = await this.transport.open(name, request ?? {})
+    let rest = ''
+    for await (const chunk of chunksOf<string>(answer.setEncoding('utf8'), request?.signal)) {
+      const lines = chunk.split('\n')
+      lines[0] = rest + lines[0]
+      rest = lines.pop() ?? ''
+      for (const line of lines) yield JSON.parse(line) as AnswerOf<Name>
+    }
+  }
+
+  /** The socket allows half-open connections. */
+  upgrade<Name extends NameOf<'upgrade'>>(name: Name, ...[request]: Rest<Name>): Promise<Socket> {
+    return this.transport.upgrade(name, request ?? {})
+  }
+}
+
+async function* chunksOf<Chunk = Buffer>(answer: IncomingMessage, signal?: AbortSignal): AsyncGenerator<Chunk> {
+  try {
+    yield* answer
+  } catch (cause) {
+    signal?.throwIfAborted()
+    throw new BerthError('no-answer', "the daemon's answer broke off. It is safe to ask again", { cause })
+  }
+}

@@ -1,0 +1,35 @@
+import type { Diagnostics } from '../model/diagnostics.ts'
+import { BerthError, type ErrorCode, messageOf } from '../model/errors.ts'
+
+const statuses: Partial<Record<ErrorCode, number>> = {
+  invalid: 400,
+  malformed: 400,
+  forbidden: 403,
+  forgotten: 403,
+  'not-found': 404,
+  conflict: 409,
+  'name-taken': 409,
+  'stale-epoch': 409,
+  'not-started': 409,
+  collected: 410,
+  oversized: 413,
+  busy: 429,
+  internal: 500,
+  damaged: 500,
+  unavailable: 503,
+  unreachable: 503,
+  'no-answer': 504,
+  'outcome-unknown': 504,
+  'disk-failing': 507,
+}
+
+/** The rest are refusals by another node. */
+const badGateway = 502
+
+export function failureOf(error: unknown, diagnostics: Diagnostics): { status: number; json: string } {
+  const expected = error instanceof BerthError
+  if (!expected) diagnostics.error({ err: error }, 'a request failed')
+  const code = expected ? error.code : 'internal'
+  const message = expected ? error.message : `the daemon hit a bug: ${messageOf(error)}. Its diagnostics say where`
+  return { status: statuses[code] ?? badGateway, json: JSON.stringify({ code, message }) }
+}

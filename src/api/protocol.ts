@@ -1,0 +1,17 @@
+import { closeSync, openSync } from 'node:fs'
+
+// What the server and the client agree on. The CLI loads this on every run, so it imports little.
+
+export const socketName = 'api.sock'
+/** Its value is percent-encoded. */
+export const userHeader = 'berth-user'
+export const upgradeName = 'berth-stream'
+
+/** O_PATH, which Node has no name for. It needs no right to list the folder. */
+const pathOnly = 0o10000000
+
+/** A socket's path is limited to 107 bytes, which a folder's alone may exceed. This is a short name for the folder. */
+export function pinFolder(dir: string): { path: string; release(): void } {
+  const fd = openSync(dir, pathOnly)
+  return { path: `/proc/self/fd/${fd}`, release: () => closeSync(fd) }
+}

@@ -1,0 +1,120 @@
+import type { Duplex } from 'node:stream'
+import type { z } from 'zod'
+import type { Daemon } from '../daemon/daemon.ts'
+
+// A route is data: the server, the OpenAPI document and the client's types are all made from it.
+
+export type HttpMethod = 'GET' | 'PUT' | 'POST' | 'PATCH' | 'DELETE'
+
+/** What a handler is given. Its parts have passed the route's schemas. */
+export interface Call<Params = unknown, Query = unknown, Body = unknown> {
+  daemon: Daemon
+  /** The name that the caller gave, for the log's `actor`. */
+  user: string | undefined
+  params: Params
+  query: Query
+  body: Body
+  /** The request's body as it arrives, on a route with `upload`. */
+  bytes: AsyncIterable<Uint8Array>
+  /** Aborts when the caller has gone, or the daemon stops. */
+  signal: AbortSignal
+}
+
+interface Entry<M extends HttpMethod, Path extends string, P, Q, B> {
+  method: M
+  /** With `:name` for each of `params`. */
+  path: Path
+  summary: string
+  /** Whether it changes state. */
+  changes: boolean
+  params?: P
+  /** Values arrive as text: see `flag` and `whole` in fields.ts. */
+  query?: Q
+  /** A JSON body. */
+  body?: B
+  /** A body that is streamed, in place of `body`. */
+  upload?: { type: string; maxBytes: number }
+}
+
+type Handler<P, Q, B, Result> = (call: Call<z.output<P>, z.output<Q>, z.output<B>>) => Result | Promise<Result>
+
+export interface JsonRoute<M extends HttpMethod, Path extends string, P, Q, B, A> extends Entry<M, Path, P, Q, B> {
+  kind: 'json'
+  answer: A
+  handle: Handler<P, Q, B, z.output<A>>
+}
+
+/** What `handle` throws is an error answer. What its stream throws later breaks the connection. */
+export interface StreamRoute<M extends HttpMethod, Path extends string, P, Q, B> extends Entry<M, Path, P, Q, B> {
+  kind: 'stream'
+  /** The media type. */
+  type: string
+  handle: Handler<P, Q, B, AsyncIterable<Uint8Array | string>>
+}
+
+/** A stream of JSON values, one a line. */
+export interface LinesRoute<M extends HttpMethod, Path extends string, P, Q, B, A> extends Entry<M, Path, P, Q, B> {
+  kind: 'lines'
+  line: A
+  handle: Handler<P, Q, B, AsyncIterable<z.output<A>>>
+}
+
+/** `handle` resolves with what takes the connection over, which is called once `101` is sent, even if it has closed. */
+export interface UpgradeRoute<M extends HttpMethod, Path extends string, P, Q> extends Entry<M, Path, P, Q, undefined> {
+  kind: 'upgrade'
+  handle: Handler<P, Q, undefined, (socket: Duplex) => unknown>
+}
+
+type Schema = z.ZodType | undefined
+type Shape = z.ZodObject | undefined
+
+/** Any route, as the server sees it. */
+export type Route = Entry<HttpMethod, string, Shape, Shape, Schema> &
+  (
+    | { kind: 'json'; answer: z.ZodType; handle(call: Call): unknown }
+    | { kind: 'lines'; line: z.ZodType; handle(call: Call): Awaitable<AsyncIterable<unknown>> }
+    | { kind: 'stream'; type: string; handle(call: Call): Awaitable<AsyncIterable<Uint8Array | string>> }
+    | { kind: 'upgrade'; handle(call: Call): Awaitable<(socket: Duplex) => unknown> }
+  )
+type Awaitable<T> = T | Promise<T>
+
+export function route<
+  M extends HttpMethod,
+  Path extends string,
+  A extends z.ZodType,
+  P extends Shape = undefined,
+  Q extends Shape = undefined,
+  B extends Schema = undefined,
+>(entry: Omit<JsonRoute<M, Path, P, Q, B, A>, 'kind'>): NoInfer<JsonRoute<M, Path, P, Q, B, A>> {
+  return { ...entry, kind: 'json' }
+}
+
+export function linesRoute<
+  M extends HttpMethod,
+  Path extends string,
+  A extends z.ZodType,
+  P extends Shape = undefined,
+  Q extends Shape = undefined,
+  B extends Schema = undefined,
+>(entry: Omit<LinesRoute<M, Path, P, Q, B, A>, 'kind'>): NoInfer<LinesRoute<M, Path, P, Q, B, A>> {
+  return { ...entry, kind: 'lines' }
+}
+
+export function streamRoute<
+  M extends HttpMethod,
+  Path extends string,
+  P extends Shape = undefined,
+  Q extends Shape = undefined,
+  B extends Schema = undefined,
+>(entry: Omit<StreamRoute<M, Path, P, Q, B>, 'kind'>): NoInfer<StreamRoute<M, Path, P, Q, B>> {
+  return { ...entry, kind: 'stream' }
+}
+
+export function upgradeRoute<
+  M extends HttpMethod,
+  Path extends string,
+  P extends Shape = undefined,
+  Q extends Shape = undefined,
+>(entry: Omit<UpgradeRoute<M, Path, P, Q>, 'kind'>): NoInfer<UpgradeRoute<M, Path, P, Q>> {
+  return { ...entry, kind: 'upgrade' }
+}

@@ -1,0 +1,12 @@
+import type { Route } from '../route.ts'
+import { decisionRoutes } from './decisions.ts'
+import { nodeRoutes } from './nodes.ts'
+import { workloadRoutes } from './workloads.ts'
+
+/** Every route of the API. */
+export const routes = [
+  // One area a line.
+  ...nodeRoutes,
+  ...workloadRoutes,
+  ...decisionRoutes,
+] satisfies Route[]

@@ -1,0 +1,95 @@
+import { z } from 'zod'
+import { BerthError } from '../../model/errors.ts'
+import * as field from '../../model/fields.ts'
+import { limits } from '../../model/limits.ts'
+import { specSchema } from '../../model/spec-rules.ts'
+import { type Applied, appliedSchema, explanationSchema, workloadViewSchema } from '../../model/views.ts'
+import { flag, named, whole } from '../fields.ts'
+import { route } from '../route.ts'
+
+const applyQuery = z.object({
+  dryRun: flag.optional().describe('Store nothing, and answer with the plan'),
+  ifGeneration: whole.optional().describe('Refuse unless it is at this generation; 0 means that it must not exist'),
+})
+
+const changeSchema = z.discriminatedUnion('do', [
+  z.strictObject({ do: z.literal('scale'), replicas: field.count.max(limits.replicas) }),
+  z.strictObject({ do: z.enum(['restart', 'promote', 'rollback', 'suspend', 'resume', 'cancel']) }),
+])
+
+export const workloadRoutes = [
+  route({
+    method: 'GET',
+    path: '/v1/workloads',
+    summary: 'List workloads',
+    changes: false,
+    answer: z.array(workloadViewSchema),
+    handle: ({ daemon }) => daemon.node.reading.workloads(),
+  }),
+  route({
+    method: 'POST',
+    path: '/v1/workloads',
+    summary: 'Create or update several workloads: all of them, or none',
+    changes: true,
+    query: applyQuery,
+    body: z.array(specSchema).min(1),
+    answer: z.array(appliedSchema),
+    handle: ({ daemon, user, query, body }) => daemon.node.changes.apply(body, { ...query, user }),
+  }),
+  route({
+    method: 'GET',
+    path: '/v1/workloads/:name',
+    summary: 'Read a workload',
+    changes: false,
+    params: named,
+    query: z.object({ after: whole.optional().describe('If this is its resourceVersion, wait a while for a change') }),
+    answer: workloadViewSchema,
+    handle: ({ daemon, params, query }) => daemon.node.reading.workload(params.name, query.after),
+  }),
+  route({
+    method: 'PUT',
+    path: '/v1/workloads/:name',
+    summary: 'Create or update a workload',
+    changes: true,
+    params: named,
+    query: applyQuery,
+    body: specSchema,
+    answer: appliedSchema,
+    async handle({ daemon, user, params, query, body }) {
+      if (body.name !== params.name) {
+        throw new BerthError('invalid', `the path names "${params.name}" and the body "${body.name}". Make them agree`)
+      }
+      const [applied] = await daemon.node.changes.apply([body], { ...query, user })
+      return applied as Applied
+    },
+  }),
+  route({
+    method: 'DELETE',
+    path: '/v1/workloads/:name',
+    summary: 'Delete a workload. It stays listed until its instances are known to be gone',
+    changes: true,
+    params: named,
+    query: z.object({ force: flag.optional().describe('Free the name now, without waiting for silent hosts') }),
+    answer: appliedSchema.pick({ name: true, uid: true, storedOn: true, peers: true }),
+    handle: ({ daemon, user, params, query }) => daemon.node.changes.delete(params.name, { ...query, user }),
+  }),
+  route({
+    method: 'POST',
+    path: '/v1/workloads/:name/changes',
+    summary: 'Scale, restart, promote, roll back, suspend, resume or cancel a workload',
+    changes: true,
+    params: named,
+    body: changeSchema,
+    answer: appliedSchema,
+    handle: ({ daemon, user, params, body }) => daemon.node.changes.change(params.name, body, { user }),
+  }),
+  route({
+    method: 'GET',
+    path: '/v1/workloads/:name/explanation',
+    summary: 'Say why each node was chosen or passed over',
+    changes: false,
+    params: named,
+    answer: explanationSchema,
+    handle: ({ daemon, params }) => daemon.node.reading.explain(params.name),
+  }),
+]

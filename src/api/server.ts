@@ -1,0 +1,54 @@
+import { once } from 'node:events'
+import { chmod, mkdir, rename, rm } from 'node:fs/promises'
+import { createServer } from 'node:http'
+import type { Socket } from 'node:net'
+import { join } from 'node:path'
+import type { Daemon } from '../daemon/daemon.ts'
+import { BerthError, messageOf } from '../model/errors.ts'
+import { limits } from '../model/limits.ts'
+import { requestListener, upgradeListener } from './app.ts'
+import { pinFolder, socketName } from './protocol.ts'
+import type { Route } from './route.ts'
+
+export interface ApiServer {
+  /** Call it before the daemon lets go of its folder. */
+  close(): Promise<void>
+}
+
+/** A `Daemon` is a member and holds its folder's lock, so a socket that is there already is stale. */
+export async function serveApi(daemon: Daemon, routes: readonly Route[]): Promise<ApiServer> {
+  // An upload may take any time, and the client closes the connections that it keeps.
+  const server = createServer({ requestTimeout: 0, keepAliveTimeout: 0 }, requestListener(daemon, routes))
+  const sockets = new Set<Socket>()
+  server.maxConnections = limits.apiConnections
+  server.on('upgrade', upgradeListener(daemon, routes))
+  server.on('connection', (socket) => {
+    sockets.add(socket)
+    socket.once('close', () => sockets.delete(socket))
+  })
+  const path = join(daemon.dir, socketName)
+  const nursery = `${path}.new`
+  const folder = pinFolder(daemon.dir)
+  const close = async (): Promise<void> => {
+    const closed = new Promise((resolve) => server.close(resolve))
+    for (const socket of sockets) socket.destroy()
+    await closed
+    folder.release()
+    await rm(path, { force: true }).catch(() => undefined)
+  }
+  try {
+    // It is made where nobody else can reach it, and moved once its mode is right.
+    await rm(nursery, { recursive: true, force: true })
+    await mkdir(nursery, { mode: 0o700 })
+    await once(server.listen(`${folder.path}/${socketName}.new/socket`), 'listening')
+    await chmod(join(nursery, 'socket'), 0o600)
+    await rename(join(nursery, 'socket'), path)
+    await rm(nursery, { recursive: true })
+  } catch (cause) {
+    await close()
+    const remedy = 'The state folder needs a local file system with room on it'
+    throw new BerthError('disk-failing', `cannot listen on ${path}: ${messageOf(cause)}. ${remedy}`, { cause })
+  }
+  server.on('error', (error) => daemon.node.env.diagnostics.warn({ err: error }, 'the API could not take a connection'))
+  return { close }
+}

@@ -1,0 +1,162 @@
+import { once } from 'node:events'
+import type { ClientRequest, IncomingMessage } from 'node:http'
+import { createRequire } from 'node:module'
+import { connect, type Socket } from 'node:net'
+import { join } from 'node:path'
+import { BerthError, type ErrorCode, messageOf } from '../model/errors.ts'
+import { timing } from '../model/limits.ts'
+import { pinFolder, socketName, upgradeName, userHeader } from './protocol.ts'
+
+// Importing it reads each of its exports, and on Node 22 and later `WebSocket` then loads all of undici.
+const http = createRequire(import.meta.url)('node:http') as typeof import('node:http')
+
+export interface RequestParts {
+  params?: object
+  query?: object
+  body?: unknown
+  /** The body of a route that takes an upload. */
+  bytes?: AsyncIterable<Uint8Array>
+  signal?: AbortSignal
+  /** How long the daemon may take to answer once it has the whole request. `Infinity` is allowed. */
+  timeoutMs?: number
+}
+
+type Outcome = { answer: IncomingMessage; socket: Socket; value?: unknown }
+
+/** HTTP over the daemon's socket, with a connection for each request: a failed `connect` means that nothing was sent. */
+export class Transport {
+  constructor(
+    private readonly dir: string,
+    private readonly user: string,
+  ) {}
+
+  async json(route: string, parts: RequestParts): Promise<unknown> {
+    return (await this.exchange(route, parts, 'json')).value
+  }
+
+  async open(route: string, parts: RequestParts): Promise<IncomingMessage> {
+    return (await this.exchange(route, parts, 'stream')).answer
+  }
+
+  async upgrade(route: string, parts: RequestParts): Promise<Socket> {
+    return (await this.exchange(route, parts, 'upgrade')).socket
+  }
+
+  private async exchange(route: string, parts: RequestParts, wanted: 'json' | 'stream' | 'upgrade'): Promise<Outcome> {
+    const { signal, timeoutMs = timing.cliMs } = parts
+    const [method, template = ''] = route.split(' ')
+    const path = pathOf(template, parts)
+    const socket = await this.connect(wanted === 'upgrade')
+    const headers = {
+      [userHeader]: encodeURIComponent(this.user),
+      ...(parts.body !== undefined && { 'content-type': 'application/json' }),
+      ...(wanted === 'upgrade' && { connection: 'Upgrade', upgrade: upgradeName }),
+    }
+    const request = http.request({ method, path, headers, signal, createConnection: () => socket })
+    let timer: NodeJS.Timeout | undefined
+    let over = false
+    try {
+      return await new Promise<Outcome>((resolve, reject) => {
+        const lose = (why: string, cause?: unknown): void => reject(lost(method === 'GET', why, cause))
+        const broke = (cause: unknown): void => lose('went away before it answered', cause)
+        request.on('error', broke)
+        request.once('upgrade', (answer, _, head) => {
+          if (head.length > 0) socket.unshift(head)
+          resolve({ answer, socket })
+        })
+        request.once('response', (answer) => {
+          const accepted = answer.statusCode === 200
+          if (accepted && wanted === 'stream') return resolve({ answer, socket })
+          readJson(answer).then((value) => {
+            socket.destroy()
+            if (accepted) resolve({ answer, socket, value })
+            else reject(refusal(value))
+          }, broke)
+        })
+        send(request, parts).then(() => {
+          if (over || timeoutMs === Number.POSITIVE_INFINITY) return
+          timer = setTimeout(() => lose(`did not answer within ${timeoutMs / 1000} s`), timeoutMs)
+        }, reject)
+      })
+    } catch (error) {
+      request.destroy()
+      socket.destroy()
+      signal?.throwIfAborted()
+      throw error
+    } finally {
+      over = true
+      clearTimeout(timer)
+    }
+  }
+
+  private async connect(allowHalfOpen: boolean): Promise<Socket> {
+    try {
+      const folder = pinFolder(this.dir)
+      const socket = connect({ path: `${folder.path}/${socketName}`, allowHalfOpen })
+      await once(socket, 'connect').finally(folder.release)
+      return socket
+    } catch (cause) {
+      throw unreached(this.dir, cause)
+    }
+  }
+}
+
+function pathOf(template: string, { params = {}, query = {} }: RequestParts): string {
+  const path = template.replace(/:(\w+)/g, (_, key: string) => {
+    const value = String((params as Record<string, unknown>)[key] ?? '')
+    // These would name another route.
+    if (/^\.{0,2}$/.test(value)) throw new BerthError('invalid', `"${value}" cannot be a ${key}`)
+    return encodeURIComponent(value)
+  })
+  const pairs = Object.entries(query).flatMap(([key, value]) =>
+    value === undefined ? [] : `${key}=${encodeURIComponent(String(value))}`,
+  )
+  return pairs.length > 0 ? `${path}?${pairs.join('&')}` : path
+}
+
+/** It rejects only with a failure of `bytes` itself. */
+async function send(request: ClientRequest, { body, bytes }: RequestParts): Promise<void> {
+  for await (const chunk of bytes ?? []) {
+    if (request.destroyed) return
+    if (request.write(chunk)) continue
+    await new Promise<void>((resolve) => {
+      const go = (): void => {
+        request.off('drain', go).off('close', go)
+        resolve()
+      }
+      request.on('drain', go).on('close', go)
+    })
+  }
+  request.end(body === undefined ? undefined : JSON.stringify(body))
+}
+
+async function readJson(answer: IncomingMessage): Promise<unknown> {
+  let text = ''
+  for await (const chunk of answer.setEncoding('utf8')) text += chunk
+  return JSON.parse(text)
+}
+
+function refusal(value: unknown): BerthError {
+  const { code, message } = value as { code: ErrorCode; message: string }
+  return new BerthError(code, message)
+}
+
+function lost(onlyReads: boolean, why: string, cause: unknown): BerthError {
+  return new BerthError(
+    onlyReads ? 'no-answer' : 'outcome-unknown',
+    `the daemon ${why}, so the outcome is unknown. It is safe to repeat`,
+    { cause },
+  )
+}
+
+function unreached(dir: string, cause: unknown): BerthError {
+  const { code } = cause as NodeJS.ErrnoException
+  const path = join(dir, socketName)
+  if (code === 'EACCES') {
+    return new BerthError('forbidden', `you may not use ${path}. Run this as the user that the daemon runs as`)
+  }
+  if (code === 'EAGAIN') return new BerthError('busy', `the daemon takes no more connections on ${path}. Try again`)
+  const absent = code === 'ENOENT' || code === 'ECONNREFUSED' || code === 'ENOTDIR'
+  const why = absent ? `no daemon is running in ${dir}` : `cannot reach the daemon in ${dir}: ${messageOf(cause)}`
+  return new BerthError('no-daemon', `${why}. Start one with "berth daemon", or name its folder with --dir`, { cause })
+}

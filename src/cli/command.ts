@@ -1,0 +1,61 @@
+import type { BerthClient } from '../api/client.ts'
+import { type ErrorCode, hasCode } from '../model/errors.ts'
+
+// A command is data: the parser, the help, docs/cli.md and shell completion are all made from it.
+
+export interface Context {
+  /** The node's state folder, as an absolute path. */
+  dir: string
+  json: boolean
+  debug: boolean
+  client: BerthClient
+}
+
+export interface Flag {
+  /** In commander's notation, as in `-f, --file <file>`. `--dry-run` is given to `run` as `dryRun`. */
+  flags: string
+  description: string
+  required?: boolean
+  /** It may be given again, and `run` gets a list. */
+  repeats?: boolean
+  choices?: readonly string[]
+  default?: string
+  /** The variable that stands in for it. */
+  env?: string
+  /** What it throws is reported as bad usage of this flag. */
+  parse?(text: string): unknown
+}
+
+interface Described {
+  /** The name, then its arguments in commander's notation, as in `scale <name> <replicas>`. */
+  usage: string
+  /** One line, with no full stop. */
+  summary: string
+  details?: string
+  /** Whole command lines. */
+  examples: string[]
+}
+
+export interface Command<Options = object, Args extends unknown[] = unknown[]> extends Described {
+  options?: Flag[]
+  /** Resolves with the exit status, or with nothing for 0. Heavy modules are imported in here. */
+  run(context: Context, options: Options, ...args: Args): Promise<number | undefined> | Promise<void>
+}
+
+/** Commands that share a first word, such as `node drain`. */
+export interface Group extends Described {
+  commands: Command[]
+}
+
+export const exit = { done: 0, failed: 1, usage: 2, unknown: 3 } as const
+
+const badInput: ErrorCode[] = ['invalid', 'oversized']
+
+export function exitStatusOf(error: unknown): number {
+  if (hasCode(error, ...badInput)) return exit.usage
+  return hasCode(error, 'outcome-unknown', 'no-answer') ? exit.unknown : exit.failed
+}
+
+export function nameOf({ usage }: Described): string {
+  return usage.split(' ')[0] ?? usage
+}

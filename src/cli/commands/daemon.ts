@@ -1,0 +1,39 @@
+import type { Command } from '../command.ts'
+import { parsePair } from '../input.ts'
+import type { DaemonFlags } from '../serve.ts'
+
+export const command: Command<DaemonFlags> = {
+  usage: 'daemon',
+  summary: 'Run a node in the foreground',
+  details:
+    'A new state folder founds a mesh, or with --join enters one. The same command line works again after a restart. ' +
+    'SIGTERM or Ctrl-C stops the daemon, and leaves its workloads running.',
+  options: [
+    { flags: '--name <name>', description: "the node's name, fixed when it joins (default: the host name)" },
+    {
+      flags: '--listen <host:port>',
+      description: 'where other nodes connect; port 0 picks a free one and keeps to it (default: 0.0.0.0:7420)',
+    },
+    {
+      flags: '--advertise <host:port>',
+      description: "an address to give out in place of the machine's own; may be repeated",
+      repeats: true,
+    },
+    { flags: '--join <invite>', description: 'an invite from "berth invite"' },
+    { flags: '--label <key=value>', description: 'a label; may be repeated', repeats: true, parse: parsePair },
+    { flags: '--config <file>', description: 'the node file' },
+    {
+      flags: '--log-level <level>',
+      description: 'the least that is written to stderr',
+      choices: ['debug', 'info', 'warn', 'error', 'silent'],
+      default: 'info',
+      env: 'BERTH_LOG_LEVEL',
+    },
+  ],
+  examples: ['berth daemon --name n1', 'berth daemon --name n2 --label zone=b --join "$INVITE"'],
+  async run(context, flags) {
+    const stopped = new Promise<string>((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve))
+    const { serve } = await import('../serve.ts')
+    await serve(context, flags, stopped)
+  },
+}

@@ -1,0 +1,26 @@
+import type { Role } from '../../model/node.ts'
+import type { Command } from '../command.ts'
+import { parseWhole } from '../input.ts'
+import { say, sayJson } from '../terminal.ts'
+
+const roles: Role[] = ['peer', 'worker', 'client', 'auditor']
+
+export const command: Command<{ role: Role; scope?: string; uses: number; ttl: string }> = {
+  usage: 'invite',
+  summary: 'Print an invite, with which another machine joins the mesh',
+  details:
+    'A peer applies, owns and runs workloads. A worker only runs them. A client only applies and reads them. ' +
+    'An auditor only witnesses logs. Whoever holds the invite can join, so pass it on as you would a password.',
+  options: [
+    { flags: '--role <role>', description: 'what the new node may do', required: true, choices: roles },
+    { flags: '--scope <prefix>', description: 'limit a client to workloads and secrets whose names start so' },
+    { flags: '--uses <count>', description: 'how many nodes may join with it', default: '1', parse: parseWhole },
+    { flags: '--ttl <duration>', description: 'how long it is good for', default: '1h' },
+  ],
+  examples: ['berth invite --role worker --uses 10', 'berth invite --role client --scope team-a-'],
+  async run({ client, json }, body) {
+    const answer = await client.call('POST /v1/invites', { body })
+    if (json) sayJson(answer)
+    else say(answer.invite)
+  },
+}

@@ -1,0 +1,29 @@
+import type { NodeView } from '../../model/views.ts'
+import type { Command } from '../command.ts'
+import { age, type Cell, type Columns, pairs, sayList } from '../table.ts'
+
+function stateOf({ online, ready, role }: NodeView): Cell {
+  if (!online) return { text: 'offline', colour: 'red' }
+  if (role === 'client' || role === 'auditor') return 'online'
+  return ready ? { text: 'ready', colour: 'green' } : { text: 'not-ready', colour: 'yellow' }
+}
+
+const columns: Columns<NodeView> = {
+  NAME: ({ name }) => name,
+  ROLE: ({ role }) => role,
+  STATE: stateOf,
+  INSTANCES: ({ instances }) => instances,
+  SEEN: ({ online, lastSeen }) => (online ? 'now' : lastSeen && age(lastSeen)),
+  VERSION: ({ version }) => version,
+  LABELS: ({ labels: { name: _, ...labels } }) => pairs(labels),
+  REASON: ({ reason }) => reason,
+}
+
+export const command: Command = {
+  usage: 'nodes',
+  summary: 'List the mesh',
+  examples: ['berth nodes'],
+  async run(context) {
+    sayList(context, await context.client.call('GET /v1/nodes'), columns, 'There are no nodes.')
+  },
+}

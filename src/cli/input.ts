@@ -1,0 +1,38 @@
+import { createReadStream } from 'node:fs'
+import { BerthError, messageOf } from '../model/errors.ts'
+import { limits } from '../model/limits.ts'
+import { quote } from '../model/wording.ts'
+
+const reasons: Record<string, string> = {
+  ENOENT: 'there is no such file',
+  EISDIR: 'it is a folder. Name a file',
+  EACCES: 'you may not read it',
+}
+
+/** Reads a file, or stdin for `-`. It stops just past `maxBytes`, and leaves it to the caller to refuse that. */
+export async function readInput(path: string, maxBytes: number = limits.documentBytes): Promise<Buffer> {
+  const chunks: Buffer[] = []
+  let totalBytes = 0
+  try {
+    for await (const chunk of (path === '-' ? process.stdin : createReadStream(path)) as AsyncIterable<Buffer>) {
+      chunks.push(chunk)
+      totalBytes += chunk.length
+      if (totalBytes > maxBytes) break
+    }
+  } catch (cause) {
+    const why = reasons[(cause as NodeJS.ErrnoException).code ?? ''] ?? messageOf(cause)
+    throw new BerthError('invalid', `cannot read ${path}: ${why}`, { cause })
+  }
+  return Buffer.concat(chunks)
+}
+
+export function parseWhole(text: string): number {
+  if (/^\d{1,15}$/.test(text)) return Number(text)
+  throw new BerthError('invalid', `${quote(text)} is not a whole number`)
+}
+
+export function parsePair(text: string): [key: string, value: string] {
+  const at = text.indexOf('=')
+  if (at < 1) throw new BerthError('invalid', `${quote(text)} is not KEY=VALUE`)
+  return [text.slice(0, at), text.slice(at + 1)]
+}

@@ -1,0 +1,21 @@
+#!/usr/bin/env node
+import { exitStatusOf } from './command.ts'
+import { allCommands, commands } from './commands/index.ts'
+import { runProgram } from './program.ts'
+import { complain, endOnClosedPipe, flushed } from './terminal.ts'
+
+const words = process.argv.slice(2)
+const name = words.find((word, at) => !word.startsWith('-') && words[at - 1] !== '--dir') ?? ''
+const helpFirst = words.slice(0, words.indexOf(name)).some((word) => word === '-h' || word === '--help')
+const load = Object.hasOwn(commands, name) && !helpFirst ? commands[name] : undefined
+
+let status: number
+try {
+  endOnClosedPipe()
+  status = await runProgram(load ? [(await load()).command] : await allCommands(), words)
+} catch (error) {
+  complain(error, words.slice(0, words.includes('--') ? words.indexOf('--') : undefined).includes('--debug'))
+  status = exitStatusOf(error)
+}
+await flushed()
+process.exit(status)

@@ -1,0 +1,80 @@
+import { createRequire } from 'node:module'
+import { resolve } from 'node:path'
+import type { Command as Parser, Option as ParserOption } from 'commander'
+import { BerthClient } from '../api/client.ts'
+import { defaultDir } from '../api/defaults.ts'
+import { BerthError, messageOf } from '../model/errors.ts'
+import { version } from '../model/version.ts'
+import { type Command, type Context, exit, type Flag, type Group } from './command.ts'
+import { printableLines } from './terminal.ts'
+
+// As CommonJS it loads in half the time.
+const commander = createRequire(import.meta.url)('commander') as typeof import('commander')
+
+export const globalFlags: Flag[] = [
+  { flags: '--dir <dir>', description: "the node's state folder (or BERTH_DIR)" },
+  { flags: '--json', description: 'print results as JSON' },
+  { flags: '--debug', description: 'print the stack trace of an error' },
+]
+
+/** Parses `words`, runs the command that they name, and resolves with its exit status. */
+export async function runProgram(commands: (Command | Group)[], words: string[]): Promise<number> {
+  let status: number = exit.done
+  const program = new commander.Command('berth')
+    .description('Runs workloads on a group of machines that has no server.')
+    .version(version, '-V, --version', 'print the version')
+    .helpOption('-h, --help', 'print this help')
+    .helpCommand('help [command]', 'print the help of a command')
+    .configureHelp({ showGlobalOptions: true })
+    .configureOutput({ outputError: (text, write) => write(printableLines(text.replace(/^error:/, 'berth:'))) })
+    .exitOverride()
+  for (const flag of globalFlags) program.addOption(optionOf(flag))
+
+  const add = (parent: Parser, command: Command | Group, path: string): void => {
+    const { usage, summary, details, examples } = command
+    const parser = parent.command(usage).summary(summary)
+    parser.description(details ? `${summary}.\n\n${details}` : `${summary}.`)
+    parser.addHelpText('after', `\nExamples:\n${examples.map((line) => `  ${line}`).join('\n')}`)
+    parser.showHelpAfterError(`See: ${path} ${parser.name()} --help`)
+    if ('commands' in command) {
+      for (const child of command.commands) add(parser, child, `${path} ${parser.name()}`)
+      return
+    }
+    for (const flag of command.options ?? []) parser.addOption(optionOf(flag))
+    parser.action(async () => {
+      status = (await command.run(contextOf(program.opts()), parser.opts(), ...parser.processedArgs)) ?? exit.done
+    })
+  }
+  for (const command of commands) add(program, command, 'berth')
+
+  try {
+    await program.parseAsync(words, { from: 'user' })
+    return status
+  } catch (error) {
+    if (!(error instanceof commander.CommanderError)) throw error
+    return error.exitCode === 0 ? exit.done : exit.usage
+  }
+}
+
+function contextOf({ dir: given, json = false, debug = false }: Partial<Context>): Context {
+  // An unset variable in a script must not pick some other node.
+  if (given === '') throw new BerthError('invalid', '--dir is empty. Give it the state folder')
+  const dir = resolve(given ?? defaultDir())
+  return { dir, json, debug, client: new BerthClient({ dir }) }
+}
+
+function optionOf(flag: Flag): ParserOption {
+  const option = new commander.Option(flag.flags, flag.description).makeOptionMandatory(flag.required ?? false)
+  const parse = (text: string): unknown => {
+    try {
+      return flag.parse ? flag.parse(text) : text
+    } catch (error) {
+      throw new BerthError('invalid', `${option.long}: ${messageOf(error)}`)
+    }
+  }
+  if (flag.env) option.env(flag.env)
+  if (flag.default !== undefined) option.default(parse(flag.default), flag.default)
+  if (flag.choices) return option.choices(flag.choices)
+  if (flag.repeats) return option.argParser((text, earlier: unknown[] = []) => [...earlier, parse(text)])
+  return flag.parse ? option.argParser(parse) : option
+}

@@ -1,0 +1,105 @@
+import { readFile, writeFile } from 'node:fs/promises'
+import { dirname, join, resolve } from 'node:path'
+import { routes } from '../api/routes/index.ts'
+import { serveApi } from '../api/server.ts'
+import { formatAddress, parseListenAddress } from '../daemon/adapters/address.ts'
+import { type Daemon, type DaemonOptions, defaultListen, startDaemon } from '../daemon/daemon.ts'
+import type { Diagnostics } from '../model/diagnostics.ts'
+import { check, sentenceOf } from '../model/document/check.ts'
+import { readNodeFile } from '../model/document/read.ts'
+import { BerthError, hasCode, messageOf } from '../model/errors.ts'
+import * as field from '../model/fields.ts'
+import { nodeFileSchema } from '../model/node-file.ts'
+import type { Labels } from '../model/selector.ts'
+import { version } from '../model/version.ts'
+import { type Context, exit } from './command.ts'
+import { openDiagnostics } from './diagnostics.ts'
+import { readInput } from './input.ts'
+
+export interface DaemonFlags {
+  name?: string
+  listen?: string
+  advertise?: string[]
+  join?: string
+  label?: [string, string][]
+  config?: string
+  logLevel: string
+}
+
+/** Runs a node and its API until `stopped` resolves with the name of a signal. */
+export async function serve(
+  { dir, json, debug }: Context,
+  flags: DaemonFlags,
+  stopped: Promise<string>,
+): Promise<void> {
+  const diagnostics = openDiagnostics(debug ? 'debug' : flags.logLevel, process.stderr.isTTY && !json)
+  process.on('uncaughtException', (error) => {
+    // Its state in memory can no longer be trusted, and what is on disk is whole at every moment.
+    const remedy = 'Its workloads keep running. Start it again'
+    diagnostics.error({ err: error }, `the daemon stops because of a bug: ${messageOf(error)}. ${remedy}`)
+    process.exit(exit.failed)
+  })
+  const { config, name, advertise, join: invite, listen = defaultListen } = flags
+  const starting = startOnLastPort({
+    ...{ dir, name, listen, advertise, invite, diagnostics },
+    labels: labelsOf(flags.label ?? []),
+    nodeFile: config === undefined ? nodeFileSchema.parse({}) : readNodeFile(await readInput(config), config),
+    hookDir: config === undefined ? dir : dirname(resolve(config)),
+  })
+  // A join may take a while, and has stored nothing until it is complete.
+  const daemon = await Promise.race([starting, stopped])
+  if (typeof daemon === 'string') return diagnostics.info({ signal: daemon }, 'stopped while starting')
+  try {
+    const api = await serveApi(daemon, routes)
+    announce(daemon, diagnostics)
+    diagnostics.info({ signal: await stopped }, 'stopping. Workloads keep running')
+    await api.close()
+  } finally {
+    await daemon.stop()
+  }
+}
+
+function labelsOf(given: [string, string][]): Labels {
+  const builtIn = given.find(([key]) => ['name', 'os', 'arch'].includes(key))
+  if (builtIn) throw new BerthError('invalid', `--label: "${builtIn[0]}" is set by Berth. Choose another key`)
+  const checked = check(field.labels, Object.fromEntries(given))
+  if (!checked.problems) return checked.value
+  throw new BerthError('invalid', checked.problems.map((one) => `--label: ${sentenceOf(one, 'a node')}`).join('\n'))
+}
+
+/** Port 0 means the port of the last run while that is free, since the other nodes know that one. */
+async function startOnLastPort(options: DaemonOptions): Promise<Daemon> {
+  const address = parseListenAddress(options.listen)
+  if (address.port !== 0) return startDaemon(options)
+  const path = join(options.dir, 'port')
+  const last = Number(await readFile(path, 'utf8').catch(() => 0))
+  const port = Number.isInteger(last) && last >= 1024 && last <= 65_535 ? last : 0
+  const daemon = await startDaemon({ ...options, listen: formatAddress({ ...address, port }) }).catch(
+    (error: unknown) => {
+      if (port === 0 || !hasCode(error, 'port-taken')) throw error
+      return startDaemon(options)
+    },
+  )
+  if (daemon.port !== port) {
+    await writeFile(path, `${daemon.port}\n`).catch((error: unknown) =>
+      options.diagnostics.warn({}, `cannot note the port for the next start: ${messageOf(error)}`),
+    )
+  }
+  return daemon
+}
+
+function announce({ node: { mesh }, dir }: Daemon, diagnostics: Diagnostics): void {
+  const { self, id, notary, directory, presence, roster } = mesh
+  const { addresses = [], warnings = [] } = directory.facts(id) ?? {}
+  for (const warning of warnings) diagnostics.warn({}, warning)
+  diagnostics.info({ name: self.name, role: self.role, mesh: notary.mesh, addresses, dir, version }, 'ready')
+  const online = new Set<string>()
+  const look = (node: string): void => {
+    if (node === id || presence.isOnline(node) === online.has(node)) return
+    if (!online.delete(node)) online.add(node)
+    const name = roster.nameOf(node)
+    diagnostics.info({ node: name }, `${name} is ${online.has(node) ? 'online' : 'offline'}`)
+  }
+  presence.changed.on(look)
+  for (const member of roster.members) look(member.id)
+}
