@@ -1,4 +1,4 @@
-import { chmodSync, existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs'
+import { chmodSync, closeSync, existsSync, mkdirSync, openSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
 import type { Launch } from '../host/runtime.ts'
@@ -50,16 +50,24 @@ export class ContainerBody implements Body {
     this.container = new Container(trace, trace.container)
     this.makeFolders()
     mkdirSync(scratch)
-    const envPath = join(scratch, 'env')
-    writeFileSync(envPath, envFile, { mode: 0o600 })
-    this.containerId = await runEngine(engine, ['create', `--name=${trace.mark}`, `--env-file=${envPath}`, ...args], {
-      env,
-      timeoutMs: createMs,
-      onSpawn: (pid) => {
-        trace.leader = identify(pid)
-        tryTo(record)
-      },
-    }).finally(() => rmSync(envPath, { force: true }))
+    // It may hold secrets, so it loses its name before it gets its content, and reaches the engine as its input.
+    const envFd = openSync(join(scratch, 'env'), 'wx', 0o600)
+    const feeder = ['/bin/sh', '-c', 'exec "$@" <"$0"', `/proc/${process.pid}/fd/${envFd}`]
+    try {
+      rmSync(join(scratch, 'env'))
+      writeFileSync(envFd, envFile)
+      const create = ['create', `--name=${trace.mark}`, '--env-file=/dev/stdin', ...args]
+      this.containerId = await runEngine({ ...engine, argv: [...feeder, ...engine.argv] }, create, {
+        env,
+        timeoutMs: createMs,
+        onSpawn: (pid) => {
+          trace.leader = identify(pid)
+          tryTo(record)
+        },
+      })
+    } finally {
+      closeSync(envFd)
+    }
 
     const argv = [...engine.argv, 'start', '--attach', trace.mark]
     this.gated = await spawnGated({ argv, env: engine.env, cwd: scratch, joins: [] }, site.pipes)

@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process'
 import { once } from 'node:events'
-import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs'
 import { type AddressInfo, createServer } from 'node:net'
 import { join } from 'node:path'
 import { describe, expect, onTestFinished, test } from 'vitest'
@@ -65,9 +65,10 @@ describe.skipIf(lacksPodman)('containers (need root, podman and busybox-static)'
   test('variables arrive as typed, and are on no command line and in no file of the supervisor', async () => {
     const log = join(tempFolder(), 'commands')
     const { engine, runFlags } = settings()
-    const node = nodeWith({
-      containers: { runFlags, engine: [...sh(`echo "$@" >>${log}; exec "$@"`), 'sh', ...engine] },
-    })
+    // Also what the state folder holds at the moment of each command.
+    const spy = `echo "$@" >>${log}; grep -rhs -D skip 'hunter[2]' ${log}.dir/ >>${log}; exec "$@"`
+    const node = nodeWith({ containers: { runFlags, engine: [...sh(spy), 'sh', ...engine] } })
+    symlinkSync(node.dir, `${log}.dir`)
     const env = { ONE: ' "hunter2" #= ', MANY: 'hunter2\r\nx', EMPTY: '' }
     const launch = inImage(`printf '%s|' "$ONE" "$MANY" "\${EMPTY-unset}"; ${forever}`, { env })
     expect((await node.started(launch, 2)).join('\n')).toBe(`${env.ONE}|${env.MANY}||up`)
