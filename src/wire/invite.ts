@@ -36,6 +36,10 @@ export function parseInvite(pasted: string): Invite {
   if (sha256(body).slice(0, checkLength) !== text.slice(-checkLength)) {
     throw new BerthError('invalid', `the invite is cut short or altered. ${remedy}`)
   }
-  const [mesh, inviter, secret, addresses] = decode(Buffer.from(body, 'base64url'), schema)
-  return { mesh, inviter, secret, addresses }
+  try {
+    const [mesh, inviter, secret, addresses] = decode(Buffer.from(body, 'base64url'), schema)
+    return { mesh, inviter, secret, addresses }
+  } catch (cause) {
+    throw new BerthError('invalid', `the invite cannot be read. ${remedy}`, { cause })
+  }
 }
