@@ -1,3 +1,4 @@
+import { Transport } from '../../src/api/transport.ts'
 import { LocalNode } from '../../src/cli/demo/local-node.ts'
 import { poll } from '../../src/cli/demo/poll.ts'
 import type { Applied, DecisionView, InstanceView, NodeView, WorkloadView } from '../../src/model/views.ts'
@@ -9,7 +10,7 @@ export type Entry = { index: number; type: string; workload?: string; decision?:
 const only = (workload?: string) => (item: { workload?: string }) =>
   workload === undefined || item.workload === workload
 
-/** One daemon of a test's cluster. See `LocalNode` for `cli`, `ok`, `begin`, `api`, `start`, `kill` and `processes`. */
+/** One daemon of a test's cluster. See `LocalNode` for `cli`, `ok`, `begin`, `start`, `kill` and `processes`. */
 export class TestNode extends LocalNode {
   /** A killed supervisor leaves cgroups that only another one removes. */
   supervisorWasKilled = false
@@ -18,6 +19,11 @@ export class TestNode extends LocalNode {
   async json<T = unknown>(...args: string[]): Promise<T> {
     const end = args.includes('--') ? args.indexOf('--') : args.length
     return JSON.parse(await this.ok(...args.toSpliced(end, 0, '--json')))
+  }
+
+  /** Asks the daemon's socket, and rejects with its `BerthError`. `client` is the typed way. */
+  api<T = unknown>(method: string, path: string, body?: unknown) {
+    return new Transport(this.dir, 'tester').json(`${method} ${path}`, { body }) as Promise<T>
   }
 
   apply(spec: Spec) {
@@ -29,8 +35,7 @@ export class TestNode extends LocalNode {
   }
 
   async invite(role: string, terms: { scope?: string; uses?: number; ttl?: string } = {}) {
-    const flags = Object.entries(terms).flatMap(([key, value]) => (value === undefined ? [] : [`--${key}`, `${value}`]))
-    return (await this.ok('invite', '--role', role, ...flags)).trim()
+    return (await this.api<{ invite: string }>('POST', '/v1/invites', { role, ...terms })).invite
   }
 
   nodes() {
@@ -43,7 +48,7 @@ export class TestNode extends LocalNode {
   }
 
   async id() {
-    return (await this.sees(this))?.id as string
+    return (await this.client.call('GET /v1/self')).id
   }
 
   workloads() {
@@ -103,6 +108,6 @@ export class TestNode extends LocalNode {
   errors() {
     return this.diagnostics()
       .split('\n')
-      .filter((line) => /"level":(50|60|"error"|"fatal")|^Node\.js v\d/.test(line))
+      .filter((line) => /"level":"(error|fatal)"|^Node\.js v\d/.test(line))
   }
 }

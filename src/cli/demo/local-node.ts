@@ -1,10 +1,8 @@
-import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process'
+import { type ChildProcess, type ChildProcessWithoutNullStreams, spawn } from 'node:child_process'
 import { closeSync, openSync } from 'node:fs'
-import { request } from 'node:http'
-import { join } from 'node:path'
-import { json } from 'node:stream/consumers'
 import { fileURLToPath } from 'node:url'
-import { BerthError, type ErrorCode } from '../../model/errors.ts'
+import { BerthClient } from '../../api/client.ts'
+import { BerthError } from '../../model/errors.ts'
 import type { Identity } from '../../supervisor/processes.ts'
 import { readText } from '../../supervisor/system.ts'
 import { type Patience, poll } from './poll.ts'
@@ -43,9 +41,11 @@ export interface Launch {
 export class LocalNode {
   readonly name: string
   readonly dir: string
+  /** Far cheaper than a command. */
+  readonly client: BerthClient
   /** Resolves with the exit status of the latest daemon. */
   exited: Promise<number | null> = Promise.resolve(null)
-  private daemon: ReturnType<typeof spawn> | undefined
+  private daemon: ChildProcess | undefined
   private readonly commands = new Set<Running>()
 
   /** `launch` is read at each start. */
@@ -55,6 +55,7 @@ export class LocalNode {
   ) {
     this.name = launch.name
     this.dir = launch.dir
+    this.client = new BerthClient({ dir: launch.dir })
   }
 
   get port(): number {
@@ -93,7 +94,7 @@ export class LocalNode {
   /** Resolves once its API answers. */
   async start(): Promise<void> {
     this.spawn()
-    await poll(`${this.name} to start`, () => !this.daemon || this.api('GET', '/v1/nodes'), this.patience)
+    await poll(`${this.name} to start`, async () => !this.daemon || this.client.call('GET /v1/self'), this.patience)
     if (!this.daemon) throw new BerthError('no-daemon', `${this.name} did not start:\n${this.diagnostics().trim()}`)
   }
 
@@ -148,23 +149,6 @@ export class LocalNode {
     const { status, stdout, stderr } = await this.cli(...args)
     if (status === 0) return stdout
     throw new BerthError('unavailable', `"berth ${args.join(' ')}" on ${this.name} ended with ${status}: ${stderr}`)
-  }
-
-  /** Asks the daemon's socket, which is far cheaper than a command. Rejects with the API's error. */
-  api<T>(method: string, path: string, body?: unknown): Promise<T> {
-    return new Promise((resolve, reject) => {
-      const socketPath = join(this.dir, 'api.sock')
-      const headers = body === undefined ? {} : { 'content-type': 'application/json' }
-      const signal = AbortSignal.timeout(this.patience.timeoutMs)
-      const call = request({ socketPath, method, path, headers, agent: false, signal }, (response) => {
-        json(response).then((answer) => {
-          if ((response.statusCode ?? 500) < 400) return resolve(answer as T)
-          const { error } = answer as { error?: { code: ErrorCode; message: string } }
-          reject(new BerthError(error?.code ?? 'internal', error?.message ?? JSON.stringify(answer)))
-        }, reject)
-      })
-      call.on('error', reject).end(body === undefined ? undefined : JSON.stringify(body))
-    })
   }
 
   killCommands(): void {
