@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer'
 import { z } from 'zod'
 import { BerthError } from './errors.ts'
 import * as field from './fields.ts'
@@ -48,12 +49,12 @@ export function forbiddenSecret(
 }
 
 /** Refuses what a variable cannot hold, without quoting it. */
-export function checkSecretValue(value: string): void {
-  const refuse = (why: string): never => {
-    throw new BerthError('invalid', `the secret's value ${why}`)
-  }
-  if (value === '') refuse('is empty. Pipe it in: berth secret set NAME < FILE')
-  if (Buffer.byteLength(value) > limits.secretBytes)
-    refuse(`is over ${limits.secretBytes / 1024} KiB. Keep a key here, and send the data encrypted with "files"`)
-  if (/[\0\p{Surrogate}]/u.test(value)) refuse('is not text, so no variable can hold it. Encode it, with base64 say')
+export function decodeSecretValue(bytes: Uint8Array): string {
+  const refusal = (why: string): BerthError => new BerthError('invalid', `the secret's value ${why}`)
+  if (bytes.length === 0) throw refusal('is empty. Pipe it in: berth secret set NAME < FILE')
+  if (bytes.length > limits.secretBytes)
+    throw refusal(`is over ${limits.secretBytes / 1024} KiB. Keep a key here, and send the data encrypted with "files"`)
+  if (bytes.includes(0) || !isUtf8(bytes))
+    throw refusal('is not text, so no variable can hold it. Encode it first, for example with base64')
+  return Buffer.from(bytes).toString()
 }

@@ -1,6 +1,7 @@
 import type { Route } from '../route.ts'
 import { decisionRoutes } from './decisions.ts'
 import { nodeRoutes } from './nodes.ts'
+import { secretRoutes } from './secrets.ts'
 import { workloadRoutes } from './workloads.ts'
 
 /** Every route of the API. */
@@ -9,4 +10,5 @@ export const routes = [
   ...nodeRoutes,
   ...workloadRoutes,
   ...decisionRoutes,
+  ...secretRoutes,
 ] satisfies Route[]

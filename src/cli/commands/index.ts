@@ -11,6 +11,7 @@ export const commands: Record<string, () => Promise<{ command: Command | Group }
   decisions: () => import('./decisions.ts'),
   settle: () => import('./settle.ts'),
   delete: () => import('./delete.ts'),
+  secret: () => import('./secret.ts'),
 }
 
 export function allCommands(): Promise<(Command | Group)[]> {

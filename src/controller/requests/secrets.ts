@@ -5,7 +5,7 @@ import { BerthError } from '../../model/errors.ts'
 import * as field from '../../model/fields.ts'
 import { limits } from '../../model/limits.ts'
 import { requireUse } from '../../model/node.ts'
-import { checkSecretValue, type SecretChange, type SecretView, secretsOf } from '../../model/secret.ts'
+import { decodeSecretValue, type SecretChange, type SecretView, secretsOf } from '../../model/secret.ts'
 import type { RecordOf } from '../../wire/records.ts'
 import type { Author, Authoring } from './authoring.ts'
 
@@ -17,10 +17,10 @@ export class SecretRequests {
     private readonly authoring: Authoring,
   ) {}
 
-  async set(name: string, value: string, author: Author): Promise<SecretChange> {
+  async set(name: string, bytes: Uint8Array, author: Author): Promise<SecretChange> {
     const { replication, secrets } = this.mesh
     this.checkName(name)
-    checkSecretValue(value)
+    const value = decodeSecretValue(bytes)
     await replication.refresh()
     if (!secrets.get(name)?.value.box && (await secrets.all()).length >= limits.secrets)
       throw new BerthError('invalid', `a mesh holds at most ${limits.secrets} secrets. Delete some`)
