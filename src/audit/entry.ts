@@ -26,6 +26,7 @@ export type EntryType =
   | 'node.forgotten'
   | 'secret.changed'
   | 'access.granted'
+  | 'volume.deleted'
   | 'log.forked'
 
 /** What a writer says. SPEC.md lists each type's further fields. */

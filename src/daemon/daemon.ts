@@ -1,6 +1,5 @@
 import { hostname } from 'node:os'
 import { join } from 'node:path'
-import type { FileCache } from '../host/runtime.ts'
 import { isMemberStore } from '../mesh/mesh.ts'
 import type { Cancel, Clock } from '../model/clock.ts'
 import type { Diagnostics } from '../model/diagnostics.ts'
@@ -16,9 +15,9 @@ import { LevelDisk } from './adapters/level-disk.ts'
 import { Libp2pNetwork } from './adapters/libp2p-network.ts'
 import { systemClock, systemRandom } from './adapters/system.ts'
 import { BlobStore } from './archive/blob-store.ts'
-import { unpackArchive } from './archive/unpack.ts'
 import { factsOf } from './facts.ts'
 import { BerthNode } from './node.ts'
+import { Services } from './services/services.ts'
 import { loadSeed, makeStateFolder } from './state-folder.ts'
 
 export const defaultListen = '0.0.0.0:7420'
@@ -72,12 +71,8 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
       () => runtime.close(),
     )
     const blobs = new BlobStore(join(dir, 'blobs'))
-    const files: FileCache = {
-      fetch: async (hash) => {
-        if (!(await blobs.has(hash))) throw new BerthError('not-found', `this node does not have the files ${hash}`)
-      },
-      unpack: (hash, id) => unpackArchive(blobs.path(hash), runtime.workDir(id), runtime.workloadUser()),
-    }
+    const services = new Services({ dir, runtime, blobs })
+    closers.push(() => services.close())
     const facts = factsOf(nodeFile, options.labels, await runtime.abilities())
     const node = await BerthNode.start(
       { clock, random: systemRandom, diagnostics },
@@ -89,9 +84,10 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
         name,
         invite,
         facts,
-        hosting: () => ({ nodeFile, runtime, files }),
+        hosting: () => ({ nodeFile, runtime, ...services.hosting() }),
       },
     )
+    services.start(node)
     if (options.name !== undefined && options.name !== node.mesh.self.name) {
       diagnostics.warn({}, `--name is ignored: this node joined as "${node.mesh.self.name}", and keeps that name`)
     }

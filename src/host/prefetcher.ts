@@ -19,18 +19,19 @@ export function servePrefetch(host: HostParts): void {
   const running = new Map<string, Promise<Progress>>()
   const finished = new Cache<string, Progress>(256)
   mesh.server.serve(prefetch, async ({ body }) => {
-    const { template, signer } = openWorkload(mesh, body.version)
+    const workload = openWorkload(mesh, body.version)
+    const { template, signer } = workload
     const facts = mesh.directory.facts(mesh.id)
     if (!template || !facts?.runtimes.includes(runtimeOf(template.spec)))
       return { done: true, failure: 'it cannot run this' }
     const failure = prohibition(facts, template.spec, { id: signer, name: mesh.roster.nameOf(signer) })
     if (failure) return { done: true, failure }
-    const { hash, spec } = template
+    const { hash } = template
     if (!running.has(hash) && !finished.get(hash)) {
       if (running.size >= mostAtOnce) throw new BerthError('busy', 'too many fetches are under way')
       const giveUp = new AbortController()
       const cancel = env.clock.after(giveUpMs, () => giveUp.abort())
-      const progress = fetchFor(host, spec, giveUp.signal).then(
+      const progress = fetchFor(host, { workload, template }, giveUp.signal).then(
         () => finished.set(hash, { done: true }),
         (error: unknown) => finished.set(hash, { done: true, failure: messageOf(error).slice(0, 1000) }),
       )

@@ -1,6 +1,5 @@
 import type { Refusal } from '../model/decision.ts'
 import { messageOf } from '../model/errors.ts'
-import type { Spec } from '../model/spec.ts'
 import { portsOf } from '../model/template.ts'
 import { end } from './ending.ts'
 import type { Hooks } from './hooks.ts'
@@ -10,10 +9,10 @@ import type { Assignment, HostParts } from './parts.ts'
 /** Makes a spec's files and image present. */
 export async function fetchFor(
   { files, runtime }: HostParts,
-  spec: Spec,
+  { workload, template: { spec } }: Omit<Assignment, 'evidence'>,
   signal: AbortSignal,
 ): Promise<Instance['image']> {
-  if (spec.files) await files.fetch(spec.files, signal)
+  if (spec.files) await files.fetch(spec.files, signal, workload.sealed)
   return spec.image ? runtime.pull(spec.image, signal) : undefined
 }
 
@@ -57,7 +56,7 @@ async function gather(host: HostParts, id: string, assignment: Assignment, signa
   const { mesh, instances, runtime, files } = host
   const { spec } = assignment.template
   await mesh.store.durable()
-  const image = await fetchFor(host, spec, signal)
+  const image = await fetchFor(host, assignment, signal)
   if (image) await mesh.store.commitEventually((tx) => instances.put(tx, { ...instances.get(id), image }))
   if (spec.files) await files.unpack(spec.files, id)
   const taken = (): Set<number> => new Set(instances.live().flatMap(({ ports }) => Object.values(ports)))

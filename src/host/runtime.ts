@@ -86,8 +86,11 @@ export interface Runtime {
 
 /** Packed folders, by `sha256:HEX`. */
 export interface FileCache {
-  /** Makes the archive present and verified. Waits out broken links; rejects if it cannot be had, or on abort. */
-  fetch(hash: string, signal: AbortSignal): Promise<void>
+  /**
+   * Makes the archive present and verified. Waits out broken links; rejects if it cannot be had, or on abort.
+   * `version` is the sealed workload that names it, which is a worker's right to it.
+   */
+  fetch(hash: string, signal: AbortSignal, version: Uint8Array): Promise<void>
   /** Makes the archive the working folder of `id`. May be repeated before the first start. */
   unpack(hash: string, id: string): Promise<void>
 }

@@ -19,7 +19,10 @@ export interface Reply<Answer> {
   run: string | undefined
 }
 
-type Finish = (outcome: BerthError | { header: AnswerHeader; body: Uint8Array }) => void
+/** Takes a request to its target, and brings back the answer, by another way than frames. */
+export type Exchange = (request: FrameOf<'request'>) => Promise<FrameOf<'answer'>>
+
+type Finish = (outcome: Error | { header: AnswerHeader; body: Uint8Array }) => void
 
 /**
  * Sends signed requests, and checks their answers. Whatever a call rejects with, `unreachable` included, says nothing
@@ -48,6 +51,7 @@ export class Caller {
     method: Method<Body, Answer>,
     body: Body,
     about?: About,
+    exchange?: Exchange,
   ): Promise<Reply<Answer>> {
     // What the request tells of must survive a crash of its sender.
     if (method.durable) await this.mesh.store.synced()
@@ -69,10 +73,14 @@ export class Caller {
         finish(new BerthError('no-answer', `${roster.nameOf(node)} did not answer within ${timing.callMs / 1000} s`)),
       )
       calls.set(key, finish)
-      if (connection) links.send(connection, request)
+      if (exchange)
+        exchange(request)
+          .then((answer) => this.receive(node, answer))
+          .catch(finish)
+      else if (connection) links.send(connection, request)
       else attempt(this.env, 'a call to this node', async () => this.receive(id, await this.server.answer(id, request)))
     })
-    if (outcome instanceof BerthError) throw outcome
+    if (outcome instanceof Error) throw outcome
     const { refused, ticket } = outcome.header
     if (refused) throw new BerthError(refused.code as ErrorCode, `${roster.nameOf(node)}: ${refused.message}`)
     return { body: decode(outcome.body, method.answer), run: ticket?.run }

@@ -25,6 +25,8 @@ export interface Connection {
   /** Whether the other side has taken one of ours. */
   acknowledged: boolean
   frames: number
+  /** How many streams are open on it, from either side. */
+  streams: number
 }
 
 /** The open links, and which of them to use for a node. */
@@ -49,7 +51,15 @@ export class Links implements NetworkUser {
   accept(link: Link): LinkListener {
     const now = this.env.clock.now()
     const node = link.remote
-    const connection: Connection = { link, node, openedAtMs: now, heardAtMs: now, acknowledged: false, frames: 0 }
+    const connection: Connection = {
+      link,
+      node,
+      openedAtMs: now,
+      heardAtMs: now,
+      acknowledged: false,
+      frames: 0,
+      streams: 0,
+    }
     if (this.roster.member(node) || link.dialled) link.maxFrameBytes = limits.frameBytes
     else this.makeRoomForStranger()
     this.all.add(connection)
@@ -133,7 +143,7 @@ export class Links implements NetworkUser {
       const best = this.best(connection.node)
       // Calls that were sent on the spare link have had their time by now.
       const settled = best && now - Math.max(best.openedAtMs, connection.openedAtMs) > timing.callMs + quietMs
-      const spare = connection.run !== undefined && connection !== best && settled
+      const spare = connection.run !== undefined && connection !== best && settled && connection.streams === 0
       if (spare || now - connection.heardAtMs > timing.silenceMs) this.close(connection)
     }
   }

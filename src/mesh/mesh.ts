@@ -31,6 +31,7 @@ import { Results } from './results.ts'
 import { Roster } from './roster.ts'
 import { Secrets } from './secrets.ts'
 import { Server } from './server.ts'
+import { Streams } from './streams.ts'
 
 export interface MeshOptions {
   store: Store
@@ -68,6 +69,7 @@ export class Mesh implements MeshParts {
   readonly dialer: Dialer
   readonly server: Server
   readonly caller: Caller
+  readonly streams: Streams
   readonly replication: Replication
   readonly invites: Invites
 
@@ -123,6 +125,7 @@ export class Mesh implements MeshParts {
     this.dialer = new Dialer(env, this, network)
     this.server = new Server(env, this)
     this.caller = new Caller(env, this, this.server)
+    this.streams = new Streams(env, this, this.caller, this.server)
     this.replication = new Replication(env, this, this.caller, this.server, cursors)
     this.invites = new Invites(env, this, invites)
   }

@@ -17,9 +17,17 @@ export interface Request<Body> {
 
 type Handler<Body, Answer> = (request: Request<Body>) => Answer | Promise<Answer>
 
+/** Finds a method and its handler by name. */
+export type Routes = Pick<Map<string, Route>, 'get'>
+
+export interface Route {
+  method: Method<unknown, unknown>
+  handle: Handler<unknown, unknown>
+}
+
 /** Checks each request, hands it to its method's handler, and signs the answer. */
 export class Server {
-  private readonly handlers = new Map<string, { method: Method<unknown, unknown>; handle: Handler<unknown, unknown> }>()
+  private readonly handlers = new Map<string, Route>()
   private readonly inProgress = new Map<NodeId, number>()
 
   constructor(
@@ -37,12 +45,16 @@ export class Server {
   }
 
   /** `remote` is the node that the request's link leads to. */
-  async answer(remote: NodeId, request: FrameOf<'request'>): Promise<FrameOf<'answer'>> {
+  async answer(
+    remote: NodeId,
+    request: FrameOf<'request'>,
+    routes: Routes = this.handlers,
+  ): Promise<FrameOf<'answer'>> {
     const { roster, tickets, store, notary, links } = this.mesh
     let body: Uint8Array = new Uint8Array()
     let refused: AnswerHeader['refused']
     try {
-      body = encode(await this.handle(remote, request))
+      body = encode(await this.handle(remote, request, routes))
       if (body.length > limits.frameBytes - 1024)
         throw new BerthError('oversized', 'the answer is too large. Ask for less')
     } catch (error) {
@@ -63,9 +75,9 @@ export class Server {
     return { t: 'answer', header: notary.seal('answer', header), body }
   }
 
-  private async handle(remote: NodeId, request: FrameOf<'request'>): Promise<unknown> {
+  private async handle(remote: NodeId, request: FrameOf<'request'>, routes: Routes): Promise<unknown> {
     const { from, header } = this.authenticate(remote, request)
-    const handler = this.handlers.get(header.value.method)
+    const handler = routes.get(header.value.method)
     if (!handler) throw new BerthError('unknown-method', `this node does not serve "${header.value.method}"`)
     const { method, handle } = handler
     if (!method.from.includes(from.role))

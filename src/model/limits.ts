@@ -12,6 +12,16 @@ export const limits = {
   unsentBytes: 32 * MiB,
   /** Streams that each side may have open on one link. */
   streamsPerLink: 1024,
+  /** Streams that one member may have open to a node. Below `streamsPerLink`, so that one more gets a named refusal. */
+  streamsPerMember: 1000,
+  /** One message on a stream: its opening request, which may show a workload, or a piece of output or of a file. */
+  streamMessageBytes: 2 * MiB,
+  /** Instances that one `logs` reads at once. */
+  followedInstances: 256,
+  /** Open connections to one address of `connect` or `forward`. */
+  connectionsPerAddress: 512,
+  /** Archives that one client may have a peer fetch at once. */
+  uploadsPerMember: 8,
   /** A packed folder, with its headers. */
   archiveBytes: 4096 * MiB,
   archiveEntries: 200_000,

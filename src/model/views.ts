@@ -86,6 +86,8 @@ export const decisionViewSchema = z.object({
   exitCode: z.number().nullable(),
   /** Whether its host is known to have started it, or to have tried to. */
   started: z.boolean(),
+  /** How often its job had been restarted. Tries count anew in each round. */
+  round: field.count,
   try: field.count,
   epoch: field.count,
   madeAt: z.string(),

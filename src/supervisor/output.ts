@@ -103,7 +103,7 @@ async function readFrames(folder: string, start: number, position: number, maxBy
 }
 
 /** The frame in which the last `lines` lines begin, and how far into it. */
-async function findTail(folder: string, lines: number): Promise<{ position: number; skipBytes: number }> {
+export async function findTail(folder: string, lines: number): Promise<{ position: number; skipBytes: number }> {
   let left: number | undefined
   for (const start of listSegments(folder).reverse()) {
     for (const { bytes, end } of (await readFrames(folder, start, start, segmentBytes)).reverse()) {

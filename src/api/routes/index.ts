@@ -2,6 +2,7 @@ import type { Route } from '../route.ts'
 import { decisionRoutes } from './decisions.ts'
 import { nodeRoutes } from './nodes.ts'
 import { secretRoutes } from './secrets.ts'
+import { transferRoutes } from './transfers.ts'
 import { workloadRoutes } from './workloads.ts'
 
 /** Every route of the API. */
@@ -11,4 +12,5 @@ export const routes = [
   ...workloadRoutes,
   ...decisionRoutes,
   ...secretRoutes,
+  ...transferRoutes,
 ] satisfies Route[]

@@ -10,6 +10,7 @@ export const commands: Record<string, () => Promise<{ command: Command | Group }
   ps: () => import('./ps.ts'),
   decisions: () => import('./decisions.ts'),
   settle: () => import('./settle.ts'),
+  logs: () => import('./logs.ts'),
   delete: () => import('./delete.ts'),
   secret: () => import('./secret.ts'),
 }

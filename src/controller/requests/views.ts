@@ -55,6 +55,7 @@ export function decisionView(mesh: Mesh, decision: Decision): DecisionView {
     ...{ id, workload, uid, slot, node: mesh.roster.nameOf(node), nodeId: node, state, reason, try: decision.try },
     exitCode: report?.exit?.code ?? null,
     started: report !== undefined && ['running', 'backoff', 'ended'].includes(report.state),
+    round: decision.round,
     epoch: epoch.counter,
     madeAt: new Date(madeAt).toISOString(),
   }

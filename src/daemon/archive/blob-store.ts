@@ -1,6 +1,6 @@
 import { createHash, type Hash, randomUUID } from 'node:crypto'
 import { createReadStream } from 'node:fs'
-import { mkdir, open, readdir, rename, rm, stat } from 'node:fs/promises'
+import { mkdir, open, readdir, rename, rm, stat, utimes } from 'node:fs/promises'
 import { join } from 'node:path'
 import { Readable } from 'node:stream'
 import { BerthError } from '../../model/errors.ts'
@@ -39,6 +39,14 @@ export class BlobStore {
 
   async has(hash: string): Promise<boolean> {
     return (await this.size(hash)) !== undefined
+  }
+
+  /** Whether the blob is here. If so, sweeps take it as written just now. */
+  async renew(hash: string): Promise<boolean> {
+    const now = new Date()
+    // A disk that cannot be written may still have it.
+    await this.inTurn(() => utimes(this.path(hash), now, now).catch(() => {}))
+    return this.has(hash)
   }
 
   async size(hash: string): Promise<number | undefined> {
@@ -82,6 +90,11 @@ export class BlobStore {
       if (size !== offset) throw new BerthError('conflict', `The download of ${hash} is at ${size}, not at ${offset}.`)
       await this.extend(path, offset, chunks)
     })
+  }
+
+  /** Deletes a download, so that the next begins at 0. */
+  discard(hash: string): Promise<void> {
+    return this.writing(`${hexOf(hash)}.partial`, (path) => this.onDisk(rm(path, { force: true })))
   }
 
   /** Verifies a download and makes it a blob. One that does not match is deleted, and fails with `damaged`. */

@@ -1,0 +1,15 @@
+import { BerthError, type ErrorCode } from '../model/errors.ts'
+import type { FailureEvent } from '../model/transfers.ts'
+
+/** Passes the daemon's events on, and throws the one that says that it failed. */
+export async function* orThrow<Event extends { type: string }>(
+  events: AsyncIterable<Event>,
+): AsyncGenerator<Exclude<Event, FailureEvent>> {
+  for await (const event of events) {
+    if (event.type !== 'error') yield event as Exclude<Event, FailureEvent>
+    else {
+      const { code, message } = event as Event & FailureEvent
+      throw new BerthError(code as ErrorCode, message)
+    }
+  }
+}

@@ -1,0 +1,84 @@
+import type { BerthClient } from '../api/client.ts'
+import type { OutputEvent } from '../model/transfers.ts'
+import { printable } from '../model/wording.ts'
+import { orThrow } from './events.ts'
+import { note } from './terminal.ts'
+
+export interface OutputOptions {
+  /** Waits for a job to start and goes on until it has finished, or for a service until it is deleted. */
+  follow?: boolean
+  tail?: number
+  slot?: string
+  /** Stops the reading, which then rejects with the signal's reason. */
+  signal?: AbortSignal
+}
+
+type Piece = Extract<OutputEvent, { type: 'output' }>
+
+const newline = Buffer.from('\n')
+/** A longer line is broken, so that an instance which never ends one cannot fill the memory. */
+const maxLineBytes = 1024 * 1024
+
+export function outputEvents(
+  client: BerthClient,
+  name: string,
+  { signal, ...query }: OutputOptions,
+): AsyncIterable<Exclude<OutputEvent, { type: 'error' }>> {
+  const request = { params: { name }, query, signal, timeoutMs: Number.POSITIVE_INFINITY }
+  return orThrow(client.lines('GET /v1/workloads/:name/logs', request))
+}
+
+/**
+ * Copies a workload's stdout and stderr to this process's. It rejects with `not-started` if nothing has started (with
+ * `follow`: if the job ended so), with `collected` if all output is gone, and with the cause if some was out of reach.
+ */
+export async function printOutput(client: BerthClient, name: string, options: OutputOptions = {}): Promise<void> {
+  const lines = new Lines()
+  let several = false
+  try {
+    for await (const event of outputEvents(client, name, options)) {
+      if (event.type === 'several') several = true
+      else if (event.type === 'note') note(`berth: ${event.message}`)
+      else if (event.type === 'done') await lines.finish(event.instance)
+      else if (several) await lines.add(event)
+      else await put(event.stream, Buffer.from(event.data, 'base64'))
+    }
+  } finally {
+    await lines.finish()
+  }
+}
+
+/** Resolves once the bytes have left, so that a slow reader slows the reading. A closed pipe is dealt with elsewhere. */
+function put(stream: Piece['stream'], bytes: Uint8Array): Promise<void> {
+  return new Promise((resolve) => process[stream].write(bytes, () => resolve()))
+}
+
+/** Prints whole lines, each after its slot, so that those of several instances do not run into each other. */
+class Lines {
+  private readonly begun = new Map<string, Piece & { prefix: Buffer; rest: Buffer }>()
+
+  async add(piece: Piece): Promise<void> {
+    const key = `${piece.instance} ${piece.stream}`
+    const prefix = Buffer.from(`[${printable(String(piece.slot))}] `)
+    let rest = Buffer.concat([this.begun.get(key)?.rest ?? Buffer.alloc(0), Buffer.from(piece.data, 'base64')])
+    const whole: Buffer[] = []
+    for (let at = rest.indexOf(newline); at >= 0; at = rest.indexOf(newline)) {
+      whole.push(prefix, rest.subarray(0, at + 1))
+      rest = rest.subarray(at + 1)
+    }
+    const isTooLong = rest.length > maxLineBytes
+    if (isTooLong) whole.push(prefix, rest, newline)
+    if (isTooLong || rest.length === 0) this.begun.delete(key)
+    else this.begun.set(key, { ...piece, prefix, rest })
+    if (whole.length > 0) await put(piece.stream, Buffer.concat(whole))
+  }
+
+  /** Ends the lines that one instance, or every one, has begun. */
+  async finish(only?: string): Promise<void> {
+    for (const [key, { instance, stream, prefix, rest }] of this.begun) {
+      if (only !== undefined && instance !== only) continue
+      this.begun.delete(key)
+      await put(stream, Buffer.concat([prefix, rest, newline]))
+    }
+  }
+}

@@ -1,0 +1,31 @@
+import { printable } from '../model/wording.ts'
+import { isTerminal } from './terminal.ts'
+
+const barWidth = 20
+const redrawMs = 100
+const clearLine = '\r\x1b[K'
+
+/** A bar on stderr, if that is a terminal. Quick work shows none. */
+export class Progress {
+  private drawnAtMs: number = performance.now()
+  private visible: boolean = false
+
+  constructor(private readonly totalBytes: number) {}
+
+  show(label: string, doneBytes: number): void {
+    if (!isTerminal(process.stderr) || performance.now() - this.drawnAtMs < redrawMs) return
+    this.drawnAtMs = performance.now()
+    this.visible = true
+    const share = Math.min(1, doneBytes / this.totalBytes)
+    const bar = '#'.repeat(Math.round(share * barWidth)).padEnd(barWidth, '-')
+    const [done, total] = [doneBytes, this.totalBytes].map((bytes) => (bytes / 2 ** 20).toFixed(1))
+    const line = `[${bar}] ${done} of ${total} MiB ${printable(label)}`
+    // A line that wraps cannot be drawn over.
+    process.stderr.write(clearLine + line.slice(0, (process.stderr.columns || 80) - 1))
+  }
+
+  clear(): void {
+    if (this.visible) process.stderr.write(clearLine)
+    this.visible = false
+  }
+}

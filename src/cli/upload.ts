@@ -1,0 +1,46 @@
+import { createHash } from 'node:crypto'
+import type { BerthClient } from '../api/client.ts'
+import { BerthError } from '../model/errors.ts'
+import { orThrow } from './events.ts'
+import { Progress } from './progress.ts'
+
+export interface UploadOptions {
+  /** Only works out the hash. Nothing is sent to the daemon. */
+  dryRun?: boolean
+  signal?: AbortSignal
+}
+
+/** Packs a folder, and resolves with its `sha256:HEX` once a peer has stored it. */
+export async function uploadFolder(client: BerthClient, folder: string, options: UploadOptions = {}): Promise<string> {
+  const { dryRun, signal } = options
+  // Most workloads have no files, and need not wait for `tar` to load.
+  const { packFolder } = await import('../daemon/archive/pack.ts')
+  const { stream, sizeBytes } = await packFolder(folder)
+  const progress = new Progress(sizeBytes)
+  async function* bytes(): AsyncGenerator<Buffer> {
+    let packedBytes = 0
+    for await (const chunk of stream as AsyncIterable<Buffer>) {
+      signal?.throwIfAborted()
+      yield chunk
+      packedBytes += chunk.length
+      progress.show(`packing ${folder}`, packedBytes)
+    }
+  }
+  try {
+    if (dryRun) return await hashOf(bytes())
+    const request = { bytes: bytes(), signal, timeoutMs: Number.POSITIVE_INFINITY }
+    for await (const event of orThrow(client.lines('POST /v1/files', request))) {
+      if (event.type === 'stored') return event.hash
+      progress.show(`sending to ${event.peer}`, event.storedBytes)
+    }
+    throw new BerthError('no-answer', 'the daemon stopped before the files were stored. It is safe to repeat')
+  } finally {
+    progress.clear()
+  }
+}
+
+async function hashOf(chunks: AsyncIterable<Buffer>): Promise<string> {
+  const digest = createHash('sha256')
+  for await (const chunk of chunks) digest.update(chunk)
+  return `sha256:${digest.digest('hex')}`
+}

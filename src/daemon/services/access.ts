@@ -1,0 +1,51 @@
+import { type Instance, stateOf, subjectOf } from '../../host/instance.ts'
+import { BerthError } from '../../model/errors.ts'
+import { timing } from '../../model/limits.ts'
+import { type Member, requireUse } from '../../model/node.ts'
+import { nextSignal } from '../../model/signal.ts'
+import type { HostingParts } from './parts.ts'
+
+// Who may see into an instance. Its host decides, and logs it.
+
+export interface Grant {
+  access: 'logs' | 'cp' | 'forward' | 'connect'
+  user?: string
+  [detail: string]: unknown
+}
+
+/** A peer, a client within its scope, or the host itself. */
+export function requireAccess({ mesh }: HostingParts, from: Member, workload: string): void {
+  if (from.id !== mesh.id) requireUse(from, workload)
+}
+
+/** Resolves once the entry would survive a crash. No byte may leave before. */
+export async function logGrant({ mesh }: HostingParts, from: Member, instance: Instance, grant: Grant): Promise<void> {
+  const { user, ...details } = grant
+  const actor = mesh.roster.actor(from.id, user)
+  mesh.store.commit((tx) => tx.log({ type: 'access.granted', ...subjectOf(instance), actor, ...details }))
+  await mesh.store.synced()
+}
+
+/** An instance whose output and working folder are there, or with `early` one whose are still to come. */
+export async function readableInstance(
+  parts: HostingParts,
+  from: Member,
+  id: string,
+  early = false,
+): Promise<Instance> {
+  const { env, host } = parts
+  // Its `place` may be on the way.
+  if (early && !host.instances.find(id)) {
+    await nextSignal(env.clock, host.instances.changed, (instance) => instance.id === id, timing.hostAnswerMs)
+  }
+  const instance = host.instances.find(id)
+  if (!instance) throw new BerthError('not-started', 'it has not started yet')
+  const { workload, collected } = instance
+  requireAccess(parts, from, workload)
+  const state = stateOf(instance)
+  if (state === 'refused' || state === 'never-started') throw new BerthError('not-started', `${workload} never started`)
+  if (state === 'in-flight' && !early) throw new BerthError('not-started', `${workload} has not started yet`)
+  if (!collected) return instance
+  const remedy = 'To keep them for longer next time, raise "keepFor"'
+  throw new BerthError('collected', `${workload} has finished, and its output and files have been collected. ${remedy}`)
+}

@@ -1,0 +1,139 @@
+import type { Duplex } from 'node:stream'
+import { finished } from 'node:stream/promises'
+import { within } from '../model/clock.ts'
+import { attempt, type Environment } from '../model/environment.ts'
+import { BerthError } from '../model/errors.ts'
+import { limits, timing } from '../model/limits.ts'
+import type { NodeId } from '../model/node.ts'
+import { type Frame, type FrameOf, frameSchema } from '../wire/frames.ts'
+import { readMessage, writeMessage } from '../wire/messages.ts'
+import type { Method } from '../wire/methods.ts'
+import type { Caller } from './caller.ts'
+import type { Connection } from './links.ts'
+import type { MeshParts } from './parts.ts'
+import type { Request, Route, Server } from './server.ts'
+import { streamPair } from './stream-pair.ts'
+
+/** A handler's yes to a stream. */
+export interface Offer<Answer> {
+  answer: Answer
+  /**
+   * Moves the bytes that follow the answer, and ends its side of the stream. A rejection breaks the stream. It is
+   * called even if the stream has broken by then, so it is the place to let go of what the handler took.
+   */
+  carry(stream: Duplex): Promise<void>
+}
+
+type Handler<Body, Answer> = (request: Request<Body>) => Offer<Answer> | Promise<Offer<Answer>>
+
+async function readFrame<T extends Frame['t']>(stream: Duplex, type: T): Promise<FrameOf<T>> {
+  const frame = await readMessage(stream, frameSchema)
+  if (frame.t !== type) throw new BerthError('malformed', `a stream must open with a signed ${type}`)
+  return frame as FrameOf<T>
+}
+
+/** Byte streams beside the frames. Each opens with a signed request and its signed answer, checked as any call's are. */
+export class Streams {
+  private readonly handlers = new Map<string, { method: Method<unknown, unknown>; handle: Handler<unknown, unknown> }>()
+  private readonly incoming = new Map<NodeId, number>()
+
+  constructor(
+    private readonly env: Environment,
+    private readonly mesh: MeshParts,
+    private readonly caller: Caller,
+    private readonly server: Server,
+  ) {
+    mesh.links.streamed.on((connection, stream) => this.accept(connection.node, this.carriedBy(connection, stream)))
+  }
+
+  serve<Body, Answer>(method: Method<Body, Answer>, handle: Handler<Body, Answer>): void {
+    this.handlers.set(method.name, { method, handle: handle as Handler<unknown, unknown> })
+  }
+
+  /** Whoever gets the stream destroys it, unless both sides have ended it. */
+  async open<Body, Answer>(
+    node: NodeId,
+    method: Method<Body, Answer>,
+    body: Body,
+  ): Promise<{ answer: Answer; stream: Duplex }> {
+    let opening: Promise<Duplex> | undefined
+    const exchange = async (request: FrameOf<'request'>): Promise<FrameOf<'answer'>> => {
+      opening = this.connect(node)
+      const stream = await opening
+      await writeMessage(stream, request)
+      return readFrame(stream, 'answer')
+    }
+    try {
+      const reply = await this.caller.call(node, method, body, undefined, exchange)
+      return { answer: reply.body, stream: await (opening as Promise<Duplex>) }
+    } catch (error) {
+      opening?.then((stream) => stream.destroy()).catch(() => {})
+      throw error
+    }
+  }
+
+  private async connect(node: NodeId): Promise<Duplex> {
+    const { id, links, roster } = this.mesh
+    if (node === id) {
+      const [near, far] = streamPair()
+      this.accept(id, far)
+      return near
+    }
+    const connection = links.best(node)
+    if (!connection) throw new BerthError('unreachable', `${roster.nameOf(node)} is offline`)
+    return this.carriedBy(connection, await connection.link.openStream())
+  }
+
+  private carriedBy(connection: Connection, stream: Duplex): Duplex {
+    connection.streams++
+    return stream.once('close', () => connection.streams--)
+  }
+
+  private accept(node: NodeId, stream: Duplex): void {
+    const count = (change: number): number => {
+      const open = (this.incoming.get(node) ?? 0) + change
+      this.incoming.set(node, open)
+      return open
+    }
+    const tooMany = count(1) > limits.streamsPerMember
+    stream.once('close', () => count(-1))
+    attempt(this.env, 'a stream', async () => {
+      try {
+        await this.answer(node, stream, tooMany)
+        // The opener closes it once it has read to the end, which it may do at its own pace.
+        await finished(stream.resume()).catch(() => {})
+      } catch (error) {
+        // Once the stream has broken, whatever moves its bytes fails, and that is no news.
+        if (!stream.destroyed) throw error
+      } finally {
+        stream.destroy()
+      }
+    })
+  }
+
+  private async answer(node: NodeId, stream: Duplex, tooMany: boolean): Promise<void> {
+    const request = await within(this.env.clock, timing.callMs, readFrame(stream, 'request'))
+    if (!request) throw new BerthError('no-answer', 'a stream was opened, and no request came')
+    let offer: Offer<unknown> | undefined
+    const route = (name: string): Route | undefined => {
+      const handler = this.handlers.get(name)
+      const handle = async (checked: Request<unknown>): Promise<unknown> => {
+        if (tooMany) throw new BerthError('busy', `${limits.streamsPerMember} streams from this node are open already`)
+        offer = await handler?.handle(checked)
+        return offer?.answer
+      }
+      return handler && { method: handler.method, handle }
+    }
+    const answer = await this.server.answer(node, request, { get: route })
+    await writeMessage(stream, answer).catch(() => stream.destroy())
+    if (offer && answer.body.length > 0) return offer.carry(stream)
+    // Refused, perhaps after the handler had said yes: its entry in the log could not be written.
+    await within(
+      this.env.clock,
+      timing.callMs,
+      finished(stream.end().resume()).catch(() => {}),
+    )
+    await offer?.carry(stream.destroy())
+    stream.destroy()
+  }
+}

@@ -1,0 +1,56 @@
+import { z } from 'zod'
+import * as field from './fields.ts'
+
+// What the API says, one JSON object a line, while output, files or connections move.
+
+const slot = z.union([z.number(), z.string()])
+
+/** For a person, beside the result. */
+const note = z.object({ type: z.literal('note'), message: z.string() })
+/** The last event of a stream that failed. */
+const failure = z.object({ type: z.literal('error'), code: z.string(), message: z.string() })
+export type FailureEvent = z.infer<typeof failure>
+
+export const outputEventSchema = z.discriminatedUnion('type', [
+  /** From here on, output may be of more than one slot. */
+  z.object({ type: z.literal('several') }),
+  /** `data` is base64, and need not be whole lines. */
+  z.object({
+    type: z.literal('output'),
+    instance: z.string(),
+    slot,
+    stream: z.enum(['stdout', 'stderr']),
+    data: z.string(),
+  }),
+  /** No more output of this instance follows. */
+  z.object({ type: z.literal('done'), instance: z.string() }),
+  note,
+  failure,
+])
+export type OutputEvent = z.infer<typeof outputEventSchema>
+
+export const forwardEventSchema = z.discriminatedUnion('type', [
+  z.object({ type: z.literal('listening'), address: z.string() }),
+  note,
+  failure,
+])
+export type ForwardEvent = z.infer<typeof forwardEventSchema>
+
+export const uploadEventSchema = z.discriminatedUnion('type', [
+  /** Only on a client: how much a peer has fetched from it. */
+  z.object({ type: z.literal('progress'), peer: z.string(), storedBytes: field.count }),
+  /** A peer has it. `hash` is the value for a workload's `files`. */
+  z.object({ type: z.literal('stored'), hash: z.string() }),
+  failure,
+])
+export type UploadEvent = z.infer<typeof uploadEventSchema>
+
+export const volumeViewSchema = z.object({
+  name: z.string(),
+  node: z.string(),
+  /** On its node. */
+  path: z.string(),
+  /** The workloads whose live instances have it. */
+  usedBy: z.array(z.string()),
+})
+export type VolumeView = z.infer<typeof volumeViewSchema>

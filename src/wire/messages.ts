@@ -1,0 +1,57 @@
+import type { Readable, Writable } from 'node:stream'
+import type { z } from 'zod'
+import { BerthError } from '../model/errors.ts'
+import { limits } from '../model/limits.ts'
+import { decode, encode } from './codec.ts'
+
+// Messages on a byte stream: a length in four bytes, big-endian, then that much MessagePack.
+
+const prefixBytes = 4
+
+export function brokenOff(): BerthError {
+  return new BerthError('unreachable', 'the stream broke off')
+}
+
+/** Resolves once the stream has room for more. */
+export async function write(stream: Writable, chunk: unknown): Promise<void> {
+  if (!stream.writable) throw brokenOff()
+  if (!stream.write(chunk)) await nextEvent(stream, ['drain', 'close'])
+}
+
+export function writeMessage(stream: Writable, message: unknown): Promise<void> {
+  const body = encode(message)
+  const prefix = Buffer.alloc(prefixBytes)
+  prefix.writeUInt32BE(body.length)
+  return write(stream, Buffer.concat([prefix, body]))
+}
+
+/** Takes one message and no byte more. Every exchange says when it is over, so a stream that just ends is broken. */
+export async function readMessage<T>(stream: Readable, schema: z.ZodType<T>): Promise<T> {
+  const sizeBytes = (await readBytes(stream, prefixBytes)).readUInt32BE()
+  if (sizeBytes > limits.streamMessageBytes) {
+    throw new BerthError('oversized', `a message on a stream may hold at most ${limits.streamMessageBytes} bytes`)
+  }
+  return decode(await readBytes(stream, sizeBytes), schema)
+}
+
+async function readBytes(stream: Readable, count: number): Promise<Buffer> {
+  const parts: Buffer[] = []
+  for (let left = count; left > 0; ) {
+    const part: Buffer | null = stream.read(Math.min(left, stream.readableLength || 1))
+    if (part) parts.push(part)
+    else if (stream.readable) await nextEvent(stream, ['readable', 'end', 'close'])
+    else throw brokenOff()
+    left -= part?.length ?? 0
+  }
+  return Buffer.concat(parts)
+}
+
+function nextEvent(stream: Readable | Writable, events: string[]): Promise<void> {
+  return new Promise((resolve) => {
+    const finish = (): void => {
+      for (const event of events) stream.removeListener(event, finish)
+      resolve()
+    }
+    for (const event of events) stream.on(event, finish)
+  })
+}

@@ -1,0 +1,135 @@
+import { z } from 'zod'
+import * as field from '../model/fields.ts'
+import { limits } from '../model/limits.ts'
+import { volumeViewSchema } from '../model/transfers.ts'
+import { method, nothing } from './methods.ts'
+
+// The methods that open a stream, the messages that follow them, and the calls that go with them.
+
+/** A worker among them only for what it runs itself, or with a signed placement. */
+const users = ['peer', 'client', 'worker'] as const
+const user = z.string().max(256).optional()
+const filesHash = z.string().regex(/^sha256:[0-9a-f]{64}$/)
+
+/** Where to go on in an instance's output: at a cursor, less the first bytes of the piece that begins there. */
+const markSchema = z.object({ cursor: field.count, skipBytes: field.count })
+export type Mark = z.infer<typeof markSchema>
+
+/** `OutputMessage`s follow. */
+export const openOutput = method({
+  name: 'output',
+  from: users,
+  durable: false,
+  /** `from` wins over `tail`. */
+  request: z.object({
+    instance: field.hex12,
+    follow: z.boolean(),
+    tail: field.count.optional(),
+    from: markSchema.optional(),
+    user,
+  }),
+  answer: markSchema,
+})
+
+export const outputMessageSchema = z.discriminatedUnion('t', [
+  /** `gap`: output before this piece is no longer there. */
+  z.object({
+    t: z.literal('piece'),
+    stream: z.enum(['stdout', 'stderr']),
+    bytes: field.bytes,
+    cursor: field.count,
+    gap: z.boolean().optional(),
+  }),
+  /** `cut`: the output was collected while it was being read. */
+  z.object({ t: z.literal('end'), cut: z.boolean() }),
+])
+export type OutputMessage = z.infer<typeof outputMessageSchema>
+
+/** `CopyMessage`s follow. */
+export const openCopy = method({
+  name: 'copy',
+  from: users,
+  durable: false,
+  request: z.object({ instance: field.hex12, path: z.string().max(limits.archivePathBytes), user }),
+  answer: nothing,
+})
+
+const path = z.string().max(4 * limits.archivePathBytes)
+
+/** `begin`, then entries with parents first and each file's `data` after it, then `end`. A lone file is one entry. */
+export const copyMessageSchema = z.discriminatedUnion('t', [
+  z.object({ t: z.literal('begin'), isFolder: z.boolean() }),
+  z.object({
+    t: z.literal('entry'),
+    entry: z.discriminatedUnion('type', [
+      z.object({ type: z.literal('folder'), path }),
+      z.object({ type: z.literal('file'), path, sizeBytes: field.count, executable: z.boolean() }),
+      z.object({ type: z.literal('link'), path, target: path }),
+    ]),
+  }),
+  z.object({ t: z.literal('data'), bytes: field.bytes }),
+  z.object({ t: z.literal('skipped'), message: field.remark }),
+  z.object({ t: z.literal('failed'), message: field.remark }),
+  z.object({ t: z.literal('end') }),
+])
+export type CopyMessage = z.infer<typeof copyMessageSchema>
+
+/** The archive's bytes from `offset` follow. A worker shows the sealed workload that names it. */
+export const openArchive = method({
+  name: 'archive',
+  from: ['peer', 'worker'],
+  durable: false,
+  request: z.object({ hash: filesHash, offset: field.count, version: field.bytes.optional() }),
+  answer: z.object({ sizeBytes: field.count }),
+})
+
+/** Asks a peer to fetch an archive from the sender. It is asked again until it is done. */
+export const keepArchive = method({
+  name: 'keep-archive',
+  from: ['client'],
+  durable: false,
+  request: z.object({ hash: filesHash }),
+  answer: z.object({ done: z.boolean(), storedBytes: field.count }),
+})
+
+/** The sealed header of a `place`, and the sealed workload that it names. */
+const passSchema = z.object({ evidence: field.bytes, version: field.bytes })
+export type Pass = z.infer<typeof passSchema>
+
+const target = { workload: field.name, port: field.name }
+
+/** The bytes of one TCP connection to a healthy instance follow, both ways. */
+export const openPort = method({
+  name: 'port',
+  from: users,
+  durable: false,
+  /** Without a `pass`, `session` tells which connections belong to one `forward`. */
+  request: z.object({ ...target, pass: passSchema.optional(), session: field.hex12.optional(), user }),
+  answer: nothing,
+})
+
+/** The host of each healthy instance. */
+export const locate = method({
+  name: 'locate',
+  from: ['worker'],
+  durable: false,
+  request: z.object({ ...target, pass: passSchema }),
+  answer: z.object({ hosts: z.array(field.hex32).max(limits.replicas) }),
+})
+
+export const listVolumes = method({
+  name: 'volumes',
+  from: ['peer', 'client'],
+  durable: false,
+  request: nothing,
+  answer: z.object({ volumes: z.array(volumeViewSchema.omit({ node: true })) }),
+})
+
+export const deleteVolume = method({
+  name: 'delete-volume',
+  from: ['peer', 'client'],
+  durable: false,
+  request: z.object({ name: field.name, user }),
+  /** Not `done`: its files are still being removed. */
+  answer: z.object({ done: z.boolean() }),
+})
