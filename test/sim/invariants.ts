@@ -1,0 +1,161 @@
+import { hash } from 'node:crypto'
+import type { Entry } from '../../src/audit/entry.ts'
+import type { Exit } from '../../src/model/exit.ts'
+import { parseBytes } from '../../src/model/quantity.ts'
+import type { Change } from '../../src/store/disk.ts'
+import type { Machine } from './machine.ts'
+import type { Process } from './runtime.ts'
+import type { World } from './world.ts'
+
+/** What the user asked for. `World.spec` puts it into the environment, so that a process shows it by itself. */
+interface Terms {
+  onLost: string
+  job: boolean
+  retries: number
+}
+
+/**
+ * The promises, checked at every event that could break one: when a process starts, and when a batch reaches a disk.
+ * The truth is what the fake runtime runs. The logs are read only to check them, and to learn a decision's uid.
+ */
+export class Invariants {
+  /** Each machine's synced entries. */
+  readonly logs = new Map<string, Entry[]>()
+  /** For each uid, how many times the user has said `restart`. */
+  readonly restarts = new Map<string, number>()
+  /** Machines whose past has been tampered with on purpose. */
+  readonly tampered = new Set<string>()
+  private readonly leaves = new Map<string, string[]>()
+  private readonly made = new Map<string, Entry>()
+  private readonly accepted = new Map<string, Entry>()
+  private readonly closed = new Set<string>()
+  private readonly copies = new Map<string, Map<Process, string>>()
+  private readonly starts = new Map<string, number>()
+  private readonly tokens = new Map<string, { token: number; decision: string }>()
+  /** The accepted decisions whose `afterUnload` has yet to start, by machine. */
+  readonly owedHooks = new Map<string, Set<string>>()
+
+  constructor(private readonly world: World) {}
+
+  watch(machine: Machine): void {
+    this.logs.set(machine.name, [])
+    this.leaves.set(machine.name, [])
+    this.owedHooks.set(machine.name, new Set())
+    machine.disk.onSynced = (changes) => this.synced(machine, changes)
+    machine.runtime.onStart = (process) => this.started(machine, process)
+    machine.runtime.onExit = (process, exit) => this.exited(machine, process, exit)
+  }
+
+  uidOf({ launch }: Process): string | undefined {
+    return this.made.get(launch.env.BERTH_DECISION)?.uid
+  }
+
+  private synced(machine: Machine, changes: Change[]): void {
+    const { name } = machine
+    const leaves = this.leaves.get(name) as string[]
+    for (const [key, line] of changes) {
+      if (!key.startsWith('log/') || this.tampered.has(name)) continue
+      if (!line) throw new Error(`${name} deleted a log entry`)
+      const entry: Entry = JSON.parse(Buffer.from(line.buffer, line.byteOffset, line.length).toString())
+      const leaf = hash('sha256', Buffer.concat([Buffer.of(0), line]), 'hex')
+      if (leaves[entry.index] === leaf) continue
+      if (entry.index !== leaves.length || entry.prev !== (leaves.at(-1) ?? '0'.repeat(64))) {
+        this.world.fail(`the chain of ${name} breaks at entry ${entry.index}`)
+      }
+      leaves.push(leaf)
+      this.logs.get(name)?.push(entry)
+      this.logged(machine, entry)
+      this.world.logged(name, entry, leaf)
+    }
+  }
+
+  private logged({ name, nodeFile }: Machine, entry: Entry): void {
+    const { type, decision = '', workload } = entry
+    if (type === 'log.forked' && this.tampered.size === 0) this.world.fail(`${name} took an honest log for a fork`)
+    if (type === 'decision.made') this.made.set(decision, entry)
+    if (type === 'place.accepted') {
+      if (this.accepted.has(`${name}/${decision}`)) this.world.fail(`${name} accepted ${decision} twice`, workload)
+      this.accepted.set(`${name}/${decision}`, entry)
+      const owed = this.owedHooks.get(name)
+      if (nodeFile.hooks.afterUnload) owed?.add(decision)
+    }
+    if (!type.startsWith('decision.')) return
+    if (this.closed.has(`${name}/${decision}`))
+      this.world.fail(`${name} reopened the closed decision ${decision}`, workload)
+    if (['decision.refused', 'decision.unloaded', 'decision.ended'].includes(type))
+      this.closed.add(`${name}/${decision}`)
+  }
+
+  private started(machine: Machine, process: Process): void {
+    const { world } = this
+    const { env, hook, id } = process.launch
+    const { BERTH_WORKLOAD: workload, BERTH_DECISION: decision } = env
+    const fail = (why: string) => world.fail(why, workload)
+    world.note(machine.name, `${hook ? `the hook ${id.slice(25)} of ` : ''}${describe(process)} starts`, workload)
+    const made = this.made.get(decision)
+    if (made?.nodeId !== machine.identity.id)
+      fail(`${describe(process)} started with no decision in a controller's log`)
+    if (!this.accepted.has(`${machine.name}/${decision}`) && !this.tampered.has(machine.name)) {
+      fail(`${describe(process)} started with no entry in its host's log`)
+    }
+    if (hook) {
+      this.hookStarted(machine, process)
+      return
+    }
+    const terms: Terms = JSON.parse(env.SIM_TERMS)
+    const slot = `${made?.uid}/${env.BERTH_SLOT}`
+    const copies = (this.copies.get(slot) ?? new Map()).set(process, machine.name)
+    this.copies.set(slot, copies)
+    if (copies.size > 1) world.reach('second copy under replace')
+    if (copies.size > 1 && terms.onLost !== 'replace') {
+      fail(
+        `slot ${env.BERTH_SLOT} of ${workload} (onLost: ${terms.onLost}) runs on ${[...copies.values()].join(' and ')}`,
+      )
+    }
+    if (terms.job) {
+      const count = (key: string) => this.starts.set(key, (this.starts.get(key) ?? 0) + 1).get(key) as number
+      const tries = (terms.retries + 1) * (1 + (this.restarts.get(made?.uid as string) ?? 0))
+      if (count(decision) > 1) fail(`${describe(process)} started twice`)
+      if (terms.onLost === 'wait' && count(slot) > tries)
+        fail(`slot ${env.BERTH_SLOT} of the job ${workload} started more than ${tries} times`)
+    }
+    if (terms.onLost === 'fence') {
+      const [token, last] = [Number(env.BERTH_FENCING_TOKEN), this.tokens.get(slot)]
+      if (!(token > (last?.token ?? 0) || (token === last?.token && last.decision === decision))) {
+        fail(`${describe(process)} has the fencing token ${token}, after ${last?.token}`)
+      }
+      this.tokens.set(slot, { token, decision })
+    }
+    this.checkCapacity(machine, fail)
+  }
+
+  private hookStarted({ name, runtime }: Machine, process: Process): void {
+    const { id, env } = process.launch
+    const others = [...runtime.running].filter((other) => other !== process)
+    if (id.endsWith('.after')) this.owedHooks.get(name)?.delete(env.BERTH_DECISION)
+    if (others.some(({ launch }) => launch.env.BERTH_DECISION === env.BERTH_DECISION)) {
+      this.world.fail(`a hook of ${describe(process)} started while it or its other hook ran`, env.BERTH_WORKLOAD)
+    }
+  }
+
+  private checkCapacity({ name, runtime, nodeFile }: Machine, fail: (why: string) => void): void {
+    const launches = [...runtime.running].flatMap(({ launch }) => (launch.hook ? [] : [launch]))
+    const memory = launches.reduce((sum, { memoryBytes = 0 }) => sum + memoryBytes, 0)
+    if (memory > parseBytes(nodeFile.capacity.memory ?? '4Gi')) fail(`${name} is overcommitted`)
+    const held = launches.flatMap(({ env, ports }) => [
+      ...(env.BERTH_DEVICE_GPU?.split(',') ?? []),
+      ...ports.map(({ port }) => port),
+    ])
+    if (new Set(held).size < held.length) fail(`${name} has granted a device or a port twice`)
+  }
+
+  private exited({ name }: Machine, process: Process, exit: Exit): void {
+    const { env, hook } = process.launch
+    this.copies.get(`${this.uidOf(process)}/${env.BERTH_SLOT}`)?.delete(process)
+    if (!hook) this.world.note(name, `${describe(process)} ends: ${exit.reason} ${exit.code ?? ''}`, env.BERTH_WORKLOAD)
+  }
+}
+
+export function describe({ launch: { env } }: Process): string {
+  return `${env.BERTH_WORKLOAD}[${env.BERTH_SLOT}] ${env.BERTH_DECISION.slice(0, 6)}`
+}

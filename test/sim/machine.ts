@@ -1,0 +1,150 @@
+import { BerthNode } from '../../src/daemon/node.ts'
+import type { Clock } from '../../src/model/clock.ts'
+import { BerthError } from '../../src/model/errors.ts'
+import type { Role } from '../../src/model/node.ts'
+import { type NodeFile, nodeFileSchema } from '../../src/model/node-file.ts'
+import { parseBytes } from '../../src/model/quantity.ts'
+import { parseInvite } from '../../src/wire/invite.ts'
+import type { Identity } from '../../src/wire/keys.ts'
+import { FakeDisk } from './disk.ts'
+import { FakeRuntime } from './runtime.ts'
+import { Life } from './scheduler.ts'
+import type { World } from './world.ts'
+
+export interface MachineOptions {
+  role: Role
+  scope?: string
+  nodeFile?: object
+  runtimes?: string[]
+}
+
+/** Where every simulated wall clock starts. */
+export const epochMs = Date.UTC(2030, 0, 1)
+
+/** One machine: its clocks, disk and processes, and the daemon that comes and goes on it. */
+export class Machine {
+  /** Set while the daemon is up and a member. */
+  node?: BerthNode
+  life?: Life
+  invite?: string
+  /** It is off for good. */
+  destroyed = false
+  wallOffsetMs = 0
+  /** Its clocks' speed. */
+  rate = 1
+  readonly nodeFile: NodeFile
+  readonly disk: FakeDisk
+  readonly runtime: FakeRuntime
+  private boots = 0
+  private bootedAtMs = 0
+
+  constructor(
+    private readonly world: World,
+    readonly name: string,
+    readonly identity: Identity,
+    readonly options: MachineOptions,
+  ) {
+    this.nodeFile = nodeFileSchema.parse(options.nodeFile ?? {})
+    this.disk = new FakeDisk(world.scheduler, world.dice)
+    this.runtime = new FakeRuntime(world.scheduler, world.dice, this)
+  }
+
+  get up(): boolean {
+    return this.life?.alive ?? false
+  }
+
+  /** For scenarios, which know that the daemon is up. */
+  get berth(): BerthNode {
+    if (!this.node) throw new Error(`${this.name} is down`)
+    return this.node
+  }
+
+  uptime(): number {
+    return 10_000 + (this.world.scheduler.nowMs - this.bootedAtMs) * this.rate
+  }
+
+  start(): void {
+    if (this.up || this.destroyed) return
+    const { world, name, identity, nodeFile } = this
+    const life = new Life()
+    this.life = life
+    world.note(name, 'the daemon starts')
+    const clock: Clock = {
+      now: () => this.uptime(),
+      uptime: () => this.uptime(),
+      wall: () => Math.floor(epochMs + world.scheduler.nowMs + this.wallOffsetMs),
+      bootId: `${name}-${this.boots}`,
+      after: (ms, run) => world.scheduler.after(ms > 0 ? ms / this.rate + 1e-6 : 0, life, run),
+    }
+    const bug = (what: string, error: unknown) =>
+      world.fail(`${name}: ${what}: ${error instanceof Error ? error.stack : error}`)
+    const quiet = () => undefined
+    const diagnostics = {
+      debug: quiet,
+      info: quiet,
+      warn: quiet,
+      error: (fields: { err?: unknown }, what: string) => bug(what, fields.err),
+    }
+    const runtime = this.runtime.connect(life)
+    const devices = Object.entries(nodeFile.devices).map(([kind, list]) => [kind, list.length])
+    const facts = {
+      ...{ version: 'sim', labels: nodeFile.labels, paths: [], warnings: [], signers: nodeFile.allow.signers },
+      runtimes: this.options.runtimes ?? ['process', 'container'],
+      capacity: { cpu: 4000, memory: parseBytes(nodeFile.capacity.memory ?? '4Gi'), ...Object.fromEntries(devices) },
+    }
+    const options = {
+      ...{ name, identity, facts, disk: this.disk.open(life), network: world.network.attach(name, identity.id, life) },
+      invite: this.invite === undefined ? undefined : parseInvite(this.invite),
+      hosting: () => ({ nodeFile, runtime, files: runtime }),
+    }
+    BerthNode.start({ clock, random: world.dice, diagnostics }, options).then(
+      (node) => {
+        this.node = node
+      },
+      (error) => {
+        if (!(error instanceof BerthError)) bug('starting', error)
+        this.crash(`the daemon gives up: ${error.message}`)
+      },
+    )
+  }
+
+  crash(what = 'the daemon is killed', closesLinks = true): void {
+    if (!this.life?.alive) return
+    this.world.note(this.name, what)
+    this.world.network.detach(this.name, closesLinks)
+    this.life.alive = false
+    this.countRefusals()
+    this.node = undefined
+  }
+
+  /** Adds this daemon's refusals to the rare paths. */
+  countRefusals(): void {
+    const paths = {
+      'stale-epoch': 'stale epoch refused',
+      replayed: 'replay refused',
+      'disk-failing': 'full disk refused',
+    }
+    for (const [code, count] of this.node?.mesh.links.refusals ?? [])
+      if (code in paths) this.world.reach(paths[code], count)
+  }
+
+  freeze(ms: number): void {
+    if (!this.life?.alive) return
+    this.world.note(this.name, `the daemon is frozen for ${Math.round(ms)} ms`)
+    this.life.frozenUntilMs = this.world.scheduler.nowMs + ms
+  }
+
+  powerOff(): void {
+    this.world.note(this.name, 'the power fails')
+    this.crash('the daemon ends with it', false)
+    this.runtime.powerOff()
+    this.boots++
+    this.bootedAtMs = this.world.scheduler.nowMs
+  }
+
+  destroy(): void {
+    this.powerOff()
+    this.destroyed = true
+    this.world.note(this.name, 'it will never come back')
+  }
+}

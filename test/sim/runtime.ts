@@ -1,0 +1,193 @@
+import type { Deadline, FileCache, Launch, RunKey, Runtime } from '../../src/host/runtime.ts'
+import { BerthError } from '../../src/model/errors.ts'
+import type { Exit } from '../../src/model/exit.ts'
+import type { Dice } from './random.ts'
+import { Life, type Scheduler } from './scheduler.ts'
+
+// A program is named by its argv: `exit CODE MS` ends by itself, `serve [MS]` takes MS to obey SIGTERM, `stubborn`
+// ignores it, and `missing` is not there. With HEALTH=bad in its environment it fails its checks.
+
+export interface Process {
+  launch: Launch
+  /** Why it was first signalled. */
+  signalled?: Exit['reason']
+  cancelLease?: () => void
+}
+
+interface Run {
+  process?: Process
+  started: boolean
+  exit?: Exit
+  waiters: (() => void)[]
+}
+
+const keyOf = ({ id, attempt }: RunKey) => `${id}/${attempt}`
+
+/** A machine's supervisor and processes. They are the ground truth, and outlive its daemon. */
+export class FakeRuntime {
+  readonly running = new Set<Process>()
+  /** The most that a start takes. */
+  startMs = 5
+  fetchMs = 300
+  fetchFails = false
+  /** Overrides a hook's program. */
+  hook?: (launch: Launch) => string[] | undefined
+  readonly fetched = new Set<string>()
+  onStart?: (process: Process) => void
+  onExit?: (process: Process, exit: Exit) => void
+  private boot = new Life()
+  private connection = new Life()
+  private readonly runs = new Map<string, Run>()
+
+  constructor(
+    private readonly scheduler: Scheduler,
+    private readonly dice: Dice,
+    /** The machine's clock, and how many of its milliseconds pass in one true one. */
+    private readonly clock: { uptime(): number; rate: number },
+  ) {}
+
+  /** What a dead daemon had sent may still be carried out, until the next one connects. */
+  connect(daemon: Life): Runtime & FileCache {
+    this.connection.alive = false
+    const connection = new Life()
+    this.connection = connection
+    const queuedUntilMs = new Map<string, number>()
+    const { scheduler, dice } = this
+    const request = <T>(id: string, mostMs: number, effect: (answer: (value: T) => void) => void) =>
+      new Promise<T>((resolve) => {
+        const atMs = Math.max((queuedUntilMs.get(id) ?? 0) + 0.001, scheduler.nowMs + dice.between(0.1, mostMs))
+        queuedUntilMs.set(id, atMs)
+        const answer = (value: T) => scheduler.after(dice.between(0.1, 2), daemon, () => resolve(value))
+        scheduler.after(atMs - scheduler.nowMs, connection, () => effect(answer))
+      })
+    const fetch = (what: string, signal: AbortSignal) =>
+      new Promise<void>((resolve, reject) => {
+        const abort = () => reject(new BerthError('unavailable', 'aborted'))
+        signal.addEventListener('abort', abort, { once: true })
+        scheduler.after(this.fetched.has(what) ? 1 : dice.between(this.fetchMs / 2, this.fetchMs), daemon, () => {
+          signal.removeEventListener('abort', abort)
+          if (this.fetchFails || what.includes('missing'))
+            return reject(new BerthError('not-found', `${what} cannot be had`))
+          this.fetched.add(what)
+          resolve()
+        })
+      })
+    return {
+      abilities: async () => ({ runtimes: ['process', 'container'], warnings: [] }),
+      pull: (image, signal) => fetch(image, signal).then(() => ({ pinned: image, digest: 'sha256:0' })),
+      fetch,
+      unpack: (_hash, id) => request(id, 5, (answer) => answer()),
+      start: (launch) => request(launch.id, this.startMs, (answer) => answer(this.start(launch))),
+      wait: (key) =>
+        request(key.id, 1, (answer) => {
+          const run = this.barUnlessKnown(key)
+          if (run.exit) answer(run.exit)
+          else run.waiters.push(() => answer(run.exit as Exit))
+        }),
+      stop: (key) =>
+        request(key.id, 1, (answer) => {
+          this.terminate(this.barUnlessKnown(key).process, 'Stopped')
+          answer()
+        }),
+      renew: (key, lease) => void request(key.id, 1, () => this.lease(this.runs.get(keyOf(key))?.process, lease)),
+      probe: (probe) =>
+        request('', 2, (answer) => {
+          const owns = ({ launch }: Process) =>
+            probe.kind === 'command'
+              ? launch.id === probe.launch.id
+              : launch.ports.some(({ port }) => port === probe.port)
+          const process = [...this.running].find(owns)
+          answer(process && process.launch.env.HEALTH !== 'bad' ? undefined : 'connection refused')
+        }),
+      pickPort: (taken) =>
+        request('', 2, (answer) => {
+          let port = 20_000
+          while (taken.has(port)) port++
+          answer(port)
+        }),
+      remove: (id) =>
+        request(id, 2, (answer) => {
+          for (const [key, run] of this.runs) if (run.exit && key.split(/[./]/)[0] === id) this.runs.delete(key)
+          answer()
+        }),
+    }
+  }
+
+  /** Its successor ends what is left, and cannot say how. */
+  killSupervisor(): void {
+    for (const process of this.running) this.exit(process, { reason: 'Unknown' })
+  }
+
+  /** The supervisor's records are not synced, so any of them may be lost. */
+  powerOff(): void {
+    this.killSupervisor()
+    for (const key of this.runs.keys()) if (this.dice.chance(0.5)) this.runs.delete(key)
+    this.boot.alive = false
+    this.connection.alive = false
+    this.boot = new Life()
+  }
+
+  exit(process: Process, exit: Exit): void {
+    if (!this.running.delete(process)) return
+    const run = this.runs.get(keyOf(process.launch)) as Run
+    run.exit = { ...exit, reason: exit.reason === 'Exited' ? (process.signalled ?? 'Exited') : exit.reason }
+    run.process = undefined
+    this.onExit?.(process, run.exit)
+    for (const waiter of run.waiters.splice(0)) waiter()
+  }
+
+  private barUnlessKnown(key: RunKey): Run {
+    const run = this.runs.get(keyOf(key)) ?? { started: false, exit: { reason: 'NeverStarted' }, waiters: [] }
+    this.runs.set(keyOf(key), run)
+    return run
+  }
+
+  private start(asked: Launch): boolean {
+    const known = this.runs.get(keyOf(asked))
+    if (known) return known.started
+    const launch = { ...asked, argv: (asked.hook && this.hook?.(asked)) || asked.argv }
+    const [program, code, ms] = launch.argv ?? ['serve']
+    const run: Run = { started: false, waiters: [] }
+    this.runs.set(keyOf(launch), run)
+    if (launch.lease && this.clock.uptime() >= launch.lease.termAtMs) run.exit = { reason: 'Fenced' }
+    else if (program === 'missing') run.exit = { reason: 'StartFailed', code: 127, message: 'no such program' }
+    if (run.exit) return false
+    const process: Process = { launch }
+    run.started = true
+    run.process = process
+    this.running.add(process)
+    this.onStart?.(process)
+    if (program === 'exit') this.after(Number(ms), () => this.exit(process, { reason: 'Exited', code: Number(code) }))
+    if (launch.timeoutMs) this.after(launch.timeoutMs, () => this.terminate(process, 'TimedOut'))
+    if (launch.lease) this.lease(process, launch.lease)
+    return true
+  }
+
+  private terminate(process: Process | undefined, reason: Exit['reason']): void {
+    if (!process || process.signalled) return
+    process.signalled = reason
+    const [program, ms = 1] = process.launch.argv ?? []
+    const obey = () => this.exit(process, { reason: 'Exited', code: 143, signal: 'SIGTERM' })
+    if (program !== 'stubborn') this.after(program === 'serve' ? Number(ms) : 1, obey)
+    if (reason !== 'Fenced') this.after(process.launch.stopGraceMs, () => this.kill(process))
+  }
+
+  private kill(process: Process): void {
+    this.exit(process, { reason: 'Exited', code: 137, signal: 'SIGKILL' })
+  }
+
+  private lease(process: Process | undefined, { termAtMs, killAtMs }: Deadline): void {
+    if (!process || process.signalled === 'Fenced') return
+    process.cancelLease?.()
+    const term = this.after(termAtMs - this.clock.uptime(), () => this.terminate(process, 'Fenced'))
+    const kill = this.after(killAtMs - this.clock.uptime(), () => this.kill(process))
+    process.cancelLease = () => {
+      term()
+      kill()
+    }
+  }
+
+  private after(ms: number, run: () => void): () => void {
+    return this.scheduler.after(Math.max(0, ms) / this.clock.rate, this.boot, run)
+  }
+}

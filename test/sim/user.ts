@@ -1,0 +1,220 @@
+import type { BerthNode } from '../../src/daemon/node.ts'
+import { BerthError } from '../../src/model/errors.ts'
+import type { Machine } from './machine.ts'
+import { specOf, type World } from './world.ts'
+
+type Input = Record<string, unknown>
+
+const author = { user: 'sim' }
+
+/** Applies, changes, deletes and re-creates workloads, on whichever peer or client is up, and remembers what was confirmed. */
+export class User {
+  /** For each uid, the highest generation that a machine confirmed, and which. */
+  readonly applied: { uid: string; name: string; generation: number; on: Machine; storedOn: number }[] = []
+  readonly deleted: { uid: string; name: string; on: Machine; storedOn: number }[] = []
+  /** The names that the user has ever asked to delete. */
+  readonly doomed = new Set<string>()
+  private readonly shapes = new Map<string, Input>()
+  private revision = 0
+  private stopped = false
+
+  constructor(private readonly world: World) {
+    const { dice } = world
+    const all = ['service', 'service', 'replace', 'fence', 'fence', 'system', 'job', 'job', 'job', 'roaming', 'cron']
+    for (let count = dice.int(2, 4); this.shapes.size < count; ) {
+      const kind = dice.pick(all)
+      this.shapes.set(`${kind}${this.shapes.size}`, this.shape(kind))
+    }
+  }
+
+  start(): void {
+    const { dice, scheduler } = this.world
+    const meanGapMs = dice.pick([700, 1500, 3000])
+    const next = (ms: number) =>
+      scheduler.after(ms, undefined, () => {
+        if (this.stopped) return
+        this.act()
+        next(dice.between(0, 2 * meanGapMs))
+      })
+    for (const name of this.shapes.keys())
+      scheduler.after(dice.between(0, 3000), undefined, () => this.on((machine) => this.apply(machine, name)))
+    next(1000)
+  }
+
+  stop(): void {
+    this.stopped = true
+  }
+
+  /** What an operator does once the trouble is over, so that the mesh can come to rest. Returns whether there was any. */
+  tidy(machine: Machine): boolean {
+    const node = machine.berth
+    const { mesh, maintenance, changes } = node
+    const chores: [string, () => Promise<unknown>][] = []
+    for (const { name, destroyed, identity, node: other } of this.world.machines) {
+      if (!mesh.roster.member(identity.id)) continue
+      if (destroyed) chores.push([`node forget ${name}`, () => maintenance.forget(name, author)])
+      else if (mesh.directory.settings(identity.id).cordoned)
+        chores.push([`node uncordon ${name}`, () => maintenance.uncordon(name, author)])
+      if (other?.host?.load().reason?.startsWith('halted'))
+        chores.push([`node ready ${name}`, () => maintenance.ready(name, author)])
+    }
+    for (const name of this.shapes.keys()) {
+      const workload = mesh.catalog.named(name)
+      if (!workload || mesh.catalog.tombstone(workload.uid)) continue
+      const { version, origin, template, previous } = workload
+      const staged = previous && version.promoted < (template?.spec.update.stages?.length ?? 0)
+      if (origin.scheduled && !version.suspended)
+        chores.push([`suspend ${name}`, () => changes.change(name, { do: 'suspend' }, author)])
+      else if (template?.spec.env?.HEALTH === 'bad')
+        chores.push([`mend ${name}`, () => this.apply(machine, name, false)])
+      else if (staged) chores.push([`promote ${name}`, () => changes.change(name, { do: 'promote' }, author)])
+    }
+    for (const [what, chore] of chores) this.ask(machine, what, undefined, chore)
+    return chores.length > 0
+  }
+
+  /** The fields that are the same in each of a name's specs. Whatever the user goes on to do, all of it fits on the mesh. */
+  private shape(kind: string): Input {
+    const { dice, machines } = this.world
+    const hosts = machines.filter(({ options }) => options.role !== 'client').map(({ name }) => name)
+    const pinned = dice.chance(0.3)
+      ? { nodes: [...new Set([dice.pick(hosts), dice.pick(hosts), dice.pick(hosts)])] }
+      : {}
+    const lostAfter = dice.pick(['2s', '4s', '10s'])
+    const common = { lostAfter, stopGrace: '3s', ...pinned, ...(dice.chance(0.25) && { image: 'app' }) }
+    const update = { deadline: '4s', parallel: dice.int(1, 2), ...(dice.chance(0.15) && { stages: ['zone=a'] }) }
+    const checked = dice.chance(0.2) && { ports: { http: 'auto' }, health: { tcp: true, every: '2s' } }
+    const service = { ...common, update, ...checked }
+    const job = { ...common, kind: 'job', retries: dice.pick([0, 0, 1]), keepFor: '30s' }
+    const hungry = { resources: dice.pick([{ memory: '3Gi' }, { memory: '1Gi' }, { gpu: 1 }]) }
+    switch (kind) {
+      case 'replace':
+        return { ...service, onLost: 'replace', update: { ...update, order: dice.pick(['stop-first', 'start-first']) } }
+      case 'fence':
+        return { ...service, onLost: 'fence' }
+      case 'system':
+        return { ...service, kind: 'system', ...(dice.chance(0.5) && { selector: 'zone=a' }) }
+      case 'job':
+        return { ...job, ...hungry, replicas: dice.int(1, 3) }
+      case 'roaming':
+        return { ...job, onLost: 'replace' }
+      case 'cron':
+        return { ...job, schedule: '*/4 * * * * *', overlap: dice.pick(['skip', 'allow']), catchUp: '10s' }
+      default:
+        return { ...service, spread: 'zone' }
+    }
+  }
+
+  private act(): void {
+    const { dice, machines } = this.world
+    const name = dice.pick([...this.shapes.keys()])
+    const { kind = 'service' } = this.shapes.get(name) as Input
+    const host = dice.pick(machines).name
+    const change = (what: 'promote' | 'rollback' | 'suspend' | 'resume' | 'cancel') => (machine: Machine) =>
+      this.ask(machine, `${what} ${name}`, name, ({ changes }) => changes.change(name, { do: what }, author))
+    const maintain = (what: 'cordon' | 'uncordon' | 'drain' | 'ready') => (machine: Machine) =>
+      this.ask(machine, `node ${what} ${host}`, undefined, ({ maintenance }) => maintenance[what](host, author))
+    this.on(
+      dice.weighted<(machine: Machine) => unknown>([
+        [8, (machine) => this.apply(machine, name)],
+        [3, (machine) => this.delete(machine, name)],
+        [kind === 'job' ? 3 : 1, (machine) => this.restart(machine, name)],
+        [0.5, change('suspend')],
+        [1, change('resume')],
+        [0.5, change(kind === 'job' ? 'cancel' : 'rollback')],
+        [0.5, change('promote')],
+        [0.7, maintain('drain')],
+        [0.2, maintain('cordon')],
+        [1.5, maintain('uncordon')],
+        [1, maintain('ready')],
+        [
+          0.3,
+          (machine) =>
+            this.ask(machine, `label ${host}`, undefined, ({ maintenance }) =>
+              maintenance.label(host, { zone: dice.pick(['a', 'b']) }, author),
+            ),
+        ],
+        [
+          0.5,
+          (machine) =>
+            this.ask(machine, 'looks', name, ({ reading }) =>
+              Promise.all([reading.instances(), reading.workloads(), reading.explain(name)]),
+            ),
+        ],
+      ]),
+    )
+  }
+
+  private on(act: (machine: Machine) => unknown): void {
+    const { dice, machines, nowMs } = this.world
+    const usable = machines.filter(
+      ({ node, options, life }) => node && options.role !== 'worker' && (life?.frozenUntilMs ?? 0) <= nowMs,
+    )
+    if (usable.length > 0 && !this.stopped) act(dice.pick(usable))
+  }
+
+  private apply(on: Machine, name: string, mayBeBad = true): Promise<void> {
+    const { dice } = this.world
+    const shape = this.shapes.get(name) as Input
+    const bad = mayBeBad && shape.kind !== 'job' && dice.chance(0.15)
+    const serve = dice.pick([['serve', '1'], ['serve', '1'], ['serve', '1500'], ['stubborn']])
+    const work = ['exit', dice.pick(['0', '0', '0', '1']), dice.pick(['1', '1', '800', '5000'])]
+    const command = shape.kind === 'job' ? work : bad && !shape.health ? ['exit', '1', '10'] : serve
+    // Often only the number of replicas changes.
+    if (dice.chance(0.7)) this.revision++
+    const replicas = shape.kind === undefined ? dice.int(1, 3) : undefined
+    const spec = specOf({
+      name,
+      replicas,
+      ...shape,
+      command,
+      env: { REVISION: String(this.revision), HEALTH: bad ? 'bad' : 'good' },
+    })
+    return this.ask(
+      on,
+      `applies ${name}: ${replicas ?? ''} × ${command.join(' ')}${bad ? ' (bad)' : ''}`,
+      name,
+      async ({ changes }) => {
+        const [applied] = await changes.apply([spec], author)
+        this.applied.push({ ...applied, on })
+      },
+    )
+  }
+
+  private delete(on: Machine, name: string): Promise<void> {
+    const force = this.world.dice.chance(0.25)
+    this.doomed.add(name)
+    return this.ask(on, `deletes ${name}${force ? ' by force' : ''}`, name, async ({ changes }) => {
+      this.deleted.push({ ...(await changes.delete(name, { ...author, force })), on })
+    })
+  }
+
+  private restart(on: Machine, name: string): Promise<void> {
+    const { restarts } = this.world.invariants
+    return this.ask(on, `restarts ${name}`, name, async ({ changes, mesh }) => {
+      // Counted for whichever workload has the name when the change is made, since the answer may never come.
+      const stop = mesh.catalog.touched.on((_tx, uid) => {
+        const { version, signer, name: touched } = mesh.catalog.get(uid) ?? {}
+        if (touched !== name || version?.change !== 'restart' || signer !== mesh.id) return
+        restarts.set(uid, Math.max(restarts.get(uid) ?? 0, version.restarts))
+      })
+      await changes.change(name, { do: 'restart' }, author).finally(stop)
+    })
+  }
+
+  /** A refusal is a fair answer. Any other error is a bug. */
+  private async ask(
+    on: Machine,
+    what: string,
+    workload: string | undefined,
+    request: (node: BerthNode) => Promise<unknown>,
+  ): Promise<void> {
+    this.world.note(on.name, `the user ${what}`, workload)
+    try {
+      await request(on.berth)
+    } catch (error) {
+      if (error instanceof BerthError) this.world.note(on.name, `refuses that: ${error.code}`, workload)
+      else this.world.fail(`${on.name} failed at "${what}": ${(error as Error).stack}`)
+    }
+  }
+}
