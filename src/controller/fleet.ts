@@ -45,7 +45,11 @@ export class Fleet {
     const reported = this.loads.get(id)?.load
     const linked = presence.isOnline(id) && facts && reported
     return {
-      ...{ id, name: member.name, labels: this.labels.of(id), facts, settings: directory.settings(id) },
+      id,
+      name: member.name,
+      labels: this.labels.of(id),
+      facts,
+      settings: directory.settings(id),
       offline: !linked ? 'it is offline' : presence.isAble(id) ? undefined : 'it cannot write to its disk',
       quiet: silentMs > quietMs,
       silentMs,

@@ -149,7 +149,9 @@ export class Inquirer {
     // A schedule's older results are past its history. One more than that shows that they are.
     const slots = workload?.origin.scheduled ? limits.scheduleHistory + 1 : limits.replicas
     const question = {
-      ...{ uid, claim: mesh.claims.get(uid), decisions: open.map(({ id }) => id) },
+      uid,
+      claim: mesh.claims.get(uid),
+      decisions: open.map(({ id }) => id),
       generation: workload?.version.generation ?? (mesh.catalog.isGone(uid) ? Number.MAX_SAFE_INTEGER : 0),
       results: poll && workload?.origin.kind === 'job' ? slots : 0,
     }

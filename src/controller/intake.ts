@@ -127,10 +127,20 @@ export class Intake {
       const { slot, round, generation, template } = about
       const needs = [present, previous].find((known) => known?.hash === template)?.needs
       return {
-        ...{ id, uid, workload: name, node, slot, round, try: about.try, generation, template },
+        id,
+        uid,
+        workload: name,
+        node,
+        slot,
+        round,
+        try: about.try,
+        generation,
+        template,
         slotLabel: slotLabel(origin, slot, (host) => mesh.roster.nameOf(host)),
         needs: needs ?? { resources: {}, ports: [], exclusive: false, system: origin.kind === 'system' },
-        ...{ epoch: mesh.store.epoch(uid), job: origin.kind === 'job', madeAt: env.clock.wall() },
+        epoch: mesh.store.epoch(uid),
+        job: origin.kind === 'job',
+        madeAt: env.clock.wall(),
       }
     } catch (error) {
       if (hasCode(error, 'malformed', 'forged', 'other-mesh', 'unsupported-version')) return undefined

@@ -125,20 +125,20 @@ export class Reconciler {
     for (const { slot, node, try: attempt, template } of planned.place) {
       const { command, image, files } = template.spec
       const made = {
-        ...{
-          id: randomId(env.random, 12),
-          uid,
-          workload: name,
-          node,
-          epoch: mesh.store.epoch(uid),
-          madeAt: env.clock.wall(),
-        },
-        ...{ slot, round: roundOf(workload), try: attempt, generation: version.generation, template: template.hash },
-        ...{
-          slotLabel: slotLabel(origin, slot, (host) => mesh.roster.nameOf(host)),
-          needs: template.needs,
-          job: origin.kind === 'job',
-        },
+        id: randomId(env.random, 12),
+        uid,
+        workload: name,
+        node,
+        epoch: mesh.store.epoch(uid),
+        madeAt: env.clock.wall(),
+        slot,
+        round: roundOf(workload),
+        try: attempt,
+        generation: version.generation,
+        template: template.hash,
+        slotLabel: slotLabel(origin, slot, (host) => mesh.roster.nameOf(host)),
+        needs: template.needs,
+        job: origin.kind === 'job',
       }
       const decision = decisions.make(tx, made, { version: workload.hash, command, image, files })
       tx.after(() => this.helpers.sender.place(decision, workload))

@@ -115,7 +115,9 @@ function accepted(host: HostParts, base: Instance, { origin }: Workload, { spec,
     job: spec.kind === 'job',
     keepForMs: parseDuration(spec.keepFor ?? defaultKeepFor),
     devices: grantDevices(host, needs.resources),
-    ...{ needs, ports, hook },
+    needs,
+    ports,
+    hook,
   }
 }
 

@@ -16,7 +16,12 @@ export function end(host: HostParts, tx: Transaction, id: string, how: { exit?: 
   const exit: Exit = started ?? { reason: ran ? 'Stopped' : 'NeverStarted' }
   const refusal = before.stopping === undefined ? how.refusal : undefined
   const instance = instances.update(tx, id, {
-    ...{ phase: 'ended', ran, exit, refusal, healthy: false, detail: undefined },
+    phase: 'ended',
+    ran,
+    exit,
+    refusal,
+    healthy: false,
+    detail: undefined,
     hook: nodeFile.hooks.afterUnload && { name: 'afterUnload', attempt: 0 },
     // Nobody waits for the result of a workload that is gone.
     recorded: mesh.catalog.isGone(before.uid),

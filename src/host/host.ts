@@ -73,7 +73,7 @@ export class Host implements LifecycleParts {
     servePrefetch(this)
     instances.changed.on((instance) => {
       if (stateOf(instance) !== 'in-flight') this.starting.get(instance.id)?.abort()
-      mesh.heartbeats.announce('peers')
+      if (this.mattersToOthers(instance)) mesh.heartbeats.announce('peers')
       this.drive(instance)
     })
     // A peer that has news sends it as soon as the link is up.
@@ -109,6 +109,12 @@ export class Host implements LifecycleParts {
     return pause(this.env.clock, timing.rebootWaitMs, either.signal)
   }
 
+  /** Its owner is told at once in any case. Other controllers need to hear soon only of room and readiness. */
+  private mattersToOthers({ needs, seq, phase }: Instance): boolean {
+    const takesRoom = needs.exclusive || needs.ports.length + Object.keys(needs.resources).length > 0
+    return Object.keys(this.nodeFile.hooks).length > 0 || (takesRoom && (seq === 1 || phase === 'ended'))
+  }
+
   private serve(teller: Teller): void {
     const { server, records, roster } = this.mesh
     const outcome = (instance: Instance): Outcome => ({
@@ -124,7 +130,7 @@ export class Host implements LifecycleParts {
       workloads: await answerQuestions(this, body.workloads),
       inventory: body.inventory ? inventoryOf(this) : undefined,
       load: this.load(),
-      roster: { digest: records.heads.digest, head: records.heads.roster },
+      roster: { digest: records.heads.digests.roster, head: records.heads.roster },
     }))
     server.serve(ready, ({ from, body }) => {
       if (from.id !== this.mesh.id) requireTrusted(from, 'end a halt')

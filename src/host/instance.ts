@@ -51,9 +51,27 @@ export interface Instance extends Placement {
 export function newInstance(about: About, workload: string, controller: NodeId, bootId: string): Instance {
   const { decision: id, uid, slot, round, generation, template } = about
   return {
-    ...{ id, uid, workload, controller, slot, round, try: about.try, generation, template },
-    ...{ phase: 'ended', attempt: 0, bootId, ran: false, crashes: 0, seq: 1, healthy: false, recorded: true },
-    ...{ job: false, keepForMs: 0, ports: {}, devices: {} },
+    id,
+    uid,
+    workload,
+    controller,
+    slot,
+    round,
+    try: about.try,
+    generation,
+    template,
+    phase: 'ended',
+    attempt: 0,
+    bootId,
+    ran: false,
+    crashes: 0,
+    seq: 1,
+    healthy: false,
+    recorded: true,
+    job: false,
+    keepForMs: 0,
+    ports: {},
+    devices: {},
     needs: { resources: {}, ports: [], exclusive: false, system: false },
   }
 }

@@ -30,7 +30,11 @@ export class Heartbeats {
       if (frame.t === 'beat') this.receive(connection, frame)
       if (frame.t === 'refusal') this.mergeRoster(frame.records)
     })
-    records.changed.on((kind) => this.announce(kind === 'forget' || kind === 'settings' ? 'all' : 'peers'))
+    records.changed.on((kind, signer) => {
+      if (kind === 'forget' || kind === 'settings') this.announce('all')
+      // Readers ask the owner, so results can wait for the next heartbeat.
+      else if (signer === mesh.id && kind !== 'result' && kind !== 'dues') this.announce('peers')
+    })
     store.healthChanged.on(() => this.announce('peers'))
     roster.removed.on((node) => {
       for (const connection of links.connections()) {
@@ -91,15 +95,15 @@ export class Heartbeats {
 
   private compose(): Beat {
     const { id, roster, presence, records, store, tickets } = this.mesh
-    const { digest, ...feeds } = records.heads
+    const { heads } = records
     const missed = roster.self?.role === 'peer' ? roster.peers.filter((peer) => peer.id !== id) : []
     return {
       ticket: tickets.issue(),
       life: store.life,
       seq: ++this.seq,
       able: store.failure === undefined,
-      feeds,
-      roster: digest,
+      feeds: { roster: heads.roster, work: heads.work },
+      digests: heads.digests,
       missing: missed.flatMap((peer) => (presence.silentMs(peer.id) > quietMs ? [peer.id] : [])).slice(0, limits.page),
       unreadable: this.unreadable().slice(0, limits.page),
       load: this.load?.(),

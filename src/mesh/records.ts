@@ -1,6 +1,7 @@
+import { Cache } from '../model/cache.ts'
 import { compareRanks, sha256 } from '../model/hash.ts'
 import { limits } from '../model/limits.ts'
-import type { Member } from '../model/node.ts'
+import type { Member, NodeId } from '../model/node.ts'
 import { Signal } from '../model/signal.ts'
 import type { Store } from '../store/store.ts'
 import { orderedKey, type Table } from '../store/table.ts'
@@ -30,8 +31,8 @@ interface Row {
 }
 
 interface Heads extends Feeds {
-  /** The XOR of the hashes of the roster's records. */
-  digest: string
+  /** For each feed, the XOR of its records' hashes. Two nodes with the same digest have nothing to ask each other. */
+  digests: Record<keyof Feeds, string>
 }
 
 export interface Page {
@@ -46,8 +47,10 @@ export interface Page {
  */
 export class Records {
   heads: Heads
-  readonly changed = new Signal<[kind: RecordKind]>()
+  readonly changed = new Signal<[kind: RecordKind, signer: NodeId]>()
   private readonly rules = new Map<RecordKind, Rule<RecordKind>>()
+  /** `null` for a key that has no record. */
+  private readonly recent = new Cache<string, SignedRecord | null>(1024)
   private readonly rows: Table<Row>
   private readonly feeds: Table<string>
   private readonly meta: Table<Heads>
@@ -59,7 +62,7 @@ export class Records {
     this.rows = store.table('record')
     this.feeds = store.table('feed')
     this.meta = store.table('meta')
-    this.heads = this.meta.get('feeds') ?? { roster: 0, work: 0, digest: '0' }
+    this.heads = this.meta.get('feeds') ?? { roster: 0, work: 0, digests: { roster: '0', work: '0' } }
   }
 
   define<K extends RecordKind>(kind: K, rule: Rule<K>): void {
@@ -67,8 +70,13 @@ export class Records {
   }
 
   get<K extends RecordKind>(kind: K, key: string): SignedRecord<K> | undefined {
-    const row = this.rows.get(`${kind}/${key}`)
-    return row && withHash(reopen<RecordOf<K>>(row.sealed))
+    const path = `${kind}/${key}`
+    let record = this.recent.get(path)
+    if (record === undefined) {
+      const row = this.rows.get(path)
+      record = this.recent.set(path, row ? withHash(reopen<MeshRecord>(row.sealed)) : null)
+    }
+    return (record ?? undefined) as SignedRecord<K> | undefined
   }
 
   async scan<K extends RecordKind>(kind: K, prefix = ''): Promise<SignedRecord<K>[]> {
@@ -103,7 +111,8 @@ export class Records {
     const { feed } = this.ruleOf(kind)
     this.rows.delete(tx, `${kind}/${key}`)
     this.feeds.delete(tx, `${feed}/${orderedKey(row.seq)}`)
-    if (feed === 'roster') this.setHeads(tx, { digest: toggle(this.heads.digest, sha256(row.sealed)) })
+    this.setHeads(tx, feed, this.heads[feed], sha256(row.sealed))
+    this.hold(tx, `${kind}/${key}`, null)
   }
 
   /** What `member` may have of the records after its cursors. The roster comes first, since the rest depends on it. */
@@ -158,17 +167,20 @@ export class Records {
     const seq = this.heads[rule.feed] + 1
     this.rows.put(tx, `${kind}/${key}`, { seq, sealed: record.sealed })
     this.feeds.put(tx, `${rule.feed}/${orderedKey(seq)}`, `${kind}/${key}`)
-    this.setHeads(
-      tx,
-      rule.feed === 'work' ? { work: seq } : { roster: seq, digest: toggle(this.heads.digest, record.hash) },
-    )
+    this.setHeads(tx, rule.feed, seq, record.hash)
+    this.hold(tx, `${kind}/${key}`, record)
     rule.stored(tx, record, replaced)
-    tx.after(() => this.changed.emit(kind))
+    tx.after(() => this.changed.emit(kind, record.signer))
   }
 
-  private setHeads(tx: Transaction, change: Partial<Heads>): void {
+  private hold(tx: Transaction, key: string, record: SignedRecord | null): void {
+    this.recent.set(key, record)
+    tx.undo(() => this.recent.delete(key))
+  }
+
+  private setHeads(tx: Transaction, feed: keyof Feeds, seq: number, toggled: string): void {
     const old = this.heads
-    this.heads = { ...old, ...change }
+    this.heads = { ...old, [feed]: seq, digests: { ...old.digests, [feed]: toggle(old.digests[feed], toggled) } }
     this.meta.put(tx, 'feeds', this.heads)
     tx.undo(() => {
       this.heads = old
@@ -187,7 +199,8 @@ export function isKind<K extends RecordKind>(record: SignedRecord, kind: K): rec
 }
 
 function withHash<T>(signed: Signed<T>): Signed<T> & { hash: string } {
-  return { ...signed, hash: sha256(signed.sealed) }
+  const { value, signer, sealed } = signed
+  return { value, signer, sealed, hash: sha256(sealed) }
 }
 
 function toggle(digest: string, hash: string): string {

@@ -16,6 +16,7 @@ const start: Feeds = { roster: 0, work: 0 }
 
 /** Every heartbeat says how far its sender's records reach. A node that is behind pulls the difference. */
 export class Replication {
+  private readonly read = new Map<NodeId, Feeds>()
   private readonly pullers = new LazyMap<NodeId, Worker>(
     (node) => new Worker(this.env, 'replication', () => this.catchUp(node)),
   )
@@ -32,9 +33,12 @@ export class Replication {
     server.serve(pull, ({ from, body }) => records.page(body.after, from))
     server.serve(offer, ({ from, body }) => ({ accepted: body.records.map((sealed) => this.merge(sealed, from.id)) }))
     presence.beat.on((node) => {
-      if (this.follows(node) && this.isBehind(node)) void this.pullFrom(node)
+      if (node === mesh.id || !this.follows(node)) return
+      if (this.isBehind(node)) void this.pullFrom(node)
+      else this.advance(node, this.cursorOf(node), limits.page)
     })
     roster.restored.on(() => {
+      this.read.clear()
       store.commit((tx) => {
         for (const node of cursors.keys()) cursors.delete(tx, node)
       })
@@ -43,7 +47,7 @@ export class Replication {
 
   /** Whether this node has merged the roster that the other had when it said this. */
   hasRosterOf(node: NodeId, said: { digest: string; head: number }): boolean {
-    return said.digest === this.mesh.records.heads.digest || (this.cursors.get(node)?.roster ?? 0) >= said.head
+    return said.digest === this.mesh.records.heads.digests.roster || this.cursorOf(node).roster >= said.head
   }
 
   /** Whether this node has all that the other's last heartbeat told of. */
@@ -87,31 +91,45 @@ export class Replication {
     return role === 'peer' || (role === 'client' && roster.self?.role === 'peer')
   }
 
+  /** How far this node has the other's feeds: as far as it has read, or to their end where the digests agree. */
+  private cursorOf(node: NodeId): Feeds {
+    const { presence, records } = this.mesh
+    const { roster, work } = this.read.get(node) ?? this.cursors.get(node) ?? start
+    const beat = presence.latest(node)?.value
+    const { digests } = records.heads
+    return {
+      roster: beat?.digests.roster === digests.roster ? Math.max(roster, beat.feeds.roster) : roster,
+      work: beat?.digests.work === digests.work ? Math.max(work, beat.feeds.work) : work,
+    }
+  }
+
+  /** The stored cursor may lag by `slack`: that only costs a longer pull after a restart. */
+  private advance(node: NodeId, cursor: Feeds, slack: number): void {
+    const { store } = this.mesh
+    const stored = this.cursors.get(node) ?? start
+    this.read.set(node, cursor)
+    if (cursor.roster + cursor.work - stored.roster - stored.work <= slack || store.failure) return
+    store.commit((tx) => this.cursors.put(tx, node, cursor))
+  }
+
   private isBehind(node: NodeId): boolean {
     const { presence, roster } = this.mesh
     const beat = presence.latest(node)?.value
     if (!beat || node === this.mesh.id) return false
+    const cursor = this.cursorOf(node)
     const wantsWork = roster.self?.role === 'peer' || roster.self?.role === 'client'
-    const behindOnWork = wantsWork && beat.feeds.work > (this.cursors.get(node)?.work ?? 0)
-    return behindOnWork || !this.hasRosterOf(node, { digest: beat.roster, head: beat.feeds.roster })
+    return beat.feeds.roster > cursor.roster || (wantsWork && beat.feeds.work > cursor.work)
   }
 
   private async catchUp(node: NodeId): Promise<void> {
-    const { presence, records, store } = this.mesh
+    const { presence, store } = this.mesh
     for (let more = true; more && presence.isOnline(node) && !store.failure; ) {
-      const cursor = this.cursors.get(node) ?? start
-      const beat = presence.latest(node)?.value
-      const after = {
-        roster: beat?.roster === records.heads.digest ? Math.max(cursor.roster, beat.feeds.roster) : cursor.roster,
-        // A worker's other records are only those that it was shown.
-        work: this.follows(node) ? cursor.work : Number.MAX_SAFE_INTEGER,
-      }
+      const cursor = this.cursorOf(node)
+      // A worker's other records are only those that it was shown.
+      const after = { roster: cursor.roster, work: this.follows(node) ? cursor.work : Number.MAX_SAFE_INTEGER }
       const { body } = await this.caller.call(node, pull, { after })
       for (const sealed of body.records) this.merge(sealed, node)
-      const through = { roster: body.through.roster, work: this.follows(node) ? body.through.work : 0 }
-      if (through.roster !== cursor.roster || through.work !== cursor.work) {
-        store.commit((tx) => this.cursors.put(tx, node, through))
-      }
+      this.advance(node, { roster: body.through.roster, work: this.follows(node) ? body.through.work : 0 }, 0)
       more = body.more && (body.through.roster > after.roster || body.through.work > after.work)
     }
   }

@@ -27,12 +27,21 @@ export const originSchema = z.object({
 })
 export type Origin = z.infer<typeof originSchema>
 
+const origins = new Cache<string, { uid: string; origin: Origin }>(64)
+
+function readOrigin(json: string): { uid: string; origin: Origin } {
+  return (
+    origins.get(json) ??
+    origins.set(json, { uid: sha256(json).slice(0, 32), origin: originSchema.parse(JSON.parse(json)) })
+  )
+}
+
 export function uidOf(originJson: string): string {
-  return sha256(originJson).slice(0, 32)
+  return readOrigin(originJson).uid
 }
 
 export function parseOrigin(json: string): Origin {
-  return originSchema.parse(JSON.parse(json))
+  return readOrigin(json).origin
 }
 
 export const originJson = z.string().max(limits.specBytes).superRefine(field.readableBy(parseOrigin))

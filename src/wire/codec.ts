@@ -1,5 +1,5 @@
 import { Packr, Unpackr } from 'msgpackr'
-import type { z } from 'zod'
+import { z } from 'zod'
 import { BerthError } from '../model/errors.ts'
 import { limits } from '../model/limits.ts'
 
@@ -19,12 +19,19 @@ export function decodeTrusted<T>(bytes: Uint8Array): T {
 
 /** For bytes from another node. */
 export function decode<T>(bytes: Uint8Array, schema: z.ZodType<T>): T {
-  checkPlain(bytes)
-  return conform(unpackr.unpack(bytes), schema)
+  return conform(decodePlain(bytes), schema)
 }
 
+export function decodePlain(bytes: Uint8Array): unknown {
+  checkPlain(bytes)
+  return unpackr.unpack(bytes)
+}
+
+const compiled = new WeakMap<z.ZodType, z.ZodType>()
+
 export function conform<T>(value: unknown, schema: z.ZodType<T>): T {
-  const result = schema.safeParse(value)
+  if (!compiled.has(schema)) compiled.set(schema, z.compile(schema))
+  const result = (compiled.get(schema) as z.ZodType<T>).safeParse(value)
   if (result.success) return result.data
   const [issue] = result.error.issues
   throw malformed(`${issue?.path.join('.')}: ${issue?.message}`.slice(0, 200))

@@ -55,8 +55,8 @@ export const beatSchema = z.object({
   /** Whether it can write, and so act as an owner or a host. */
   able: z.boolean(),
   feeds: feedsSchema,
-  /** Equal on two nodes that hold the same roster records. */
-  roster: z.string().max(64),
+  /** Equal on two nodes that hold the same records of that feed. */
+  digests: z.object({ roster: z.string().max(64), work: z.string().max(64) }),
   /** Peers of which it would like news. */
   missing: z.array(field.hex32).max(limits.page),
   /** Workloads whose spec is of a later release. */

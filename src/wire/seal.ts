@@ -1,7 +1,8 @@
 import { z } from 'zod'
 import { BerthError } from '../model/errors.ts'
 import type { NodeId } from '../model/node.ts'
-import { conform, decode, decodeTrusted, encode } from './codec.ts'
+import { LazyMap } from '../model/worker.ts'
+import { conform, decodePlain, decodeTrusted, encode } from './codec.ts'
 import type { Identity, Verify } from './keys.ts'
 
 // Everything that is signed is sealed: the signer's key (32 bytes), the signature (64), then the payload.
@@ -19,10 +20,11 @@ export interface Signed<T> {
 
 const keyBytes = 32
 const payloadAt = keyBytes + 64
-const preamble = z.looseObject({ v: z.number(), mesh: z.string() })
+const preamble = z.object({ v: z.number(), mesh: z.string() })
+const tags = new LazyMap((domain: Domain) => Buffer.from(`berth/${domain}\0`))
 
 function signedBytes(domain: Domain, payload: Uint8Array): Uint8Array {
-  return Buffer.concat([Buffer.from(`berth/${domain}\0`), payload])
+  return Buffer.concat([tags.of(domain), payload])
 }
 
 export function signerOf(sealed: Uint8Array): NodeId {
@@ -43,11 +45,12 @@ export function unseal<T>(
   if (!verify(signer, signedBytes(domain, payload), sealed.subarray(keyBytes, payloadAt))) {
     throw new BerthError('forged', 'the signature does not match')
   }
-  const fields = decode(payload, preamble)
-  if (fields.v !== wireVersion) {
-    throw new BerthError('unsupported-version', `the message is of version ${fields.v}. Upgrade this node to read it`)
+  const fields = decodePlain(payload)
+  const { v, mesh: theirs } = conform(fields, preamble)
+  if (v !== wireVersion) {
+    throw new BerthError('unsupported-version', `the message is of version ${v}. Upgrade this node to read it`)
   }
-  if (fields.mesh !== mesh) throw new BerthError('other-mesh', 'the message is of another mesh')
+  if (theirs !== mesh) throw new BerthError('other-mesh', 'the message is of another mesh')
   return { value: conform(fields, schema), signer, sealed }
 }
 
@@ -78,7 +81,7 @@ export class Notary {
   }
 
   seal(domain: Domain, fields: object): Uint8Array {
-    const payload = encode({ ...fields, v: wireVersion, mesh: this.mesh })
+    const payload = encode({ v: wireVersion, mesh: this.mesh, ...fields })
     return Buffer.concat([this.key, this.identity.sign(signedBytes(domain, payload)), payload])
   }
 

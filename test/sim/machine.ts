@@ -88,12 +88,20 @@ export class Machine {
     const runtime = this.runtime.connect(life)
     const devices = Object.entries(nodeFile.devices).map(([kind, list]) => [kind, list.length])
     const facts = {
-      ...{ version: 'sim', labels: nodeFile.labels, paths: [], warnings: [], signers: nodeFile.allow.signers },
+      version: 'sim',
+      labels: nodeFile.labels,
+      paths: [],
+      warnings: [],
+      signers: nodeFile.allow.signers,
       runtimes: this.options.runtimes ?? ['process', 'container'],
       capacity: { cpu: 4000, memory: parseBytes(nodeFile.capacity.memory ?? '4Gi'), ...Object.fromEntries(devices) },
     }
     const options = {
-      ...{ name, identity, facts, disk: this.disk.open(life), network: world.network.attach(name, identity.id, life) },
+      name,
+      identity,
+      facts,
+      disk: this.disk.open(life),
+      network: world.network.attach(name, identity.id, life),
       invite: this.invite === undefined ? undefined : parseInvite(this.invite),
       hosting: () => ({ nodeFile, runtime, files: runtime }),
     }

@@ -45,7 +45,6 @@ for (let seed = options.seed; seed < options.seed + options.runs; seed++) {
   for (const [path, count] of world.reached) reached.set(path, (reached.get(path) ?? 0) + count)
   trace.update(world.traceHash())
   virtualMs += world.nowMs
-  if (process.env.DBG) console.log(world.scheduler.events, world.network.traffic, world.signatures.made.size)
 }
 
 for (const [path, count] of reached) console.log(`${String(count).padStart(9)}  ${path}`)

@@ -16,6 +16,8 @@ interface Station {
 /** Says what becomes of a frame: each number is the extra delay of one copy. With nothing, it goes as usual. */
 export type Meddler = (from: string, to: string, frame: Uint8Array) => number[] | undefined
 
+const unreachable = new BerthError('unreachable', 'no answer')
+
 /** The links between all machines. */
 export class FakeNetwork {
   /** Machines that can only dial out. */
@@ -60,8 +62,7 @@ export class FakeNetwork {
   attach(name: string, key: string, life: Life): Network {
     const dial = (node: string, timeoutMs: number, route: () => Station[] | undefined): Promise<void> =>
       new Promise((resolve, reject) => {
-        const fail = (ms: number) =>
-          this.scheduler.after(ms, life, () => reject(new BerthError('unreachable', 'no answer')))
+        const fail = (ms: number) => this.scheduler.after(ms, life, () => reject(unreachable))
         this.scheduler.after(3 * this.latencyMs(), life, () => {
           const path = route()
           if (!path || path.at(-1)?.key !== node) return fail(0)

@@ -93,7 +93,7 @@ export class World {
       nodes().every((a) =>
         nodes().every(
           (b) =>
-            a.records.heads.digest === b.records.heads.digest &&
+            a.records.heads.digests.roster === b.records.heads.digests.roster &&
             ((a.self.role !== 'peer' && b.self.role !== 'peer') || a.presence.isAble(b.id)),
         ),
       )

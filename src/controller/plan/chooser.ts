@@ -92,7 +92,13 @@ export class Chooser {
       groups.set(value, group)
       const template = pick(host)
       const candidate: Candidate = {
-        ...{ host, template, group, load: host.load, copies: 0, free: 0, fetched: fetched.has(host.id) },
+        host,
+        template,
+        group,
+        load: host.load,
+        copies: 0,
+        free: 0,
+        fetched: fetched.has(host.id),
         tier: 2 * Number(host.quiet) + Number(template !== workload.template),
         preferred: template.prefer.filter((requirement) => meets(host.labels, requirement)).length,
         tie: (Number.parseInt(host.id.slice(0, 8), 16) ^ salt) >>> 0,

@@ -23,8 +23,15 @@ interface Move {
 
 class Planner {
   private readonly result: Plan = {
-    ...{ place: [], unload: [], adopt: [], prefetch: new Set(), slots: [] },
-    ...{ needsCensus: false, hungry: false, paused: false, wakeInMs: Number.POSITIVE_INFINITY },
+    place: [],
+    unload: [],
+    adopt: [],
+    prefetch: new Set(),
+    slots: [],
+    needsCensus: false,
+    hungry: false,
+    paused: false,
+    wakeInMs: Number.POSITIVE_INFINITY,
   }
   private readonly copies: Copies
   private readonly templateFor: (host: HostState | undefined) => Template

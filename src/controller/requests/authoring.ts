@@ -135,18 +135,29 @@ export class Authoring {
     const { name, kind, onLost } = spec
     const nonce = randomId(this.env.random, 16)
     const origin: Origin = {
-      ...{ name, kind, onLost, nonce, scheduled: spec.schedule !== undefined, nodes: this.resolve(spec) },
-      ...{
-        incarnation: catalog.nextIncarnation(name),
-        time: Math.floor(this.env.clock.wall()),
-        owner: this.firstOwner(nonce),
-      },
+      name,
+      kind,
+      onLost,
+      nonce,
+      scheduled: spec.schedule !== undefined,
+      nodes: this.resolve(spec),
+      incarnation: catalog.nextIncarnation(name),
+      time: Math.floor(this.env.clock.wall()),
+      owner: this.firstOwner(nonce),
       lease:
         onLost === 'fence' ? { arbiters: this.arbiters(name, nonce), ms: parseDuration(spec.lostAfter) } : undefined,
     }
     const version: Version = {
-      ...{ origin: canonicalJson(origin), spec: canonicalJson(spec), generation: 1, change: 'apply', user },
-      ...{ restarts: 0, forgets: roster.out, suspended: false, cancelled: false, promoted: 0 },
+      origin: canonicalJson(origin),
+      spec: canonicalJson(spec),
+      generation: 1,
+      change: 'apply',
+      user,
+      restarts: 0,
+      forgets: roster.out,
+      suspended: false,
+      cancelled: false,
+      promoted: 0,
     }
     const away = roster.peers.filter(
       ({ id }) => !presence.isOnline(id) || presence.silentMs(id) > 2 * timing.heartbeatMs,

@@ -173,7 +173,11 @@ export class Reading {
     const { uid, name, origin, version } = workload
     const owner = claims.ownerOf(uid, origin.owner)
     return {
-      ...{ name, uid, generation: version.generation, owner: roster.nameOf(owner), epoch: store.epoch(uid).counter },
+      name,
+      uid,
+      generation: version.generation,
+      owner: roster.nameOf(owner),
+      epoch: store.epoch(uid).counter,
       standIn: found?.role === 'stand-in' ? roster.nameOf(found.by) : undefined,
       createdAt: new Date(origin.time).toISOString(),
       deleting: catalog.tombstone(uid) !== undefined,

@@ -34,7 +34,13 @@ export function instanceView(
   const { id, workload, slotLabel: slot, node } = copy
   const exit = exitFields(report?.exit)
   return {
-    ...{ id, workload, slot, node: mesh.roster.nameOf(node), nodeId: node, decision: id, try: copy.try },
+    id,
+    workload,
+    slot,
+    node: mesh.roster.nameOf(node),
+    nodeId: node,
+    decision: id,
+    try: copy.try,
     state: known ? instanceStates[report?.state ?? 'in-flight'] : 'unknown',
     healthy: known && (report?.healthy ?? false),
     ...exit,
@@ -52,7 +58,15 @@ export function resultView(mesh: Mesh, workload: string, slotLabel: number | str
 export function decisionView(mesh: Mesh, decision: Decision): DecisionView {
   const { id, workload, uid, slotLabel: slot, node, state, reason, report, epoch, madeAt } = decision
   return {
-    ...{ id, workload, uid, slot, node: mesh.roster.nameOf(node), nodeId: node, state, reason, try: decision.try },
+    id,
+    workload,
+    uid,
+    slot,
+    node: mesh.roster.nameOf(node),
+    nodeId: node,
+    state,
+    reason,
+    try: decision.try,
     exitCode: report?.exit?.code ?? null,
     started: report !== undefined && ['running', 'backoff', 'ended'].includes(report.state),
     round: decision.round,
@@ -71,7 +85,15 @@ export function nodeView(env: Environment, mesh: Mesh, member: Member): NodeView
   const heardAtMs = id === mesh.id ? env.clock.now() : links.lastHeardMs(id)
   const reason = whyNotReady(mesh, member) ?? (load?.ready === false ? (load.reason ?? 'not ready') : '')
   return {
-    ...{ name, id, role, scope, online, ready: reason === '', reason, cordoned, draining },
+    name,
+    id,
+    role,
+    scope,
+    online,
+    ready: reason === '',
+    reason,
+    cordoned,
+    draining,
     labels: directory.labels(id),
     version: facts?.version ?? '',
     lastSeen: heardAtMs === undefined ? null : new Date(env.clock.wall() - (env.clock.now() - heardAtMs)).toISOString(),
