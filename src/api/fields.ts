@@ -9,6 +9,7 @@ export const whole = z
   .string()
   .regex(/^\d{1,15}$/, 'must be a whole number')
   .transform(Number)
+  .pipe(field.count)
 
 export const named = z.object({ name: field.name })
 

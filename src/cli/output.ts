@@ -1,7 +1,9 @@
 import type { BerthClient } from '../api/client.ts'
+import { hasCode } from '../model/errors.ts'
 import type { OutputEvent } from '../model/transfers.ts'
 import { printable } from '../model/wording.ts'
 import { orThrow } from './events.ts'
+import { patiently } from './follow.ts'
 import { note } from './terminal.ts'
 
 export interface OutputOptions {
@@ -28,15 +30,42 @@ export function outputEvents(
   return orThrow(client.lines('GET /v1/workloads/:name/logs', request))
 }
 
+/** As `outputEvents` from the start, but it rides out a restart of the daemon and repeats no piece. */
+export async function* lastingEvents(
+  ...[client, name, options]: Parameters<typeof outputEvents>
+): ReturnType<typeof outputEvents> {
+  const cursors = new Map<string, number>()
+  for (;;) {
+    try {
+      for await (const event of outputEvents(client, name, options)) {
+        if (event.type === 'output' && event.cursor <= (cursors.get(event.instance) ?? 0)) continue
+        if (event.type === 'output') cursors.set(event.instance, event.cursor)
+        yield event
+      }
+      return
+    } catch (error) {
+      // What the daemon itself reports has no cause.
+      if (!hasCode(error, 'no-daemon', 'no-answer') || error.cause === undefined) throw error
+      const { signal } = options
+      await patiently(() => client.call('GET /v1/decisions', { query: { workload: name }, signal }), signal)
+    }
+  }
+}
+
 /**
  * Copies a workload's stdout and stderr to this process's. It rejects with `not-started` if nothing has started (with
  * `follow`: if the job ended so), with `collected` if all output is gone, and with the cause if some was out of reach.
  */
-export async function printOutput(client: BerthClient, name: string, options: OutputOptions = {}): Promise<void> {
+export async function printOutput(
+  client: BerthClient,
+  name: string,
+  options: OutputOptions = {},
+  read = outputEvents,
+): Promise<void> {
   const lines = new Lines()
   let several = false
   try {
-    for await (const event of outputEvents(client, name, options)) {
+    for await (const event of read(client, name, options)) {
       if (event.type === 'several') several = true
       else if (event.type === 'note') note(`berth: ${event.message}`)
       else if (event.type === 'done') await lines.finish(event.instance)

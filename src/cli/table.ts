@@ -8,18 +8,27 @@ export type Cell = string | number | null | undefined | { text: string; colour: 
 /** Each heading with what a row shows under it. */
 export type Columns<Row> = Record<string, (row: Row) => Cell>
 
-export function formatTable<Row>(rows: Row[], columns: Columns<Row>, indent = ''): string[] {
-  const cells = [
-    Object.keys(columns).map((text) => ({ text, colour: 'bold' as const })),
-    ...rows.map((row) => Object.values(columns).map((column) => cellOf(column(row)))),
-  ]
-  const widths = Object.keys(columns).map((_, at) =>
-    cells.reduce((widest, line) => Math.max(widest, line[at]?.text.length ?? 0), 0),
-  )
-  return cells.map((line) => {
-    const padded = line.map(({ text, colour }, at) => paint(text, colour) + ' '.repeat((widths[at] ?? 0) - text.length))
-    return indent + padded.join('  ').trimEnd()
-  })
+/** A table that can be added to. Its headings come with the first rows, and its columns only ever widen. */
+export class Table<Row> {
+  private readonly widths: number[] = []
+
+  constructor(
+    private readonly columns: Columns<Row>,
+    private readonly indent = '',
+  ) {}
+
+  say(rows: Row[]): void {
+    const { columns, widths } = this
+    const lines = rows.map((row) => Object.values(columns).map((column) => cellOf(column(row))))
+    if (widths.length === 0) lines.unshift(Object.keys(columns).map((text) => ({ text, colour: 'bold' })))
+    for (const line of lines) {
+      for (const [at, { text }] of line.entries()) widths[at] = Math.max(widths[at] ?? 0, text.length)
+    }
+    const padded = lines.map((line) =>
+      line.map(({ text, colour }, at) => paint(text, colour) + ' '.repeat((widths[at] ?? 0) - text.length)),
+    )
+    process.stdout.write(padded.map((cells) => `${this.indent}${cells.join('  ').trimEnd()}\n`).join(''))
+  }
 }
 
 function cellOf(cell: Cell): { text: string; colour: Colour | undefined } {
@@ -28,7 +37,7 @@ function cellOf(cell: Cell): { text: string; colour: Colour | undefined } {
 }
 
 export function sayTable<Row>(rows: Row[], columns: Columns<Row>, indent = ''): void {
-  process.stdout.write(`${formatTable(rows, columns, indent).join('\n')}\n`)
+  new Table(columns, indent).say(rows)
 }
 
 /** A list as JSON or as a table. `none` goes to stderr in place of an empty table. */

@@ -21,6 +21,8 @@ export const outputEventSchema = z.discriminatedUnion('type', [
     slot,
     stream: z.enum(['stdout', 'stderr']),
     data: z.string(),
+    /** Where the piece ends in its instance's output. It rises, and is the same on every reading. */
+    cursor: field.count,
   }),
   /** No more output of this instance follows. */
   z.object({ type: z.literal('done'), instance: z.string() }),

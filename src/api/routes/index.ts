@@ -1,8 +1,10 @@
 import type { Route } from '../route.ts'
 import { decisionRoutes } from './decisions.ts'
+import { descriptionRoute } from './description.ts'
 import { nodeRoutes } from './nodes.ts'
 import { secretRoutes } from './secrets.ts'
 import { transferRoutes } from './transfers.ts'
+import { watchRoutes } from './watch.ts'
 import { workloadRoutes } from './workloads.ts'
 
 /** Every route of the API. */
@@ -13,4 +15,6 @@ export const routes = [
   ...decisionRoutes,
   ...secretRoutes,
   ...transferRoutes,
+  ...watchRoutes,
+  descriptionRoute((): readonly Route[] => routes),
 ] satisfies Route[]

@@ -79,9 +79,11 @@ export const workloadRoutes = [
     summary: 'Scale, restart, promote, roll back, suspend, resume or cancel a workload',
     changes: true,
     params: named,
+    query: applyQuery.pick({ ifGeneration: true }),
     body: changeSchema,
     answer: appliedSchema,
-    handle: ({ daemon, user, params, body }) => daemon.node.changes.change(params.name, body, { user }),
+    handle: ({ daemon, user, params, query, body }) =>
+      daemon.node.changes.change(params.name, body, { ...query, user }),
   }),
   route({
     method: 'GET',

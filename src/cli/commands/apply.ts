@@ -1,20 +1,43 @@
-import { readWorkloads } from '../../model/document/read.ts'
+import { BerthError } from '../../model/errors.ts'
+import type { Applied } from '../../model/views.ts'
+import { type ChangeOptions, ifGenerationFlag } from '../change.ts'
 import type { Command } from '../command.ts'
-import { readInput } from '../input.ts'
+import { sayExplanation } from '../explanation.ts'
+import { reportApplied, waitFlags, waits } from '../rollout.ts'
 import { say, sayJson, warn } from '../terminal.ts'
 
-export const command: Command<{ file: string }> = {
+function sayDryRun(all: Applied[]): void {
+  for (const [at, { name, action, generation, plan }] of all.entries()) {
+    if (at > 0) say('')
+    say(`${name} would be ${action}: generation ${generation} (dry run)`)
+    if (plan) sayExplanation(plan, '  ')
+  }
+}
+
+export const command: Command<ChangeOptions & { file: string; dryRun?: boolean }> = {
   usage: 'apply',
   summary: 'Create or update the workloads of a file',
-  options: [{ flags: '-f, --file <file>', description: 'the workload file, or - for stdin', required: true }],
-  examples: ['berth apply -f web.yaml'],
-  async run({ client, json }, { file }) {
-    const body = readWorkloads(await readInput(file), file === '-' ? 'stdin' : file)
-    const all = await client.call('POST /v1/workloads', { body })
+  details:
+    'It applies all of them or none, and returns once they are stored. With --wait the exit status is 0 once each is ' +
+    'ready, complete or paused at a stage, and 1 if one is rolled back, passes its deadline or fails.',
+  options: [
+    { flags: '-f, --file <file>', description: 'the workload file, or - for stdin', required: true },
+    { flags: '--dry-run', description: 'store nothing, and show what the planner would do' },
+    { ...ifGenerationFlag, description: `${ifGenerationFlag.description}; 0 means that it must not exist` },
+    ...waitFlags,
+  ],
+  examples: ['berth apply -f web.yaml --wait', 'berth apply -f web.yaml --dry-run'],
+  async run(context, options) {
+    const { client, json } = context
+    const { file, dryRun, ifGeneration } = options
+    if (dryRun && waits(options)) throw new BerthError('invalid', 'a dry run has nothing to wait for. Leave one out')
+    const { readWorkloadFile, withUploads } = await import('../workload-file.ts')
+    const body = await withUploads(client, await readWorkloadFile(file), file, dryRun)
+    const all = await client.call('POST /v1/workloads', { body, query: { dryRun, ifGeneration } })
+    if (!dryRun) return reportApplied(context, all, options)
     if (json) sayJson(all)
-    for (const { name, action, generation, storedOn, peers, warnings } of all) {
-      if (!json) say(`${name} ${action}: generation ${generation}, stored on ${storedOn} of ${peers} peers`)
-      for (const warning of warnings) warn(warning)
-    }
+    else sayDryRun(all)
+    for (const { warnings } of all) for (const warning of warnings) warn(warning)
+    return undefined
   },
 }

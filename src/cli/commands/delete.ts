@@ -1,14 +1,38 @@
+import { BerthError } from '../../model/errors.ts'
 import type { Command } from '../command.ts'
+import { deadline, follow, Progress } from '../follow.ts'
+import { describeStorage, timeoutFlag, type WaitOptions, waits } from '../rollout.ts'
+import { holding, remarkOf } from '../standing.ts'
 import { say, sayJson } from '../terminal.ts'
 
-export const command: Command<{ force?: boolean }, [name: string]> = {
+export const command: Command<WaitOptions & { force?: boolean }, [name: string]> = {
   usage: 'delete <name>',
   summary: 'Stop a workload and remove it',
-  options: [{ flags: '--force', description: 'free the name now; a silent host stops its copy when it returns' }],
-  examples: ['berth delete web'],
-  async run({ client, json }, { force }, name) {
+  details: 'It stays listed, and its name stays taken, until every copy is known to be gone.',
+  options: [
+    { flags: '--wait', description: 'wait until it is gone' },
+    timeoutFlag,
+    { flags: '--force', description: 'free the name now; a silent host stops its copy when it returns' },
+  ],
+  examples: ['berth delete web --wait'],
+  async run({ client, json }, options, name) {
+    const { force } = options
     const deleted = await client.call('DELETE /v1/workloads/:name', { params: { name }, query: { force } })
+    if (waits(options)) {
+      const signal = deadline(options.timeout)
+      const progress = new Progress()
+      for await (const view of follow(client, deleted, signal)) {
+        const { reason, message } = remarkOf(view)
+        if (reason === 'OwnerAway' || holding(view, 'Degraded')) progress.show(`${name} waits: ${message}`)
+      }
+      if (signal.aborted) {
+        throw new BerthError(
+          'outcome-unknown',
+          `the time ran out, and ${name} is still being deleted. See: berth get ${name}`,
+        )
+      }
+    }
     if (json) sayJson(deleted)
-    else say(`${name} is being deleted`)
+    else say(force || waits(options) ? `${name} deleted` : `${name} is being deleted: ${describeStorage(deleted)}`)
   },
 }

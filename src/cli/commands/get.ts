@@ -1,13 +1,29 @@
 import type { Condition } from '../../model/conditions.ts'
 import type { WorkloadView } from '../../model/views.ts'
 import type { Command } from '../command.ts'
-import { age, type Columns, sayList, sayTable } from '../table.ts'
-import { sayJson } from '../terminal.ts'
+import { holding, remarkOf, runsOnce } from '../standing.ts'
+import { age, type Cell, type Columns, sayList, sayTable } from '../table.ts'
+import { say, sayJson } from '../terminal.ts'
+
+function stateOf(view: WorkloadView): Cell {
+  const { reason } = remarkOf(view)
+  if (view.deleting) return { text: 'Deleting', colour: 'yellow' }
+  if (holding(view, 'Complete')) return 'Complete'
+  if (holding(view, 'Failed')) return { text: reason === 'Cancelled' ? reason : 'Failed', colour: 'red' }
+  if (reason !== 'Reconciled') return { text: reason, colour: holding(view, 'Degraded') ? 'red' : 'yellow' }
+  return { text: runsOnce(view) ? 'Running' : view.spec.schedule ? 'Scheduled' : 'Ready', colour: 'green' }
+}
+
+function slotsOf(view: WorkloadView): string {
+  const { wanted, healthy, succeeded, failed } = view.status.slots
+  return runsOnce(view) ? `${succeeded}/${wanted + succeeded + failed}` : `${healthy}/${wanted}`
+}
 
 const columns: Columns<WorkloadView> = {
   NAME: ({ name }) => name,
   KIND: ({ spec }) => String(spec.kind),
-  READY: ({ status: { slots } }) => `${slots.healthy}/${slots.wanted}`,
+  STATE: stateOf,
+  SLOTS: slotsOf,
   GENERATION: ({ generation }) => generation,
   OWNER: ({ owner }) => owner,
   AGE: ({ createdAt }) => age(createdAt),
@@ -17,20 +33,47 @@ const conditionColumns: Columns<Condition> = {
   CONDITION: ({ type }) => type,
   STATUS: ({ status }) => status,
   REASON: ({ reason }) => reason,
+  SINCE: ({ lastTransitionTime }) => age(lastTransitionTime),
   MESSAGE: ({ message }) => message,
 }
 
-export const command: Command<object, [name?: string]> = {
+function sayWorkload(view: WorkloadView): void {
+  const { name, uid, generation, owner, standIn, spec, status, rolledBack, createdAt } = view
+  const observed = status.observedGeneration === generation ? '' : ` (the status is of ${status.observedGeneration})`
+  const facts = {
+    Name: `${name}${view.deleting ? ' (being deleted)' : ''}`,
+    Uid: uid,
+    Kind: spec.kind,
+    Image: spec.image,
+    Command: Array.isArray(spec.command) ? JSON.stringify(spec.command) : spec.command,
+    Schedule: spec.schedule,
+    Slots: `${slotsOf(view)} ${runsOnce(view) ? 'succeeded' : 'healthy'}`,
+    Generation: `${generation}${observed}`,
+    'Rolled back': rolledBack,
+    Owner: standIn ? `${owner} (away; ${standIn} stands in)` : owner,
+    Created: `${createdAt} (${age(createdAt)} ago)`,
+  }
+  for (const [label, value] of Object.entries(facts)) if (value !== undefined) say(`${`${label}:`.padEnd(13)}${value}`)
+  say('')
+  sayTable(status.conditions, conditionColumns)
+}
+
+export const command: Command<{ watch?: boolean }, [name?: string]> = {
   usage: 'get [name]',
   summary: 'List workloads, or show one with its conditions',
-  examples: ['berth get', 'berth get web --json'],
-  async run(context, _, name) {
+  details: "SLOTS counts a service's healthy slots, and a job's that have succeeded.",
+  options: [{ flags: '-w, --watch', description: 'go on to print each change' }],
+  examples: ['berth get', 'berth get web --json', 'berth get --watch'],
+  async run(context, { watch }, name) {
     const { client, json } = context
+    if (watch) {
+      const { sayChanges } = await import('../watch.ts')
+      return sayChanges(context, client.lines('GET /v1/watch/workloads', { query: { workload: name } }), columns)
+    }
     if (name === undefined) {
       return sayList(context, await client.call('GET /v1/workloads'), columns, 'There are no workloads.')
     }
-    const workload = await client.call('GET /v1/workloads/:name', { params: { name } })
-    if (json) sayJson(workload)
-    else sayTable(workload.status.conditions, conditionColumns)
+    const view = await client.call('GET /v1/workloads/:name', { params: { name } })
+    return json ? sayJson(view) : sayWorkload(view)
   },
 }

@@ -20,11 +20,16 @@ const columns: Columns<InstanceView> = {
   MESSAGE: ({ message }) => message,
 }
 
-export const command: Command<object, [name?: string]> = {
+export const command: Command<{ watch?: boolean }, [name?: string]> = {
   usage: 'ps [name]',
   summary: 'List the instances of every workload, or of one',
-  examples: ['berth ps', 'berth ps web'],
-  async run(context, _, workload) {
+  options: [{ flags: '-w, --watch', description: 'go on to print each change' }],
+  examples: ['berth ps', 'berth ps web --watch'],
+  async run(context, { watch }, workload) {
+    if (watch) {
+      const { sayChanges } = await import('../watch.ts')
+      return sayChanges(context, context.client.lines('GET /v1/watch/instances', { query: { workload } }), columns)
+    }
     const instances = await context.client.call('GET /v1/instances', { query: { workload } })
     sayList(context, instances, columns, 'There are no instances.')
   },

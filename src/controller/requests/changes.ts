@@ -44,9 +44,21 @@ export class Changes {
     )
   }
 
-  async change(name: string, change: Change, { user }: Author): Promise<Applied> {
+  /** `ifGeneration` makes a restart, a promotion or a rollback safe to repeat. */
+  async change(
+    name: string,
+    change: Change,
+    { user, ifGeneration }: Author & { ifGeneration?: number },
+  ): Promise<Applied> {
     await this.mesh.replication.refresh()
     const workload = this.authoring.changeable(this.authoring.find(name))
+    const { generation } = workload.version
+    if (ifGeneration !== undefined && ifGeneration !== generation) {
+      throw new BerthError(
+        'conflict',
+        `${name} is at generation ${generation}, not ${ifGeneration}. See: berth get ${name}`,
+      )
+    }
     const version = this.revise(workload, change, user)
     const [applied] = await this.store([
       this.vetted({ action: version ? 'updated' : 'unchanged', version: version ?? workload.version, warnings: [] }),

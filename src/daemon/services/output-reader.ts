@@ -77,8 +77,9 @@ export class OutputReader {
       for (; message.t === 'piece'; message = await readMessage(stream, outputMessageSchema)) {
         if (message.gap) await this.note('some output is missing here: it was rotated away, or the disk was full')
         const data = Buffer.from(message.bytes).toString('base64')
-        if (data) await this.emit({ type: 'output', instance, slot, stream: message.stream, data })
-        this.mark = { cursor: message.cursor, skipBytes: 0 }
+        const { cursor } = message
+        if (data) await this.emit({ type: 'output', instance, slot, stream: message.stream, data, cursor })
+        this.mark = { cursor, skipBytes: 0 }
       }
       if (message.cut) await this.note('its output was collected while it was being read, so the end may be missing')
     } finally {

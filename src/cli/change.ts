@@ -1,0 +1,59 @@
+import type { RequestOf } from '../api/client.ts'
+import { BerthError, hasCode } from '../model/errors.ts'
+import type { Command, Context, Flag } from './command.ts'
+import { parseWhole } from './input.ts'
+import { reportApplied, type WaitOptions, waitFlags } from './rollout.ts'
+
+type Change = RequestOf<'POST /v1/workloads/:name/changes'>['body']
+
+export interface ChangeOptions extends WaitOptions {
+  ifGeneration?: number
+}
+
+export const ifGenerationFlag: Flag = {
+  flags: '--if-generation <generation>',
+  description: 'refuse unless the workload is at this generation',
+  parse: parseWhole,
+}
+
+/** Doing one of these twice is not the same as doing it once. */
+const cumulative: Change['do'][] = ['restart', 'promote', 'rollback']
+
+export async function change(
+  context: Context,
+  name: string,
+  body: Change,
+  done: string,
+  options: ChangeOptions,
+): Promise<number> {
+  const { client } = context
+  const { ifGeneration } = options
+  const params = { name }
+  const before =
+    cumulative.includes(body.do) && ifGeneration === undefined
+      ? await client.call('GET /v1/workloads/:name', { params })
+      : undefined
+  const applied = await client
+    .call('POST /v1/workloads/:name/changes', { params, query: { ifGeneration }, body })
+    .catch((error: unknown) => {
+      if (!before || !hasCode(error, 'outcome-unknown')) throw error
+      const advice = `safe to repeat with --if-generation ${before.generation}`
+      throw new BerthError(error.code, error.message.replace('safe to repeat', advice), { cause: error })
+    })
+  return reportApplied(context, applied, options, done)
+}
+
+/** A command that takes a workload's name and nothing else. `done` is the verb as its result line has it. */
+export function changeCommand(
+  verb: Exclude<Change['do'], 'scale'>,
+  done: string,
+  help: Pick<Command, 'summary' | 'details' | 'examples'>,
+): Command<ChangeOptions, [name: string]> {
+  const stops = verb === 'suspend' || verb === 'cancel'
+  return {
+    ...help,
+    usage: `${verb} <name>`,
+    options: stops ? [ifGenerationFlag] : [ifGenerationFlag, ...waitFlags],
+    run: (context, options, name) => change(context, name, { do: verb }, done, options),
+  }
+}

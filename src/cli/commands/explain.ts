@@ -1,0 +1,16 @@
+import type { Command } from '../command.ts'
+import { sayExplanation } from '../explanation.ts'
+import { sayJson } from '../terminal.ts'
+
+export const command: Command<object, [name: string]> = {
+  usage: 'explain <name>',
+  summary: 'Say why each node was chosen or passed over, and what would unblock a slot',
+  details:
+    "It shows the planner's own result: each slot, what happens next, and each node as a candidate for one more copy.",
+  examples: ['berth explain web'],
+  async run({ client, json }, _, name) {
+    const explanation = await client.call('GET /v1/workloads/:name/explanation', { params: { name } })
+    if (json) sayJson(explanation)
+    else sayExplanation(explanation)
+  },
+}

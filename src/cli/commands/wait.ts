@@ -1,0 +1,93 @@
+import type { BerthClient } from '../../api/client.ts'
+import type { ConditionType } from '../../model/conditions.ts'
+import { formatDuration, parseDuration } from '../../model/duration.ts'
+import { BerthError } from '../../model/errors.ts'
+import type { WorkloadView } from '../../model/views.ts'
+import { oneOf, quote } from '../../model/wording.ts'
+import type { Command } from '../command.ts'
+import { deadline, follow, lookUp } from '../follow.ts'
+import { conditionIn, describeStanding, endOf, holding, isCurrent, runsOnce } from '../standing.ts'
+import { say, sayJson } from '../terminal.ts'
+
+/** Listed here since the model's own list comes with its schemas. The type keeps the two alike. */
+const onlyForJobs: Record<ConditionType, boolean> = {
+  ...{ Ready: false, Progressing: false, Degraded: false, Suspended: false, RuntimeReady: false },
+  ...{ Complete: true, Failed: true },
+}
+
+interface Wanted {
+  type: ConditionType
+  status: string
+}
+
+function parseGoal(text: string): Wanted | 'delete' {
+  if (text.toLowerCase() === 'delete') return 'delete'
+  const [, type, status = 'True'] = /^condition=([^=]+)(?:=([^=]+))?$/i.exec(text) ?? []
+  if (type === undefined) throw new Error(`${quote(text)} is not condition=TYPE, condition=TYPE=STATUS or delete`)
+  const pick = <T extends string>(word: string, noun: string, choices: T[]): T => {
+    const found = choices.find((choice) => choice.toLowerCase() === word.toLowerCase())
+    if (!found) throw new Error(`${quote(word)} is not a ${noun}. Use ${oneOf(choices)}`)
+    return found
+  }
+  return {
+    type: pick(type, 'condition', Object.keys(onlyForJobs) as ConditionType[]),
+    status: pick(status, 'status', ['True', 'False', 'Unknown']),
+  }
+}
+
+/** It throws if the workload can no longer get there. */
+function isMet(view: WorkloadView, { type, status }: Wanted): boolean {
+  const never = (why: string): BerthError =>
+    new BerthError('conflict', `${view.name} will not be ${type}=${status}: ${why}`)
+  if (view.deleting) throw never('it is being deleted')
+  // Unknown says that no generation is observed, so it is never out of date.
+  if (conditionIn(view, type)?.status === status && (isCurrent(view) || status === 'Unknown')) return true
+  if (onlyForJobs[type] && !runsOnce(view) && (status === 'True' || !conditionIn(view, type))) {
+    throw never('only a job with no schedule ends. Wait for condition=Ready instead')
+  }
+  const end = onlyForJobs[type] ? (holding(view, 'Failed') ?? endOf(view)) : endOf(view)
+  if (end) throw never(`it ${end.type === 'Failed' ? 'has failed' : 'is complete'}: ${end.message}`)
+  return false
+}
+
+async function waitFor(client: BerthClient, name: string, wanted: Wanted, timeoutMs: number): Promise<WorkloadView> {
+  const signal = deadline(timeoutMs)
+  // However short the time-out, it looks once.
+  let view = await client.call('GET /v1/workloads/:name', { params: { name } })
+  if (isMet(view, wanted)) return view
+  for await (view of follow(client, view, signal)) if (isMet(view, wanted)) return view
+  if (!signal.aborted) throw new BerthError('not-found', `${name} was deleted`)
+  const late = `${name} is not ${wanted.type}=${wanted.status} after ${formatDuration(timeoutMs)}`
+  throw new BerthError('outcome-unknown', `${late}. ${describeStanding(view)}`)
+}
+
+async function waitForDeletion(client: BerthClient, name: string, timeoutMs: number): Promise<void> {
+  const signal = deadline(timeoutMs)
+  let view = await lookUp(client, name)
+  if (!view) return
+  for await (const later of follow(client, view, signal)) view = later
+  if (!signal.aborted) return
+  const why = view.deleting ? describeStanding(view) : 'Nobody has deleted it'
+  throw new BerthError('outcome-unknown', `${name} is still there after ${formatDuration(timeoutMs)}. ${why}`)
+}
+
+export const command: Command<{ for: Wanted | 'delete'; timeout: number }, [name: string]> = {
+  usage: 'wait <name>',
+  summary: 'Wait until a workload has a condition, or is gone',
+  details:
+    'Only the status of the current generation counts. The exit status is 1 as soon as the workload is deleted or ' +
+    'a job can no longer get there, and 3 when the time runs out.',
+  options: [
+    { flags: '--for <goal>', description: 'condition=TYPE[=STATUS], or delete', required: true, parse: parseGoal },
+    { flags: '--timeout <duration>', description: 'how long to wait', default: '30s', parse: parseDuration },
+  ],
+  examples: ['berth wait web --for condition=Ready', 'berth wait train --for condition=Complete --timeout 2h'],
+  async run({ client, json }, { for: goal, timeout }, name) {
+    if (goal === 'delete') {
+      await waitForDeletion(client, name, timeout)
+      return json ? sayJson({ name, deleted: true }) : say(`${name} is deleted`)
+    }
+    const view = await waitFor(client, name, goal, timeout)
+    return json ? sayJson(view) : say(`${name} is ${goal.type}=${goal.status}`)
+  },
+}

@@ -1,0 +1,40 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { AnswerOf, BerthClient } from '../api/client.ts'
+import { formatDuration } from '../model/duration.ts'
+import { BerthError } from '../model/errors.ts'
+import { timing } from '../model/limits.ts'
+import { Progress, patiently } from './follow.ts'
+
+const lookAgainMs = timing.heartbeatMs / 4
+/** What it waits for is said again this often, though nothing has changed. */
+const reminderMs = 3 * timing.cliMs
+const linesShown = 20
+
+function linesOf({ holdUps, doubt }: AnswerOf<'GET /v1/nodes/:name/drain'>): string[] {
+  const lines = holdUps
+    .toSorted((a, b) => Number(b.stuck) - Number(a.stuck))
+    .map(({ workload, slot, stuck, message }) => `${stuck ? 'stuck' : 'waiting for'} ${workload}/${slot}: ${message}`)
+  const more = lines.length > linesShown ? [`and ${lines.length - linesShown} more`] : []
+  return [...(doubt ? [`waiting: ${doubt}`] : []), ...lines.slice(0, linesShown), ...more]
+}
+
+/** Resolves once the drain is done, and says meanwhile what it waits for. */
+export async function awaitDrain(client: BerthClient, name: string, timeoutMs: number): Promise<void> {
+  const startMs = performance.now()
+  let progress = new Progress()
+  for (let remindAtMs = reminderMs; ; await sleep(lookAgainMs)) {
+    const state = await patiently(() => client.call('GET /v1/nodes/:name/drain', { params: { name } }))
+    if (state.done) return
+    const elapsedMs = performance.now() - startMs
+    if (elapsedMs >= timeoutMs) {
+      const late = `${name} is not drained after ${formatDuration(timeoutMs)}:`
+      const remedy = `The drain goes on. To end it: berth node uncordon ${name}`
+      throw new BerthError('outcome-unknown', [late, ...linesOf(state).map((line) => `  ${line}`), remedy].join('\n'))
+    }
+    if (elapsedMs >= remindAtMs) {
+      progress = new Progress()
+      remindAtMs = elapsedMs + reminderMs
+    }
+    progress.show(...linesOf(state))
+  }
+}

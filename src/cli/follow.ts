@@ -1,0 +1,91 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { BerthClient } from '../api/client.ts'
+import { BerthError, hasCode } from '../model/errors.ts'
+import { timing } from '../model/limits.ts'
+import type { WorkloadView } from '../model/views.ts'
+import { note } from './terminal.ts'
+
+/** For how long a command that is under way waits for its daemon to come back. */
+const restartMs = 2 * timing.cliMs
+const retryMs = timing.heartbeatMs / 10
+
+/** Several requests that wait at once say so once. */
+let quietUntilMs = 0
+
+/** Asks again while the daemon is away. Only for a request that is safe to repeat. */
+export async function patiently<T>(ask: () => Promise<T>, signal?: AbortSignal): Promise<T> {
+  let deadlineMs: number | undefined
+  for (;;) {
+    try {
+      return await ask()
+    } catch (error) {
+      if (!hasCode(error, 'no-daemon', 'no-answer', 'outcome-unknown', 'unavailable')) throw error
+      if (deadlineMs === undefined && performance.now() > quietUntilMs) {
+        quietUntilMs = performance.now() + restartMs
+        const who = error.code === 'unavailable' ? 'No peer answers' : 'The daemon does not answer'
+        note(`${who}. Trying again for ${restartMs / 1000} s`)
+      }
+      deadlineMs ??= performance.now() + restartMs
+      if (performance.now() > deadlineMs) {
+        throw new BerthError('outcome-unknown', `the outcome is unknown: ${error.message}`, { cause: error })
+      }
+      await sleep(retryMs, undefined, { signal })
+    }
+  }
+}
+
+/** A signal that aborts after `ms`, which may be longer than one timer can wait; with no `ms` it never does. */
+export function deadline(ms: number | undefined): AbortSignal {
+  const controller = new AbortController()
+  const wait = (leftMs: number): void => {
+    const stepMs = Math.min(leftMs, 2 ** 31 - 1)
+    setTimeout(() => (leftMs > stepMs ? wait(leftMs - stepMs) : controller.abort()), stepMs).unref()
+  }
+  if (ms !== undefined) wait(ms)
+  return controller.signal
+}
+
+export async function lookUp(
+  client: BerthClient,
+  name: string,
+  { after, signal }: { after?: number; signal?: AbortSignal } = {},
+): Promise<WorkloadView | undefined> {
+  try {
+    return await client.call('GET /v1/workloads/:name', { params: { name }, query: { after }, signal })
+  } catch (error) {
+    if (hasCode(error, 'not-found')) return undefined
+    throw error
+  }
+}
+
+/**
+ * Yields the workload now, whenever its status changes, and every second or two besides. It ends once that `uid` is
+ * gone or `signal` has aborted.
+ */
+export async function* follow(
+  client: BerthClient,
+  { name, uid }: { name: string; uid: string },
+  signal?: AbortSignal,
+): AsyncGenerator<WorkloadView> {
+  let after: number | undefined
+  try {
+    for (;;) {
+      const view = await patiently(() => lookUp(client, name, { after, signal }), signal)
+      if (view?.uid !== uid) return
+      yield view
+      after = view.status.resourceVersion
+    }
+  } catch (error) {
+    if (!signal?.aborted) throw error
+  }
+}
+
+/** Says each line once, for as long as it stays true. */
+export class Progress {
+  private said = new Set<string>()
+
+  show(...lines: string[]): void {
+    for (const line of lines) if (!this.said.has(line)) note(line)
+    this.said = new Set(lines)
+  }
+}

@@ -1,0 +1,114 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { parseDuration } from '../model/duration.ts'
+import { timing } from '../model/limits.ts'
+import type { Applied, WorkloadView } from '../model/views.ts'
+import { type Context, exit, type Flag } from './command.ts'
+import { deadline, follow, lookUp, Progress, patiently } from './follow.ts'
+import { conditionIn, describeStanding, holding, isCurrent, remarkOf, runsOnce } from './standing.ts'
+import { note, onClosedPipe, say, sayJson, warn } from './terminal.ts'
+
+export interface WaitOptions {
+  wait?: boolean
+  timeout?: number
+}
+
+export const timeoutFlag: Flag = {
+  flags: '--timeout <duration>',
+  description: 'wait for no longer than this, and then exit with 3; implies --wait',
+  parse: parseDuration,
+}
+
+export const waitFlags: Flag[] = [{ flags: '--wait', description: 'follow the roll-out to its end' }, timeoutFlag]
+
+export function waits({ wait = false, timeout }: WaitOptions): boolean {
+  return wait || timeout !== undefined
+}
+
+export function describeStorage({ storedOn, peers }: Pick<Applied, 'storedOn' | 'peers'>): string {
+  return `stored on ${storedOn} of ${peers} ${peers === 1 ? 'peer' : 'peers'}`
+}
+
+/** Says what was stored, follows it if asked to, and resolves with the exit status. */
+export async function reportApplied(
+  context: Context,
+  answer: Applied | Applied[],
+  options: WaitOptions,
+  done?: string,
+): Promise<number> {
+  const all = [answer].flat()
+  // The exit status matters whether or not anyone reads on.
+  onClosedPipe(() => undefined)
+  if (context.json) sayJson(answer)
+  for (const applied of all) {
+    const { name, action, generation, warnings } = applied
+    const what = action === 'updated' ? (done ?? action) : action
+    if (!context.json) say(`${name} ${what}: generation ${generation}, ${describeStorage(applied)}`)
+    for (const warning of warnings) warn(warning)
+  }
+  if (!waits(options)) return exit.done
+  const signal = deadline(options.timeout)
+  const statuses = await Promise.all(
+    all.map(async (applied) => {
+      const { status, line } = await followRollout(context, applied, signal)
+      if (status !== exit.done) note(`berth: ${line}`)
+      else if (!context.json) say(line)
+      return status
+    }),
+  )
+  return statuses.includes(exit.failed) ? exit.failed : Math.max(...statuses)
+}
+
+interface Verdict {
+  status: number
+  line: string
+}
+
+async function followRollout({ client }: Context, applied: Applied, signal: AbortSignal): Promise<Verdict> {
+  const { name, generation, action } = applied
+  const progress = new Progress()
+  let last: WorkloadView | undefined
+  let earlierRollback: string | undefined
+  for await (const view of follow(client, applied, signal)) {
+    last = view
+    if (view.generation === generation) earlierRollback = view.rolledBack
+    if (view.deleting) break
+    if (view.rolledBack !== undefined && view.generation > generation && view.rolledBack !== earlierRollback) {
+      return { status: exit.failed, line: `${name} was rolled back: ${view.rolledBack}. See: berth logs ${name}` }
+    }
+    const verdict = verdictOf(view)
+    if (!verdict && isCurrent(view)) progress.show(`${name}: ${countsOf(view)}; ${remarkOf(view).message}`)
+    else if (conditionIn(view, 'Ready')?.status === 'Unknown') progress.show(`${name}: ${remarkOf(view).message}`)
+    if (!verdict) continue
+    if (verdict.status !== exit.done || view.spec.kind === 'job' || view.spec.health || action === 'unchanged') {
+      return verdict
+    }
+    // With no health check, a program that crashes at once is Ready for a moment.
+    await sleep(timing.heartbeatMs)
+    const later = await patiently(() => lookUp(client, name))
+    if (later?.uid === view.uid && later.status.resourceVersion === view.status.resourceVersion) return verdict
+  }
+  if (!signal.aborted) return { status: exit.failed, line: `${name} was deleted` }
+  const why = last ? `${describeStanding(last)}. ` : ''
+  return { status: exit.unknown, line: `the time ran out, and ${name} goes on. ${why}See: berth get ${name}` }
+}
+
+function verdictOf(view: WorkloadView): Verdict | undefined {
+  if (!isCurrent(view)) return undefined
+  const { name } = view
+  const { reason, message } = remarkOf(view)
+  const done = (line: string): Verdict => ({ status: exit.done, line })
+  const failed = (line: string): Verdict => ({ status: exit.failed, line })
+  if (holding(view, 'Complete')) return done(`${name} is complete: ${message}`)
+  if (holding(view, 'Failed')) return failed(`${name} failed: ${message}. See: berth logs ${name}`)
+  if (holding(view, 'Suspended')) return failed(`${name} does not roll out: ${message}`)
+  if (reason === 'DeadlineExceeded') return failed(`${name} is past its deadline: ${message}`)
+  if (reason === 'Paused') return done(`${name} is paused: ${message}`)
+  if (runsOnce(view) || !holding(view, 'Ready') || holding(view, 'Progressing')) return undefined
+  return done(view.spec.schedule ? `${name} is scheduled` : `${name} is ready: ${countsOf(view)}`)
+}
+
+function countsOf(view: WorkloadView): string {
+  const { wanted, healthy, updated, succeeded, failed } = view.status.slots
+  if (runsOnce(view)) return `${succeeded} of ${wanted + succeeded + failed} succeeded`
+  return `${healthy} of ${wanted} healthy${updated < healthy ? `, ${updated} up to date` : ''}`
+}

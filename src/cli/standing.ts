@@ -1,0 +1,40 @@
+import type { Condition, ConditionType } from '../model/conditions.ts'
+import type { WorkloadView } from '../model/views.ts'
+
+// What a workload's status means to someone who waits on it.
+
+/** Whether the status is about the present spec. */
+export function isCurrent({ generation, status }: WorkloadView): boolean {
+  return status.observedGeneration === generation
+}
+
+export function conditionIn({ status }: WorkloadView, type: string): Condition | undefined {
+  return status.conditions.find((condition) => condition.type.toLowerCase() === type.toLowerCase())
+}
+
+/** The condition, if it is true of the present spec. */
+export function holding(view: WorkloadView, type: ConditionType): Condition | undefined {
+  const condition = conditionIn(view, type)
+  return isCurrent(view) && condition?.status === 'True' ? condition : undefined
+}
+
+export function runsOnce({ spec }: WorkloadView): boolean {
+  return spec.kind === 'job' && spec.schedule === undefined
+}
+
+/** `Complete` or `Failed`, once every slot of a job has ended. */
+export function endOf(view: WorkloadView): Condition | undefined {
+  return view.status.slots.wanted === 0 ? (holding(view, 'Complete') ?? holding(view, 'Failed')) : undefined
+}
+
+/** How it stands, with the remedy if there is one. `Progressing` has that on every path. */
+export function remarkOf(view: WorkloadView): { reason: string; message: string } {
+  const { reason = 'Unknown', message = '', status } = conditionIn(view, 'Progressing') ?? {}
+  if (isCurrent(view) || status === 'Unknown') return { reason, message }
+  return { reason: 'Pending', message: `its owner ${view.owner} has yet to act on generation ${view.generation}` }
+}
+
+export function describeStanding(view: WorkloadView): string {
+  const { reason, message } = remarkOf(view)
+  return `${reason}: ${message}`
+}
