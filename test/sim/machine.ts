@@ -6,6 +6,7 @@ import { type NodeFile, nodeFileSchema } from '../../src/model/node-file.ts'
 import { parseBytes } from '../../src/model/quantity.ts'
 import { parseInvite } from '../../src/wire/invite.ts'
 import type { Identity } from '../../src/wire/keys.ts'
+import { fakeCipher } from './cipher.ts'
 import { FakeDisk } from './disk.ts'
 import { FakeRuntime } from './runtime.ts'
 import { Life } from './scheduler.ts'
@@ -99,6 +100,7 @@ export class Machine {
     const options = {
       name,
       identity,
+      cipher: fakeCipher(identity.id),
       facts,
       disk: this.disk.open(life),
       network: world.network.attach(name, identity.id, life),
