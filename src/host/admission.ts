@@ -11,6 +11,7 @@ import type { About } from '../wire/frames.ts'
 import { toBase64 } from '../wire/seal.ts'
 import { type Instance, newInstance, subjectOf } from './instance.ts'
 import { type HostParts, openWorkload } from './parts.ts'
+import { firstWait } from './preparation.ts'
 
 const defaultKeepFor = '24h'
 
@@ -111,6 +112,7 @@ function accepted(host: HostParts, base: Instance, { origin }: Workload, { spec,
     slotLabel: slotLabel(origin, base.slot, (node) => host.mesh.roster.nameOf(node)),
     // With nothing to prepare, the write that accepts it also allows its start.
     phase: prepares ? 'preparing' : 'launching',
+    detail: firstWait(spec, hook !== undefined),
     recorded: false,
     job: spec.kind === 'job',
     keepForMs: parseDuration(spec.keepFor ?? defaultKeepFor),

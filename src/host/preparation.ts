@@ -1,10 +1,19 @@
 import type { Refusal } from '../model/decision.ts'
 import { messageOf } from '../model/errors.ts'
+import type { Spec } from '../model/spec.ts'
 import { portsOf } from '../model/template.ts'
 import { end } from './ending.ts'
 import type { Hooks } from './hooks.ts'
 import type { Instance } from './instance.ts'
 import type { Assignment, HostParts } from './parts.ts'
+
+const hookWait = 'beforePlace is running'
+
+/** What an instance that has just been accepted waits for, if that can take long. */
+export function firstWait({ files, image, secrets }: Spec, hasHook: boolean): string | undefined {
+  const fetches = [files && 'fetching its files', image && `pulling ${image}`, secrets && 'fetching its secrets']
+  return fetches.filter(Boolean).join(', ') || (hasHook ? hookWait : undefined)
+}
 
 /** Makes a spec's files and image present. */
 export async function fetchFor(
@@ -42,13 +51,16 @@ export async function prepare(
   } catch (error) {
     refusal = { reason: 'FetchFailed', message: messageOf(error).slice(0, 1000) }
   }
+  const { hook, detail } = instances.get(id)
+  if (hook && !refusal && detail !== hookWait)
+    await mesh.store.commitEventually((tx) => instances.update(tx, id, { detail: hookWait }))
   // Also when it is not to run: an earlier daemon may have started it.
   await hooks.run(id, 'beforePlace', refusal ? AbortSignal.abort() : signal)
   await mesh.store.commitEventually((tx) => {
     const instance = instances.get(id)
     if (instance.phase === 'ended') return
     if (refusal || instance.stopping !== undefined) end(host, tx, id, { refusal })
-    else instances.put(tx, { ...instance, phase: 'launching', bootId: env.clock.bootId })
+    else instances.put(tx, { ...instance, phase: 'launching', detail: undefined, bootId: env.clock.bootId })
   })
 }
 
