@@ -107,6 +107,7 @@ export class Heartbeats {
       missing: missed.flatMap((peer) => (presence.silentMs(peer.id) > quietMs ? [peer.id] : [])).slice(0, limits.page),
       unreadable: this.unreadable().slice(0, limits.page),
       load: this.load?.(),
+      wall: this.env.clock.wall(),
     }
   }
 

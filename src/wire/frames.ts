@@ -62,6 +62,8 @@ export const beatSchema = z.object({
   /** Workloads whose spec is of a later release. */
   unreadable: z.array(field.hex16).max(limits.page),
   load: loadSchema.optional(),
+  /** The sender's wall clock, in Unix milliseconds. Only `doctor` reads it. */
+  wall: z.number().optional(),
 })
 export type Beat = z.infer<typeof beatSchema>
 
