@@ -1,12 +1,11 @@
-import { isKind } from '../mesh/records.ts'
+import { openPlacement } from '../mesh/placement.ts'
 import type { Values } from '../mesh/secrets.ts'
 import type { Request } from '../mesh/server.ts'
 import { BerthError, hasCode } from '../model/errors.ts'
 import type { NodeId } from '../model/node.ts'
 import { forbiddenSecret, secretsOf } from '../model/secret.ts'
 import { Worker } from '../model/worker.ts'
-import { readWorkload } from '../model/workload.ts'
-import { type About, requestHeaderSchema } from '../wire/frames.ts'
+import type { About } from '../wire/frames.ts'
 import { fetchSecrets } from '../wire/methods.ts'
 import type { ControllerParts } from './parts.ts'
 
@@ -82,21 +81,13 @@ export class SecretKeeper {
 
   /** The header, which a peer signed, fixes the host, the workload and the hash of the spec that names the secrets. */
   private dueTo({ from, body }: Asking): string[] {
-    const { notary, records, roster, catalog } = this.parts.mesh
-    const { signer, value: header } = notary.open('request', body.evidence, requestHeaderSchema)
-    const { about } = header
-    if (!about || header.method !== 'place' || header.to !== from.id || roster.member(signer)?.role !== 'peer')
-      throw new BerthError('forbidden', `no peer has placed this on ${from.name}`)
-    const record = records.open(body.version)
-    const workload = isKind(record, 'workload') ? readWorkload(record) : undefined
-    const template = [workload?.template, workload?.previous].find((known) => known?.hash === about.template)
-    if (workload?.uid !== about.uid || !template)
-      throw new BerthError('forbidden', 'the workload is not the one that was placed')
+    const { roster, catalog } = this.parts.mesh
+    const { about, placedBy, workload, template, author } = openPlacement(this.parts.mesh, from, body)
+    if (!roster.member(placedBy.id)) throw new BerthError('forbidden', `no peer has placed this on ${from.name}`)
     if (catalog.tombstone(workload.uid)) throw new BerthError('forbidden', `${workload.name} has been deleted`)
-    const author = roster.known(workload.signer)
-    if (!author || forbiddenSecret(author, { template }))
+    if (forbiddenSecret(author, { template }))
       throw new BerthError('forbidden', `whoever applied ${workload.name} may not use its secrets`)
-    this.requireOpen(about, signer)
+    this.requireOpen(about, placedBy.id)
     return secretsOf(template)
   }
 

@@ -3,7 +3,7 @@ import { lowest } from '../model/hash.ts'
 import { type Member, mayUse, type NodeId } from '../model/node.ts'
 import { forbiddenSecret } from '../model/secret.ts'
 import { Signal } from '../model/signal.ts'
-import { type Origin, parseOrigin, readWorkload, uidOf, type Workload } from '../model/workload.ts'
+import { forbiddenTarget, type Origin, parseOrigin, readWorkload, uidOf, type Workload } from '../model/workload.ts'
 import type { Store } from '../store/store.ts'
 import type { Table } from '../store/table.ts'
 import type { Transaction } from '../store/transaction.ts'
@@ -110,7 +110,9 @@ export class Catalog {
   /** Checked here, since a peer signs a client's spec anew whenever it scales it or rolls it back. */
   private keepsToScope(record: SignedRecord<'workload'>): boolean {
     const author = this.roster.known(record.signer)
-    return author?.role !== 'client' || forbiddenSecret(author, readWorkload(record)) === undefined
+    if (author?.role !== 'client') return true
+    const workload = readWorkload(record)
+    return (forbiddenSecret(author, workload) ?? forbiddenTarget(author, workload)) === undefined
   }
 
   private storeVersion(tx: Transaction, record: SignedRecord<'workload'>, replaced?: SignedRecord<'workload'>): void {

@@ -2,6 +2,7 @@ import type { z } from 'zod'
 import { check, listProblems, sentenceOf } from './document/check.ts'
 import { parseDuration } from './duration.ts'
 import { BerthError, messageOf } from './errors.ts'
+import { namePattern } from './fields.ts'
 import { limits } from './limits.ts'
 import { parseSchedule } from './schedule.ts'
 import { type Spec, specShape } from './spec.ts'
@@ -87,6 +88,17 @@ function* programProblems(spec: Spec): Generator<Problem> {
   if (spec.command === undefined && spec.image === undefined) yield [[], 'needs a "command" or an "image"']
 }
 
+function* connectProblems({ connect = {}, image }: Spec): Generator<Problem> {
+  for (const [name, target] of Object.entries(connect)) {
+    if (!target.split(':').every((part) => namePattern.test(part)))
+      yield [['connect', name], 'must be WORKLOAD:PORTNAME, both in lower case as they are named']
+  }
+  if (image !== undefined && Object.keys(connect).length > 0) {
+    const remedy = 'Run it without "image", or give the target a fixed port with "bind"'
+    yield [['connect'], `does not go with "image": a container cannot reach its host's loopback address. ${remedy}`]
+  }
+}
+
 function* volumeProblems(spec: Spec): Generator<Problem> {
   if (Object.keys(spec.volumes ?? {}).length > 0 && spec.kind !== 'system' && spec.nodes?.length !== 1) {
     yield [['volumes'], 'stay on one machine. Add "nodes" with one node, or use "kind: system"']
@@ -104,6 +116,7 @@ function* zoneProblems({ schedule, timezone }: Spec): Generator<Problem> {
 /** Each rule with the fields that it reads. It runs when those are sound, so that all errors come at once. */
 const rules: [(spec: Spec) => Generator<Problem>, (keyof Spec)[]][] = [
   [programProblems, ['command', 'image']],
+  [connectProblems, ['connect', 'image']],
   [volumeProblems, ['volumes', 'kind', 'nodes']],
   [zoneProblems, ['schedule', 'timezone']],
   [kindProblems, ['kind', 'schedule']],

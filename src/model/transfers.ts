@@ -1,5 +1,6 @@
 import { z } from 'zod'
 import * as field from './fields.ts'
+import { limits } from './limits.ts'
 
 // What the API says, one JSON object a line, while output, files or connections move.
 
@@ -31,6 +32,25 @@ export const outputEventSchema = z.discriminatedUnion('type', [
 ])
 export type OutputEvent = z.infer<typeof outputEventSchema>
 
+const path = z.string().max(limits.archivePathBytes)
+
+/** All that is kept of a file that is sent. `path` is relative to the folder that is sent. */
+export const entrySchema = z.discriminatedUnion('type', [
+  z.object({ type: z.literal('folder'), path }),
+  z.object({ type: z.literal('file'), path, sizeBytes: field.count, executable: z.boolean() }),
+  z.object({ type: z.literal('link'), path, target: path }),
+])
+
+/** `begin`, then the entries, depth first, with each file's `data` (base64) after it. A lone file is one entry. */
+export const copyEventSchema = z.discriminatedUnion('type', [
+  z.object({ type: z.literal('begin'), isFolder: z.boolean() }),
+  z.object({ type: z.literal('entry'), entry: entrySchema }),
+  z.object({ type: z.literal('data'), data: z.string() }),
+  note,
+  failure,
+])
+export type CopyEvent = z.infer<typeof copyEventSchema>
+
 export const forwardEventSchema = z.discriminatedUnion('type', [
   z.object({ type: z.literal('listening'), address: z.string() }),
   note,
@@ -56,3 +76,11 @@ export const volumeViewSchema = z.object({
   usedBy: z.array(z.string()),
 })
 export type VolumeView = z.infer<typeof volumeViewSchema>
+
+/** `silent`: the hosts that did not answer. */
+export const volumeListSchema = z.object({ volumes: z.array(volumeViewSchema), silent: z.array(z.string()) })
+export type VolumeList = z.infer<typeof volumeListSchema>
+
+/** Not `done`: its files are still being removed. */
+export const volumeDeletionSchema = z.object({ name: z.string(), node: z.string(), done: z.boolean() })
+export type VolumeDeletion = z.infer<typeof volumeDeletionSchema>

@@ -5,7 +5,7 @@ import * as field from './fields.ts'
 import { type Needs, needsOf } from './fit.ts'
 import { canonicalJson, sha256 } from './hash.ts'
 import { limits } from './limits.ts'
-import type { NodeId } from './node.ts'
+import { type Member, mayUse, type NodeId } from './node.ts'
 import { parseSelector, type Requirement } from './selector.ts'
 import type { Spec } from './spec.ts'
 import { specSchema } from './spec-rules.ts'
@@ -157,6 +157,12 @@ export function readWorkload(signed: { value: Version; signer: NodeId; hash: str
     template: read(version),
     previous: read(version.previous),
   }
+}
+
+/** A workload that the member may not reach through `connect`. The previous spec counts, since a rollback would run it. */
+export function forbiddenTarget(member: Member, specs: Pick<Workload, 'template' | 'previous'>): string | undefined {
+  const targets = [specs.template, specs.previous].flatMap((template) => Object.values(template?.spec.connect ?? {}))
+  return targets.map((target) => target.split(':')[0] ?? '').find((name) => !mayUse(member, name))
 }
 
 /** A job's tries count anew with each `restart`. A schedule's do not: each due time is tried on its own. */

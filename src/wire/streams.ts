@@ -1,7 +1,7 @@
 import { z } from 'zod'
 import * as field from '../model/fields.ts'
 import { limits } from '../model/limits.ts'
-import { volumeViewSchema } from '../model/transfers.ts'
+import { entrySchema, volumeViewSchema } from '../model/transfers.ts'
 import { method, nothing } from './methods.ts'
 
 // The methods that open a stream, the messages that follow them, and the calls that go with them.
@@ -54,19 +54,10 @@ export const openCopy = method({
   answer: nothing,
 })
 
-const path = z.string().max(4 * limits.archivePathBytes)
-
 /** `begin`, then entries with parents first and each file's `data` after it, then `end`. A lone file is one entry. */
 export const copyMessageSchema = z.discriminatedUnion('t', [
   z.object({ t: z.literal('begin'), isFolder: z.boolean() }),
-  z.object({
-    t: z.literal('entry'),
-    entry: z.discriminatedUnion('type', [
-      z.object({ type: z.literal('folder'), path }),
-      z.object({ type: z.literal('file'), path, sizeBytes: field.count, executable: z.boolean() }),
-      z.object({ type: z.literal('link'), path, target: path }),
-    ]),
-  }),
+  z.object({ t: z.literal('entry'), entry: entrySchema }),
   z.object({ t: z.literal('data'), bytes: field.bytes }),
   z.object({ t: z.literal('skipped'), message: field.remark }),
   z.object({ t: z.literal('failed'), message: field.remark }),
@@ -98,13 +89,16 @@ export type Pass = z.infer<typeof passSchema>
 
 const target = { workload: field.name, port: field.name }
 
+/** Without a `pass`, `session` tells which connections belong to one `forward`. */
+const portAskSchema = z.object({ ...target, pass: passSchema.optional(), session: field.hex12.optional(), user })
+export type PortAsk = z.infer<typeof portAskSchema>
+
 /** The bytes of one TCP connection to a healthy instance follow, both ways. */
 export const openPort = method({
   name: 'port',
   from: users,
   durable: false,
-  /** Without a `pass`, `session` tells which connections belong to one `forward`. */
-  request: z.object({ ...target, pass: passSchema.optional(), session: field.hex12.optional(), user }),
+  request: portAskSchema,
   answer: nothing,
 })
 

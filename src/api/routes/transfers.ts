@@ -1,12 +1,23 @@
 import { z } from 'zod'
 import type { Daemon } from '../../daemon/daemon.ts'
+import { openFiles } from '../../daemon/services/copy.ts'
+import { forward } from '../../daemon/services/forward.ts'
 import { openLogs } from '../../daemon/services/logs.ts'
 import type { ServiceParts } from '../../daemon/services/parts.ts'
 import { upload } from '../../daemon/services/uploads.ts'
+import { deleteInMesh, volumesOfMesh } from '../../daemon/services/volumes.ts'
+import * as field from '../../model/fields.ts'
 import { limits } from '../../model/limits.ts'
-import { outputEventSchema, uploadEventSchema } from '../../model/transfers.ts'
+import {
+  copyEventSchema,
+  forwardEventSchema,
+  outputEventSchema,
+  uploadEventSchema,
+  volumeDeletionSchema,
+  volumeListSchema,
+} from '../../model/transfers.ts'
 import { flag, named, whole } from '../fields.ts'
-import { linesRoute } from '../route.ts'
+import { linesRoute, route } from '../route.ts'
 
 const slot = z.string().max(128).optional()
 
@@ -34,5 +45,44 @@ export const transferRoutes = [
     upload: { type: 'application/x-tar', maxBytes: limits.archiveBytes },
     line: uploadEventSchema,
     handle: ({ daemon, bytes, signal }) => upload(partsOf(daemon), bytes, signal),
+  }),
+  linesRoute({
+    method: 'GET',
+    path: '/v1/workloads/:name/files',
+    summary: "Read a file or a folder of an instance's working folder",
+    changes: false,
+    params: named,
+    query: z.object({ path: z.string().max(limits.archivePathBytes).default('.'), slot }),
+    line: copyEventSchema,
+    handle: ({ daemon, params, query, user, signal }) =>
+      openFiles(partsOf(daemon), { ...params, ...query, user }, signal),
+  }),
+  linesRoute({
+    method: 'POST',
+    path: '/v1/workloads/:name/forward',
+    summary: "Lead a port on the daemon's loopback address to a workload's port, until the answer is no longer read",
+    changes: true,
+    params: named,
+    body: z.strictObject({ local: field.count.max(65_535), port: field.name }),
+    line: forwardEventSchema,
+    handle: ({ daemon, params, body, user, signal }) => forward(partsOf(daemon), { ...params, ...body, user }, signal),
+  }),
+  route({
+    method: 'GET',
+    path: '/v1/volumes',
+    summary: 'List the volumes of every host',
+    changes: false,
+    answer: volumeListSchema,
+    handle: ({ daemon }) => volumesOfMesh(partsOf(daemon)),
+  }),
+  route({
+    method: 'DELETE',
+    path: '/v1/volumes/:name',
+    summary: 'Delete a volume that is not in use',
+    changes: true,
+    params: named,
+    query: z.object({ node: z.string().max(128).optional() }),
+    answer: volumeDeletionSchema,
+    handle: ({ daemon, params, query, user }) => deleteInMesh(partsOf(daemon), { ...params, ...query, user }),
   }),
 ]

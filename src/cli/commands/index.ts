@@ -13,6 +13,8 @@ export const commands: Record<string, () => Promise<{ command: Command | Group }
   decisions: () => import('./decisions.ts'),
   settle: () => import('./settle.ts'),
   logs: () => import('./logs.ts'),
+  cp: () => import('./cp.ts'),
+  forward: () => import('./forward.ts'),
   explain: () => import('./explain.ts'),
   wait: () => import('./wait.ts'),
   scale: () => import('./scale.ts'),
@@ -24,6 +26,7 @@ export const commands: Record<string, () => Promise<{ command: Command | Group }
   cancel: () => import('./cancel.ts'),
   delete: () => import('./delete.ts'),
   secret: () => import('./secret.ts'),
+  volume: () => import('./volume.ts'),
   completion: () => import('./completion.ts'),
 }
 

@@ -6,7 +6,14 @@ import { forbiddenSecret, secretsOf } from '../../model/secret.ts'
 import type { Spec } from '../../model/spec.ts'
 import { parseSpec } from '../../model/spec-rules.ts'
 import type { Applied } from '../../model/views.ts'
-import { parseOrigin, type ReadableWorkload, readTemplate, uidOf, type Version } from '../../model/workload.ts'
+import {
+  forbiddenTarget,
+  parseOrigin,
+  type ReadableWorkload,
+  readTemplate,
+  uidOf,
+  type Version,
+} from '../../model/workload.ts'
 import { isPaused, nextVersion, revised, rolledBack } from '../revisions.ts'
 import type { Author, Authoring, Draft } from './authoring.ts'
 import type { Reading } from './reading.ts'
@@ -80,7 +87,7 @@ export class Changes {
     return { name, uid, storedOn, peers: roster.peers.length }
   }
 
-  /** Refuses a draft that names a secret outside this node's scope, and warns of those that are not set. */
+  /** Refuses a draft that names a secret or workload outside this node's scope, and warns of secrets that are not set. */
   private vetted(draft: Draft): Draft {
     const { version, action, warnings } = draft
     const { self } = this.authoring
@@ -94,6 +101,15 @@ export class Changes {
       throw new BerthError(
         'forbidden',
         `${where} names the secret "${forbidden}", outside the scope of ${self.name}. ${remedy}`,
+      )
+    }
+    const target = action !== 'unchanged' && forbiddenTarget(self, { template, previous })
+    if (target) {
+      const where = forbiddenTarget(self, { template }) ? name : `the spec that ${name} would roll back to`
+      const remedy = 'Make this change on a peer'
+      throw new BerthError(
+        'forbidden',
+        `${where} connects to "${target}", outside the scope of ${self.name}. ${remedy}`,
       )
     }
     const visible = secretsOf(template).filter((secret) => mayUse(self, secret))

@@ -1,11 +1,15 @@
+import type { z } from 'zod'
 import { BerthError } from '../../model/errors.ts'
 import { limits } from '../../model/limits.ts'
+import type { entrySchema } from '../../model/transfers.ts'
 
-/** All that an archive keeps of a file. `path` is relative to the packed folder. */
-export type Entry =
-  | { type: 'folder'; path: string }
-  | { type: 'file'; path: string; sizeBytes: number; executable: boolean }
-  | { type: 'link'; path: string; target: string }
+export type Entry = z.infer<typeof entrySchema>
+
+export interface EntrySource {
+  /** The next entry, or nothing at the end. A file's `content` must be read before the next entry. */
+  next(): Promise<Entry | undefined>
+  content(sizeBytes: number): AsyncIterable<Uint8Array>
+}
 
 export interface ArchiveLimits {
   archiveBytes: number

@@ -3,7 +3,7 @@ import { Header } from 'tar/header'
 import { Pax } from 'tar/pax'
 import { BerthError } from '../../model/errors.ts'
 import { limits } from '../../model/limits.ts'
-import { blockBytes, type Entry, paddingOf, refusal } from './entry.ts'
+import { blockBytes, type Entry, type EntrySource, paddingOf, refusal } from './entry.ts'
 
 const bufferBytes = 1024 * 1024
 /** A path and a target, with room to spare. */
@@ -14,12 +14,11 @@ function malformed(reason: string): BerthError {
 }
 
 /** Reads plain tar files. `tar`'s own parser would also inflate, which defeats a limit on the file's size. */
-export class TarReader {
+export class TarReader implements EntrySource {
   private buffered: Buffer = Buffer.alloc(0)
 
   constructor(private readonly file: FileHandle) {}
 
-  /** The next entry, or nothing at the end. A file's `content` must be read before the next entry. */
   async next(): Promise<Entry | undefined> {
     let header = await this.header()
     if (header.nullBlock) return undefined

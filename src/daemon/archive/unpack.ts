@@ -3,7 +3,7 @@ import { chmod, lchown, mkdir, open, readdir, rename, rm, symlink } from 'node:f
 import { basename, dirname, join, resolve } from 'node:path'
 import { promisify } from 'node:util'
 import { limits } from '../../model/limits.ts'
-import { type ArchiveLimits, checkEntry, checkTotals, type Entry, modeOf, refusal } from './entry.ts'
+import { type ArchiveLimits, checkEntry, checkTotals, type Entry, type EntrySource, modeOf, refusal } from './entry.ts'
 import { diskFailure, ifMissing, syncPath, writeChunks } from './files.ts'
 import { TarReader } from './tar-reader.ts'
 
@@ -63,21 +63,12 @@ async function extract(file: string, root: string, owner: Owner | undefined, bou
   const archive = await open(file, 'r')
   try {
     const { size } = await archive.stat()
-    const reader = new TarReader(archive)
+    checkTotals(0, size, bounds)
     const made: string[] = []
-    let lastFolder = ''
     let count = 0
-    for (let entry = await reader.next(); entry; entry = await reader.next()) {
+    for await (const { entry, path } of writeEntries(new TarReader(archive), root)) {
       checkTotals(++count, size, bounds)
-      checkEntry(entry)
-      // The last folder and those above it were all made here, so nothing is ever written through a link.
-      if (!lastFolder.startsWith(entry.path.slice(0, entry.path.lastIndexOf('/') + 1))) {
-        throw refusal(entry.path, 'does not follow its folder in the archive.')
-      }
-      const path = join(root, entry.path)
-      await create(entry, path, reader)
       if (owner) await lchown(path, owner.uid, owner.gid)
-      if (entry.type === 'folder') lastFolder = `${entry.path}/`
       if (entry.type !== 'link' && made.length <= maxSingleSyncs) made.push(path)
     }
     return made
@@ -86,8 +77,24 @@ async function extract(file: string, root: string, owner: Owner | undefined, bou
   }
 }
 
+/** Makes each entry in the empty folder `root`, and yields it. Whatever the source says, nothing is written outside. */
+export async function* writeEntries(source: EntrySource, root: string): AsyncGenerator<{ entry: Entry; path: string }> {
+  let lastFolder = ''
+  for (let entry = await source.next(); entry; entry = await source.next()) {
+    checkEntry(entry)
+    // The last folder and those above it were all made here, so nothing is ever written through a link.
+    if (!lastFolder.startsWith(entry.path.slice(0, entry.path.lastIndexOf('/') + 1))) {
+      throw refusal(entry.path, 'does not follow its folder in the archive.')
+    }
+    const path = join(root, entry.path)
+    await create(entry, path, source)
+    if (entry.type === 'folder') lastFolder = `${entry.path}/`
+    yield { entry, path }
+  }
+}
+
 /** Never replaces or follows anything that is at `path` already. */
-async function create(entry: Entry, path: string, reader: TarReader): Promise<void> {
+async function create(entry: Entry, path: string, reader: EntrySource): Promise<void> {
   try {
     if (entry.type === 'link') return await symlink(entry.target, path)
     if (entry.type === 'folder') await mkdir(path)

@@ -5,9 +5,13 @@ import { unpackArchive } from '../archive/unpack.ts'
 import type { BerthNode } from '../node.ts'
 import { ArchiveKeeper } from './archive-keeper.ts'
 import { Archives } from './archives.ts'
+import { Connections } from './connections.ts'
+import { serveCopies } from './copy-server.ts'
 import { serveOutput } from './output-server.ts'
-import type { ServiceParts } from './parts.ts'
+import type { HostingParts, ServiceParts } from './parts.ts'
+import { PortServer } from './port-server.ts'
 import { serveUploads } from './uploads.ts'
+import { serveVolumes } from './volumes.ts'
 
 interface Started {
   archives: Archives
@@ -45,11 +49,21 @@ export class Services {
     this.closers.push(() => archives.close())
     new ArchiveKeeper(parts, archives)
     serveUploads(parts, archives)
-    if (node.host) serveOutput({ ...parts, host: node.host })
-    this.begin({ archives, supply: async () => ({}) })
+    const supply = node.host ? this.serveHost({ ...parts, host: node.host }) : async () => ({})
+    this.begin({ archives, supply })
   }
 
   close(): void {
     for (const close of this.closers.splice(0)) close()
+  }
+
+  private serveHost(parts: HostingParts): Supply {
+    serveOutput(parts)
+    serveCopies(parts)
+    new PortServer(parts)
+    const volumesReady = serveVolumes(parts)
+    const connections = new Connections(parts)
+    this.closers.push(() => connections.close())
+    return (...given) => volumesReady(...given).then(() => connections.supply(...given))
   }
 }

@@ -1,0 +1,107 @@
+import { lstat, mkdir, mkdtemp, readdir, rename, rm, stat } from 'node:fs/promises'
+import { basename, dirname, join, normalize, resolve } from 'node:path'
+import { type Entry, type EntrySource, quote } from '../daemon/archive/entry.ts'
+import { ifMissing } from '../daemon/archive/files.ts'
+import { writeEntries } from '../daemon/archive/unpack.ts'
+import { BerthError, messageOf } from '../model/errors.ts'
+import type { CopyEvent } from '../model/transfers.ts'
+import { warn } from './terminal.ts'
+
+type Event = Exclude<CopyEvent, { type: 'error' }>
+
+export interface Received {
+  path: string
+  files: number
+  sizeBytes: number
+}
+
+/**
+ * Writes what a host sends for `asked` to `dest`, as `cp -r` would. The host chooses no name at the top, except for
+ * the whole working folder, and nothing appears until all of it has come.
+ */
+export async function receiveCopy(events: AsyncIterable<Event>, asked: string, dest: string): Promise<Received> {
+  const source = new EventSource(events[Symbol.asyncIterator]())
+  let staging: string | undefined
+  try {
+    const isFolder = await source.begin()
+    const name = basename(normalize(asked))
+    const intoFolder = (await stat(dest).catch(ifMissing))?.isDirectory() ?? false
+    if (!intoFolder && !isFolder && dest.endsWith('/'))
+      throw new BerthError('invalid', `there is no folder ${quote(dest)}`)
+    const path = intoFolder ? resolve(dest, name) : resolve(dest)
+    const spread = intoFolder && name === '.'
+    if (!spread) await requireRoom(path, isFolder)
+    staging = await mkdtemp(join(intoFolder ? dest : dirname(path), '.berth-cp-'))
+    const root = join(staging, 'copy')
+    await mkdir(root)
+    const received = { path, files: 0, sizeBytes: 0 }
+    for await (const { entry } of writeEntries(source, root)) {
+      if (!isFolder && (entry.type !== 'file' || entry.path !== 'file')) throw garbled()
+      if (entry.type !== 'file') continue
+      received.files++
+      received.sizeBytes += entry.sizeBytes
+    }
+    if (spread) await moveContents(root, path)
+    else await rename(isFolder ? root : join(root, 'file'), path)
+    return received
+  } catch (cause) {
+    if (!(cause instanceof Error && 'syscall' in cause)) throw cause
+    throw new BerthError('invalid', `cannot write to ${quote(dest)}: ${messageOf(cause)}`, { cause })
+  } finally {
+    if (staging) await rm(staging, { recursive: true, force: true })
+  }
+}
+
+/** A file replaces a file. Folders are never merged, since a link in the old one could lead anywhere. */
+async function requireRoom(path: string, isFolder: boolean): Promise<void> {
+  const old = await lstat(path).catch(ifMissing)
+  if (!old || (!isFolder && old.isFile())) return
+  if (isFolder && old.isDirectory() && (await readdir(path)).length === 0) return
+  throw new BerthError('conflict', `${quote(path)} is in the way. Remove it, or copy to another place`)
+}
+
+async function moveContents(from: string, to: string): Promise<void> {
+  const entries = await readdir(from, { withFileTypes: true })
+  for (const entry of entries) await requireRoom(join(to, entry.name), entry.isDirectory())
+  for (const { name } of entries) await rename(join(from, name), join(to, name))
+}
+
+function garbled(): BerthError {
+  return new BerthError('malformed', 'the host sent something other than what was asked for')
+}
+
+class EventSource implements EntrySource {
+  constructor(private readonly events: AsyncIterator<Event>) {}
+
+  /** Resolves with whether a folder follows. */
+  async begin(): Promise<boolean> {
+    const event = await this.take()
+    if (event?.type !== 'begin') throw garbled()
+    return event.isFolder
+  }
+
+  async next(): Promise<Entry | undefined> {
+    const event = await this.take()
+    if (event && event.type !== 'entry') throw garbled()
+    return event?.entry
+  }
+
+  async *content(sizeBytes: number): AsyncGenerator<Buffer> {
+    for (let leftBytes = sizeBytes; leftBytes > 0; ) {
+      const event = await this.take()
+      const bytes = event?.type === 'data' && Buffer.from(event.data, 'base64')
+      if (!bytes || bytes.length > leftBytes) throw garbled()
+      leftBytes -= bytes.length
+      yield bytes
+    }
+  }
+
+  private async take(): Promise<Event | undefined> {
+    for (;;) {
+      const { value, done } = await this.events.next()
+      if (done) return undefined
+      if (value.type !== 'note') return value
+      warn(value.message)
+    }
+  }
+}
