@@ -27,6 +27,7 @@ export type EntryType =
   | 'secret.changed'
   | 'access.granted'
   | 'volume.deleted'
+  | 'strangers.refused'
   | 'log.forked'
 
 /** What a writer says. SPEC.md lists each type's further fields. */
@@ -53,9 +54,12 @@ export function formatEntry(index: number, prev: string, wallMs: number, event: 
   return Buffer.from(JSON.stringify({ v: entryVersion, index, prev, time: new Date(wallMs).toISOString(), ...event }))
 }
 
-const leafPrefix = Buffer.of(0)
+/** Its first byte stays 0, the prefix of a leaf. */
+const scratch = Buffer.alloc(16 * 1024)
 
 /** The RFC 6962 leaf hash of a line without its line end, in hex. */
 export function leafOf(line: Uint8Array): string {
-  return hash('sha256', Buffer.concat([leafPrefix, line]), 'hex')
+  const room = line.length < scratch.length ? scratch : Buffer.alloc(line.length + 1)
+  room.set(line, 1)
+  return hash('sha256', room.subarray(0, line.length + 1), 'hex')
 }

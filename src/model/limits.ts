@@ -53,6 +53,9 @@ export const limits = {
   /** Records or workloads in one message. */
   page: 256,
   pageBytes: 1 * MiB,
+  /** One line of a log, and how many go in one message. */
+  entryBytes: 4 * MiB,
+  entriesPerPage: 1024,
   /** Due times of a schedule that the mesh remembers. */
   scheduleHistory: 20,
   /** Closed decisions that one listing shows. */
@@ -80,6 +83,8 @@ export const timing = {
   ticketMs: 30_000,
   inventoryMs: 30_000,
   takeoverMs: 5000,
+  /** Appends gather for this long before the witnesses are asked. */
+  witnessMs: 4000,
   /** How long a rebooted host waits to hear from a peer before it restarts its services. */
   rebootWaitMs: 10_000,
 } as const

@@ -1,36 +1,43 @@
-import { type Event, formatEntry, leafOf, noLeaf } from '../audit/entry.ts'
+import { type Event, formatEntry, noLeaf } from '../audit/entry.ts'
 import type { Clock } from '../model/clock.ts'
 import type { Position } from '../model/decision.ts'
 import { Signal } from '../model/signal.ts'
 import { decodeTrusted, encode } from '../wire/codec.ts'
-import { orderedKey, type Reader } from './table.ts'
+import type { Reader } from './table.ts'
 import type { Transaction } from './transaction.ts'
+import { StoredTree } from './tree.ts'
 
 const headKey = 'meta/head'
-const lineKey = (index: number): string => `log/${orderedKey(index)}`
 
 /** The node's own hash-chained log. */
 export class Log {
   /** The last entry that is synced. Only this may be signed or sent. */
   synced?: Position
   readonly grew = new Signal()
+  /** It reaches past `synced`. */
+  readonly tree: StoredTree
   private head?: Position
 
   constructor(
-    private readonly reader: Reader,
+    reader: Reader,
     private readonly clock: Clock,
   ) {
     const stored = reader.get(headKey)
     this.head = stored && decodeTrusted<Position>(stored)
     this.synced = this.head
+    this.tree = new StoredTree(reader, 'log', this.size)
+  }
+
+  /** How many entries are synced. */
+  get size(): number {
+    return this.synced ? this.synced.index + 1 : 0
   }
 
   append(tx: Transaction, event: Event): Position {
     const last = this.head
     const index = last ? last.index + 1 : 0
     const line = formatEntry(index, last?.hash ?? noLeaf, this.clock.wall(), event)
-    this.head = { index, hash: leafOf(line) }
-    tx.write(lineKey(index), line)
+    this.head = { index, hash: this.tree.append(tx, line) }
     tx.undo(() => {
       this.head = last
     })
@@ -50,7 +57,7 @@ export class Log {
 
   /** Synced lines, without their line ends. */
   async lines(from: number, limit: number): Promise<Uint8Array[]> {
-    const rows = await this.reader.range({ gte: lineKey(from), lt: 'log/\x7f', limit })
-    return rows.map(([, line]) => line)
+    const count = Math.max(0, Math.min(limit, this.size - from))
+    return Array.from({ length: count }, (_, at) => this.tree.line(from + at))
   }
 }

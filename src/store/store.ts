@@ -8,6 +8,7 @@ import { Journal } from './journal.ts'
 import { Log } from './log.ts'
 import { MemoryTable, type Reader, Table } from './table.ts'
 import type { Transaction } from './transaction.ts'
+import { StoredTree } from './tree.ts'
 
 export const storeFormat = 1
 
@@ -78,6 +79,11 @@ export class Store {
 
   table<T>(name: string): Table<T> {
     return new Table<T>(this.reader, name)
+  }
+
+  /** The copy of another node's log, of which `size` lines are stored. */
+  mirror(node: string, size: number): StoredTree {
+    return new StoredTree(this.reader, `mirror/${node}`, size)
   }
 
   async memoryTable<T>(name: string): Promise<MemoryTable<T>> {

@@ -1,0 +1,21 @@
+import { z } from 'zod'
+import * as field from '../model/fields.ts'
+
+// What nodes say of their logs to each other.
+
+const signature = field.bytes.refine(({ length }) => length === 64, 'must be 64 bytes')
+
+/** A checkpoint without its text, which follows from the mesh and the node. */
+export const headSchema = z.object({ size: field.count, root: field.hex32, signature })
+export type Head = z.infer<typeof headSchema>
+
+export const cosignatureSchema = z.object({ seconds: field.count, signature })
+export type Cosignature = z.infer<typeof cosignatureSchema>
+
+/** The sealed header of a request or an answer, which names its signer's last synced entry. */
+export const wordSchema = z.object({ domain: z.enum(['request', 'answer']), sealed: field.bytes })
+export type Word = z.infer<typeof wordSchema>
+
+/** That the sender's log holds the entry at `index`. */
+export const holdingSchema = z.object({ index: field.count, head: headSchema, proof: z.array(field.hex32).max(64) })
+export type Holding = z.infer<typeof holdingSchema>
