@@ -4,12 +4,10 @@ import { BerthError, type ErrorCode } from '../model/errors.ts'
 import { sha256 } from '../model/hash.ts'
 import { limits, timing } from '../model/limits.ts'
 import type { NodeId } from '../model/node.ts'
-import { Signal } from '../model/signal.ts'
 import { LazyMap } from '../model/worker.ts'
 import { decode, encode } from '../wire/codec.ts'
 import { type About, type AnswerHeader, answerHeaderSchema, type FrameOf, type RequestHeader } from '../wire/frames.ts'
 import type { Method } from '../wire/methods.ts'
-import type { Signed } from '../wire/seal.ts'
 import type { MeshParts } from './parts.ts'
 import type { Server } from './server.ts'
 
@@ -29,8 +27,6 @@ type Finish = (outcome: Error | { header: AnswerHeader; body: Uint8Array }) => v
  * about an earlier send.
  */
 export class Caller {
-  /** Every signed answer to a request of this node. */
-  readonly answered = new Signal<[Signed<AnswerHeader>]>()
   /** For each node, the open calls by the hash of their header. */
   private readonly open = new LazyMap<NodeId, Map<string, Finish>>(() => new Map())
 
@@ -97,6 +93,7 @@ export class Caller {
       nonce: randomId(this.env.random, 12),
       body: sha256(body),
       about,
+      log: this.mesh.store.log.synced,
     }
     return { t: 'request', header: notary.seal('request', header), body }
   }
@@ -114,7 +111,7 @@ export class Caller {
     // The network repeated the request, and the true answer is still to come.
     if (!finish || header.refused?.code === 'replayed') return
     if (header.ticket) presence.renewTicket(remote, header.ticket)
-    this.answered.emit(signed)
+    this.mesh.positions.note('answer', signed)
     finish({ header, body })
   }
 }

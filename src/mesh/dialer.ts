@@ -2,7 +2,7 @@ import { backoffMs, type Cancel } from '../model/clock.ts'
 import { attempt, type Environment } from '../model/environment.ts'
 import { messageOf } from '../model/errors.ts'
 import { timing } from '../model/limits.ts'
-import type { NodeId } from '../model/node.ts'
+import { isWitness, type NodeId } from '../model/node.ts'
 import type { Network } from './network.ts'
 import type { MeshParts } from './parts.ts'
 
@@ -23,7 +23,7 @@ interface Target {
   error?: string
 }
 
-/** Keeps a link to every peer, and from a peer to every member. It never gives up. */
+/** Keeps a link to every peer, and from a peer or an auditor to every member. It never gives up. */
 export class Dialer {
   private readonly targets = new Map<NodeId, Target>()
   private started = false
@@ -35,6 +35,7 @@ export class Dialer {
   ) {
     mesh.roster.admitted.on((node) => this.restart(node))
     mesh.roster.restored.on(() => this.start())
+    mesh.roster.removed.on((node) => node === mesh.id && this.started && this.start())
     mesh.directory.changed.on((node) => this.restart(node))
     mesh.links.down.on((node) => this.restart(node))
   }
@@ -67,10 +68,11 @@ export class Dialer {
   }
 
   private wants(node: NodeId): boolean {
-    const { id, roster } = this.mesh
+    const { id, roster, forks } = this.mesh
     const member = roster.member(node)
-    if (!member || !roster.self || node === id) return false
-    return member.role === 'peer' || roster.self.role === 'peer' || this.isUrged(node)
+    const self = forks.mustTell(node) ? roster.member(id) : roster.self
+    if (!member || !self || node === id || forks.has(node)) return false
+    return member.role === 'peer' || isWitness(self) || this.isUrged(node)
   }
 
   private isUrged(node: NodeId): boolean {

@@ -10,7 +10,10 @@ import type { MeshParts } from './parts.ts'
 /** The least time between two heartbeats that a change causes. */
 const announceGapMs = 50
 
-/** Sends and takes heartbeats. The first on a link is its handshake: it shows that its sender is a member. */
+/**
+ * Sends and takes heartbeats. The first on a link is its handshake: it shows that its sender is a member, and
+ * asks for the proof of the other's log, which the second brings.
+ */
 export class Heartbeats {
   /** Set by the host and the controller, for what they add to a heartbeat. */
   load?: () => Load
@@ -31,7 +34,7 @@ export class Heartbeats {
       if (frame.t === 'refusal') this.mergeRoster(frame.records)
     })
     records.changed.on((kind, signer) => {
-      if (kind === 'forget' || kind === 'settings') this.announce('all')
+      if (kind === 'forget' || kind === 'fork' || kind === 'settings') this.announce('all')
       // Readers ask the owner, so results can wait for the next heartbeat.
       else if (signer === mesh.id && kind !== 'result' && kind !== 'dues') this.announce('peers')
     })
@@ -80,7 +83,7 @@ export class Heartbeats {
     presence.hear({ value, signer: id, sealed: beat }, true)
     presence.spread({ value, signer: id, sealed: beat }, wasAble)
     for (const connection of connections) {
-      if (!roster.member(connection.node)) continue
+      if (!roster.member(connection.node) || this.mesh.forks.has(connection.node)) continue
       const card = directory.card(id)
       const chain = connection.acknowledged ? undefined : [...roster.chainOf(id), ...(card ? [card] : [])]
       links.send(connection, {
@@ -89,6 +92,7 @@ export class Heartbeats {
         up: connection.run !== undefined,
         chain,
         news: this.newsFor(connection.node),
+        ...this.mesh.positions.fieldsFor(connection),
       })
     }
   }
@@ -119,8 +123,8 @@ export class Heartbeats {
   }
 
   private receive(connection: Connection, frame: FrameOf<'beat'>): void {
-    const { roster, presence, links, notary } = this.mesh
-    if (!this.started || !roster.self) return
+    const { roster, presence, links, notary, forks, positions } = this.mesh
+    if (!this.started || !roster.self || forks.has(connection.node)) return
     const fresh = connection.run === undefined
     if (fresh) this.mergeRoster(frame.chain)
     if (!roster.member(connection.node)) {
@@ -129,6 +133,9 @@ export class Heartbeats {
     }
     const signed = notary.open('beat', frame.beat, beatSchema)
     if (signed.signer !== connection.node) throw new BerthError('forged', 'the heartbeat is of another node')
+    const { proved, reply } = positions.take(connection, signed.value.ticket.run, frame)
+    if (reply && !(proved && fresh)) this.send([connection])
+    if (!proved) return
     const wasAble = presence.isAble(connection.node)
     const news = presence.hear(signed, fresh)
     connection.acknowledged ||= frame.up
@@ -140,7 +147,9 @@ export class Heartbeats {
     }
     if (news) presence.spread(signed, wasAble)
     for (const sealed of frame.news ?? []) {
-      if (roster.member(signerOf(sealed))?.role === 'peer') presence.hearOf(notary.open('beat', sealed, beatSchema))
+      const peer = signerOf(sealed)
+      if (roster.member(peer)?.role === 'peer' && !forks.has(peer))
+        presence.hearOf(notary.open('beat', sealed, beatSchema))
     }
   }
 
@@ -150,7 +159,7 @@ export class Heartbeats {
     attempt(this.env, 'merging a chain', () => {
       for (const sealed of sealedRecords) {
         const record = records.open(sealed)
-        if (['admission', 'card', 'forget'].includes(record.value.kind)) records.merge(record, false)
+        if (['admission', 'card', 'forget', 'fork'].includes(record.value.kind)) records.merge(record, false)
       }
     })
   }

@@ -38,6 +38,7 @@ export class Links implements NetworkUser {
   readonly down = new Signal<[NodeId]>()
   /** How many frames and requests have been refused, by code. */
   readonly refusals = new Map<ErrorCode, number>()
+  readonly refused = new Signal<[NodeId, ErrorCode]>()
   private readonly all = new Set<Connection>()
   private readonly byNode = new Map<NodeId, Connection[]>()
   private readonly heardAtMs = new Map<NodeId, number>()
@@ -108,12 +109,13 @@ export class Links implements NetworkUser {
   }
 
   refuse(connection: Connection, { code, message }: BerthError, records?: Uint8Array[]): void {
-    this.noteRefusal(code)
+    this.noteRefusal(connection.node, code)
     this.send(connection, { t: 'refusal', code, message, records })
   }
 
-  noteRefusal(code: ErrorCode): void {
+  noteRefusal(node: NodeId, code: ErrorCode): void {
     this.refusals.set(code, (this.refusals.get(code) ?? 0) + 1)
+    this.refused.emit(node, code)
   }
 
   /** Brings a connection up. It replaces those to an earlier run, and an older one of its own sort. */
@@ -180,7 +182,12 @@ export class Links implements NetworkUser {
   }
 
   private drop(connection: Connection): void {
-    if (!this.all.delete(connection) || connection.run === undefined) return
+    if (this.all.delete(connection)) this.demote(connection)
+  }
+
+  /** Stops using a connection, which may stay open. */
+  demote(connection: Connection): void {
+    if (!this.byNode.get(connection.node)?.includes(connection)) return
     const rest = (this.byNode.get(connection.node) ?? []).filter((other) => other !== connection)
     if (rest.length > 0) {
       this.byNode.set(connection.node, rest)

@@ -32,6 +32,12 @@ import { Roster } from './roster.ts'
 import { Secrets } from './secrets.ts'
 import { Server } from './server.ts'
 import { Streams } from './streams.ts'
+import { Checkpoints } from './witness/checkpoints.ts'
+import { Forks } from './witness/forks.ts'
+import { Mirrors } from './witness/mirrors.ts'
+import { Positions } from './witness/positions.ts'
+import { Publisher } from './witness/publisher.ts'
+import { summariseStrangers } from './witness/strangers.ts'
 
 export interface MeshOptions {
   store: Store
@@ -72,6 +78,11 @@ export class Mesh implements MeshParts {
   readonly streams: Streams
   readonly replication: Replication
   readonly invites: Invites
+  readonly checkpoints: Checkpoints
+  readonly positions: Positions
+  readonly forks: Forks
+  readonly mirrors: Mirrors
+  readonly publisher: Publisher
 
   /** Resolves once the node is a member and listens. It says nothing to others before `start`. */
   static async open(env: Environment, options: MeshOptions): Promise<Mesh> {
@@ -88,6 +99,7 @@ export class Mesh implements MeshParts {
     const mesh = new Mesh(env, options, notary, await store.memoryTable('cursor'), await store.memoryTable('invite'))
     await mesh.roster.load()
     await mesh.directory.load()
+    await mesh.forks.load()
     if (stored && !mesh.roster.known(mesh.id)) throw wrongKey()
     const addresses = await network.start(mesh.links)
     if (!stored) await mesh.enter(options)
@@ -121,6 +133,9 @@ export class Mesh implements MeshParts {
     this.links = new Links(env, this.roster, this.id)
     this.presence = new Presence(env.clock, this.links, this.id)
     this.roster.admitted.on((node) => this.presence.expect(node))
+    this.checkpoints = new Checkpoints(store.log, notary)
+    this.positions = new Positions(this)
+    this.forks = new Forks(env, this)
     this.heartbeats = new Heartbeats(env, this)
     this.dialer = new Dialer(env, this, network)
     this.server = new Server(env, this)
@@ -128,6 +143,9 @@ export class Mesh implements MeshParts {
     this.streams = new Streams(env, this, this.caller, this.server)
     this.replication = new Replication(env, this, this.caller, this.server, cursors)
     this.invites = new Invites(env, this, invites)
+    this.mirrors = new Mirrors(env, this, this.server)
+    this.publisher = new Publisher(env, this, this.caller)
+    summariseStrangers(env, this)
   }
 
   /** This node as it was admitted, even if it is out by now. */

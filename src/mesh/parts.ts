@@ -7,6 +7,10 @@ import type { Links } from './links.ts'
 import type { Presence } from './presence.ts'
 import type { Records } from './records.ts'
 import type { Roster } from './roster.ts'
+import type { Checkpoints } from './witness/checkpoints.ts'
+import type { Forks } from './witness/forks.ts'
+import type { Mirrors } from './witness/mirrors.ts'
+import type { Positions } from './witness/positions.ts'
 
 /** The state that the mesh's protocols share. */
 export interface MeshParts {
@@ -19,4 +23,8 @@ export interface MeshParts {
   directory: Directory
   links: Links
   presence: Presence
+  checkpoints: Checkpoints
+  positions: Positions
+  forks: Forks
+  mirrors: Mirrors
 }

@@ -1,9 +1,10 @@
 import { BerthError } from '../model/errors.ts'
 import { compareRanks } from '../model/hash.ts'
 import { limits } from '../model/limits.ts'
-import { type Actor, isHost, type Member, type NodeId } from '../model/node.ts'
+import { type Actor, isHost, isWitness, type Member, type NodeId } from '../model/node.ts'
 import { Signal } from '../model/signal.ts'
 import type { Transaction } from '../store/transaction.ts'
+import type { Head } from '../wire/heads.ts'
 import { isSoundKey } from '../wire/keys.ts'
 import { type Notary, toBase64 } from '../wire/seal.ts'
 import { memberOf, Standing } from '../wire/standing.ts'
@@ -17,10 +18,13 @@ const keyOf = ({ value, signer }: Admission | Forget): string => `${value.node}/
 /** Who belongs to the mesh. */
 export class Roster {
   readonly admitted = new Signal<[node: NodeId]>()
-  /** The node was forgotten, or its admission became void. */
+  /** The node was forgotten or its admission became void, or it is this one and has withdrawn. */
   readonly removed = new Signal<[node: NodeId]>()
   /** A forget turned out to be void, so records that were refused may now be taken. */
   readonly restored = new Signal()
+  /** Set by the witness: the last checkpoint of a node's log that this one has cosigned. */
+  checkpointOf: (node: NodeId) => Head | undefined = () => undefined
+  private withdrawn = false
   private readonly admissions = new Map<string, Admission>()
   private readonly forgets = new Map<string, Forget>()
   /** Everyone who was ever admitted, by the admission that counts or last counted. */
@@ -45,7 +49,7 @@ export class Roster {
       feed: 'roster',
       key: keyOf,
       admits: ({ signer, value }) => this.member(signer)?.role === 'peer' && signer !== value.node,
-      rank: ({ value }) => [-value.stands.length],
+      rank: ({ value }) => [-value.stands.length, value.checkpoint?.size ?? 0],
       stored: (tx, record) => this.storeForget(tx, record),
     })
   }
@@ -59,7 +63,13 @@ export class Roster {
 
   /** This node, unless it has yet to join or is out. */
   get self(): Member | undefined {
-    return this.member(this.notary.id)
+    return this.withdrawn ? undefined : this.member(this.notary.id)
+  }
+
+  /** Takes this node out, although the others count it as a member until it is forgotten. */
+  withdraw(): void {
+    this.withdrawn = true
+    this.removed.emit(this.notary.id)
   }
 
   /** A member in good standing. */
@@ -130,16 +140,17 @@ export class Roster {
     return forgets.flatMap(({ signer, sealed }) => [...this.chainOf(signer), sealed]).slice(0, limits.page)
   }
 
-  /** Signs a forget that lets stand the admissions which this node has from that one. */
+  /** Signs a forget that lets stand the admissions and the checkpoint which this node has from that one. */
   forget(tx: Transaction, node: NodeId, user: string | undefined): Forget {
     const stands = [...this.admissions.values()].filter(({ signer }) => signer === node).map(({ hash }) => hash)
-    return this.records.sign(tx, { kind: 'forget', node, stands, by: this.notary.id, user })
+    const checkpoint = this.checkpointOf(node)
+    return this.records.sign(tx, { kind: 'forget', node, stands, checkpoint, by: this.notary.id, user })
   }
 
   private storeAdmission(tx: Transaction, record: Admission): void {
     const { node, name, role, scope, user } = record.value
     // A worker or client of a large mesh need not log every other worker.
-    const witness = this.self?.role === 'peer' || this.self?.role === 'auditor'
+    const witness = this.self !== undefined && isWitness(this.self)
     if (witness || role === 'peer' || node === this.notary.id) {
       const actor = record.signer === node ? { node: name, id: node, user } : this.actor(record.signer, user)
       tx.log({ type: 'node.admitted', actor, node: name, nodeId: node, role, scope, record: toBase64(record.sealed) })
@@ -166,7 +177,10 @@ export class Roster {
     // Signed anew, it outlasts a forget of its first signer. So where two forgets cross, both targets are out.
     if (this.self?.role === 'peer' && record.signer !== this.notary.id && node !== this.notary.id) {
       const stands = record.value.stands.filter((hash) => known?.has(hash) ?? true)
-      this.records.sign(tx, { ...record.value, stands })
+      // What any peer witnessed before it heard of the forget stands.
+      const own = this.checkpointOf(node)
+      const checkpoint = (own?.size ?? 0) > (record.value.checkpoint?.size ?? 0) ? own : record.value.checkpoint
+      this.records.sign(tx, { ...record.value, stands, checkpoint })
     }
     const next = new Standing(this.notary.mesh, [...this.admissions.values()], [...this.forgets.values()])
     for (const [key, forget] of this.forgets) {

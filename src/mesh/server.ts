@@ -36,7 +36,10 @@ export class Server {
   ) {
     mesh.links.received.on((connection, frame) => {
       if (frame.t !== 'request') return
-      attempt(env, 'an answer', async () => mesh.links.send(connection, await this.answer(connection.node, frame)))
+      const unproved = mesh.positions.awaits(connection)
+      attempt(env, 'an answer', async () =>
+        mesh.links.send(connection, await this.answer(connection.node, frame, this.handlers, unproved)),
+      )
     })
   }
 
@@ -44,23 +47,24 @@ export class Server {
     this.handlers.set(method.name, { method, handle: handle as Handler<unknown, unknown> })
   }
 
-  /** `remote` is the node that the request's link leads to. */
+  /** `remote` is the node that the request's link leads to, and `unproved` that it has yet to prove its log there. */
   async answer(
     remote: NodeId,
     request: FrameOf<'request'>,
     routes: Routes = this.handlers,
+    unproved = false,
   ): Promise<FrameOf<'answer'>> {
     const { roster, tickets, store, notary, links } = this.mesh
     let body: Uint8Array = new Uint8Array()
     let refused: AnswerHeader['refused']
     try {
-      body = encode(await this.handle(remote, request, routes))
+      body = encode(await this.handle(remote, request, routes, unproved))
       if (body.length > limits.frameBytes - 1024)
         throw new BerthError('oversized', 'the answer is too large. Ask for less')
     } catch (error) {
       if (!(error instanceof BerthError)) this.env.diagnostics.error({ err: error }, 'a request failed')
       const { code, message } = error instanceof BerthError ? error : new BerthError('internal', 'see its diagnostics')
-      links.noteRefusal(code)
+      links.noteRefusal(remote, code)
       body = new Uint8Array()
       refused = { code, message: message.slice(0, 2000) }
     }
@@ -75,8 +79,10 @@ export class Server {
     return { t: 'answer', header: notary.seal('answer', header), body }
   }
 
-  private async handle(remote: NodeId, request: FrameOf<'request'>, routes: Routes): Promise<unknown> {
+  private async handle(remote: NodeId, request: FrameOf<'request'>, routes: Routes, unproved: boolean): Promise<unknown> {
     const { from, header } = this.authenticate(remote, request)
+    if (unproved) throw new BerthError('unavailable', 'the sender has yet to prove that its log is whole')
+    this.mesh.positions.note('request', header)
     const handler = routes.get(header.value.method)
     if (!handler) throw new BerthError('unknown-method', `this node does not serve "${header.value.method}"`)
     const { method, handle } = handler
@@ -103,6 +109,7 @@ export class Server {
     const from = roster.member(signer)
     if (!roster.self) throw new BerthError('unavailable', 'this node is not a member of the mesh')
     if (roster.isOut(signer)) throw new BerthError('forgotten', 'the sender has been forgotten')
+    if (this.mesh.forks.has(signer)) throw new BerthError('forked', "the sender's log has forked")
     if (!from) throw new BerthError('stranger', 'the sender is not a member. Join with an invite')
     if (value.to !== id) throw new BerthError('misaddressed', `the message is for ${roster.nameOf(value.to)}`)
     if (signer !== remote)

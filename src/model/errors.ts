@@ -9,6 +9,7 @@ export type ErrorCode =
   | 'misaddressed'
   | 'stranger'
   | 'forgotten'
+  | 'forked'
   | 'expired'
   | 'replayed'
   | 'unknown-method'

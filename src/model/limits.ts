@@ -56,6 +56,8 @@ export const limits = {
   /** One line of a log, and how many go in one message. */
   entryBytes: 4 * MiB,
   entriesPerPage: 1024,
+  /** A sealed header that is kept as its sender's word for a log position. */
+  wordBytes: 4 * KiB,
   /** Due times of a schedule that the mesh remembers. */
   scheduleHistory: 20,
   /** Closed decisions that one listing shows. */
@@ -85,6 +87,8 @@ export const timing = {
   takeoverMs: 5000,
   /** Appends gather for this long before the witnesses are asked. */
   witnessMs: 4000,
+  /** The least time between two entries about refused strangers. */
+  summaryMs: 600_000,
   /** How long a rebooted host waits to hear from a peer before it restarts its services. */
   rebootWaitMs: 10_000,
 } as const

@@ -30,6 +30,11 @@ export function isHost({ role }: Member): boolean {
   return role === 'peer' || role === 'worker'
 }
 
+/** Whether the member cosigns and mirrors the others' logs. */
+export function isWitness({ role }: Member): boolean {
+  return role === 'peer' || role === 'auditor'
+}
+
 /** Whether the member may apply, read and follow a workload or secret of this name. */
 export function mayUse({ role, scope }: Member, name: string): boolean {
   return role === 'peer' || (role === 'client' && name.startsWith(scope ?? ''))

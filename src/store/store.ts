@@ -40,6 +40,7 @@ export class Store {
   private readonly reader: Reader
   private readonly epochs: Table<Epoch>
   private readonly ageOffsetMs: number
+  private readonly passengers = new Map<string, unknown>()
   private open?: Map<string, Uint8Array | undefined>
 
   constructor(
@@ -62,6 +63,8 @@ export class Store {
     journal.onBatch = (batch) => {
       const times = { ageMs: this.age(), bootId: clock.bootId, uptimeMs: clock.uptime(), wallMs: clock.wall() }
       batch.set('meta/stamp', encode({ life: this.life, ...times } satisfies Stamp))
+      for (const [key, value] of this.passengers) batch.set(key, encode(value))
+      this.passengers.clear()
       return this.log.seal(batch)
     }
     this.commit((tx) => tx.write('meta/format', encode(storeFormat)))
@@ -138,6 +141,11 @@ export class Store {
       )
     }
     return this.commit(change)
+  }
+
+  /** For a row that must be on disk with any later commit, and is not worth a write of its own. */
+  putWithNextBatch(table: string, key: string, value: unknown): void {
+    this.passengers.set(`${table}/${key}`, value)
   }
 
   /** For facts that must not be lost: commits as soon as the disk allows. */

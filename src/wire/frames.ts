@@ -3,6 +3,7 @@ import { placementSchema, positionSchema } from '../model/decision.ts'
 import * as field from '../model/fields.ts'
 import { limits } from '../model/limits.ts'
 import { loadSchema } from '../model/node.ts'
+import { holdingSchema, wordSchema } from './heads.ts'
 
 /** Issued by a request's target: the id of its present run, and its monotonic time. */
 export const ticketSchema = z.object({ run: field.hex12, at: z.number() })
@@ -25,6 +26,8 @@ export const requestHeaderSchema = z.object({
   nonce: field.hex12,
   body: field.hex32,
   about: aboutSchema.optional(),
+  /** The sender's last synced entry. */
+  log: positionSchema.optional(),
 })
 export type RequestHeader = z.infer<typeof requestHeaderSchema>
 
@@ -81,6 +84,9 @@ export const frameSchema = z.discriminatedUnion('t', [
     chain: records.optional(),
     /** The latest heartbeats of peers that the receiver misses. */
     news: records.optional(),
+    /** Until the sender is `up`: the receiver's own word for an entry, which it must prove that it still holds. */
+    ask: wordSchema.optional(),
+    holding: holdingSchema.optional(),
   }),
   z.object({ t: z.literal('join'), mesh: field.hex16, secret: field.hex16, name: field.name }),
   z.object({ t: z.literal('welcome'), chain: records }),

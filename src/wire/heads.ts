@@ -1,5 +1,6 @@
 import { z } from 'zod'
 import * as field from '../model/fields.ts'
+import { limits } from '../model/limits.ts'
 
 // What nodes say of their logs to each other.
 
@@ -13,7 +14,10 @@ export const cosignatureSchema = z.object({ seconds: field.count, signature })
 export type Cosignature = z.infer<typeof cosignatureSchema>
 
 /** The sealed header of a request or an answer, which names its signer's last synced entry. */
-export const wordSchema = z.object({ domain: z.enum(['request', 'answer']), sealed: field.bytes })
+export const wordSchema = z.object({
+  domain: z.enum(['request', 'answer']),
+  sealed: field.bytes.refine(({ length }) => length <= limits.wordBytes, 'is too long'),
+})
 export type Word = z.infer<typeof wordSchema>
 
 /** That the sender's log holds the entry at `index`. */

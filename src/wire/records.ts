@@ -4,6 +4,7 @@ import * as field from '../model/fields.ts'
 import { limits } from '../model/limits.ts'
 import { factsSchema, roles, settingsSchema } from '../model/node.ts'
 import { originJson, versionSchema } from '../model/workload.ts'
+import { headSchema, wordSchema } from './heads.ts'
 
 // The signed statements that nodes replicate.
 
@@ -23,9 +24,19 @@ export const recordSchema = z.discriminatedUnion('kind', [
     node: field.hex32,
     /** The hashes of the admissions signed by that node which still stand. */
     stands: z.array(field.hex32).max(limits.members),
+    /** The last checkpoint of its log that stands, if any was witnessed. */
+    checkpoint: headSchema.optional(),
     /** Who asked for it. Every peer that accepts a forget signs it anew. */
     by: field.hex32,
     user,
+  }),
+  z.object({
+    kind: z.literal('fork'),
+    node: field.hex32,
+    /** What the node signed earlier, as a checkpoint or in a header, and a checkpoint of a log that lacks it. */
+    before: headSchema.optional(),
+    word: wordSchema.optional(),
+    after: headSchema,
   }),
   z.object({ kind: z.literal('card'), seq: field.count, facts: factsSchema }),
   settingsSchema.extend({ kind: z.literal('settings'), node: field.hex32, seq: field.count, user }),

@@ -39,6 +39,8 @@ export class Authoring {
   get self(): Member {
     const { self } = this.mesh.roster
     if (self) return self
+    const fork = this.mesh.forks.explain(this.mesh.id)
+    if (fork) throw new BerthError('forked', `this node is out of the mesh, since ${fork}`)
     throw new BerthError('forgotten', 'this node is out of the mesh. Join again from a new state folder')
   }
 

@@ -112,8 +112,12 @@ function linkTo({ id, links }: Mesh, node: NodeId): NodeView['link'] {
   return node === id ? 'self' : !link ? 'none' : link.relayed ? 'relayed' : 'direct'
 }
 
-function whyNotReady({ id, roster, presence, directory, dialer, store }: Mesh, member: Member): string | undefined {
+function whyNotReady(
+  { id, roster, presence, directory, dialer, store, forks }: Mesh,
+  member: Member,
+): string | undefined {
   const { cordoned, draining } = directory.settings(member.id)
+  if (forks.has(member.id)) return forks.explain(member.id)
   if (roster.isOut(member.id)) return 'out of the mesh: join again from a new state folder'
   if (!presence.isOnline(member.id)) return ['offline', dialer.lastError(member.id)].filter(Boolean).join(': ')
   if (!isHost(member)) return `a ${member.role} runs nothing`

@@ -1,0 +1,127 @@
+import { formatCheckpoint } from '../../audit/checkpoint.ts'
+import { provesFork } from '../../audit/fork.ts'
+import { attempt, type Environment } from '../../model/environment.ts'
+import { BerthError } from '../../model/errors.ts'
+import type { NodeId } from '../../model/node.ts'
+import type { Transaction } from '../../store/transaction.ts'
+import type { Head } from '../../wire/heads.ts'
+import type { RecordOf } from '../../wire/records.ts'
+import { toBase64 } from '../../wire/seal.ts'
+import type { Connection } from '../links.ts'
+import type { MeshParts } from '../parts.ts'
+import type { SignedRecord } from '../records.ts'
+
+type Fork = RecordOf<'fork'>
+
+/**
+ * The nodes whose logs have lost or changed what they signed. Such a node has forgotten its promises, so it stops, and
+ * no other talks to it. To the others it stays a member that is offline: only `forget` says that it runs nothing.
+ */
+export class Forks {
+  private readonly known = new Map<NodeId, SignedRecord<'fork'>>()
+  /** Once this node is out: those that have shown that they know. */
+  private readonly told = new Set<NodeId>()
+
+  constructor(
+    private readonly env: Environment,
+    private readonly mesh: MeshParts,
+  ) {
+    const { records, roster, notary, links } = mesh
+    records.define('fork', {
+      feed: 'roster',
+      key: ({ value }) => value.node,
+      admits: (record) =>
+        roster.known(record.value.node) !== undefined && provesFork(notary.identity.verify, notary.mesh, record),
+      rank: () => [],
+      stored: (tx, record, replaced) => {
+        if (!replaced) this.log(tx, record)
+        tx.after(() => this.take(record))
+      },
+    })
+    links.opened.on((connection) => this.turnAway(connection))
+    links.received.on(({ node }, frame) => {
+      if (frame.t === 'refusal' && frame.code === 'forked' && roster.known(node)) this.told.add(node)
+    })
+  }
+
+  async load(): Promise<void> {
+    for (const record of await this.mesh.records.scan('fork')) this.take(record)
+  }
+
+  has(node: NodeId): boolean {
+    return this.known.has(node)
+  }
+
+  /** Whether this node is out, and that one may not know. */
+  mustTell(node: NodeId): boolean {
+    return this.has(this.mesh.id) && !this.told.has(node)
+  }
+
+  /** Why the node is out, and the way back. */
+  explain(node: NodeId): string | undefined {
+    if (!this.has(node)) return undefined
+    const name = this.mesh.roster.nameOf(node)
+    const cause = 'its log forked: it was restored from a backup, cloned or altered'
+    return `${cause}. Stop every copy of it, run "berth node forget ${name}" on a peer, and join from a new state folder`
+  }
+
+  /** This node's log lacks something that bears its signature. It is out at once, whatever its disk does. */
+  confess(evidence: Pick<Fork, 'before' | 'word'>): void {
+    const { id, records, checkpoints } = this.mesh
+    if (this.has(id)) return
+    const fork: Fork = { kind: 'fork', node: id, ...evidence, after: checkpoints.latest() }
+    this.store(fork)
+    if (!this.has(id)) this.take(records.open(this.mesh.notary.seal('record', fork)) as SignedRecord<'fork'>)
+  }
+
+  /** Two checkpoints of one size, with different roots, both signed by the node. */
+  accuse(node: NodeId, before: Head, after: Head): void {
+    this.store({ kind: 'fork', node, before, after })
+  }
+
+  private store(fork: Fork): void {
+    const { store, records } = this.mesh
+    attempt(this.env, 'recording a fork', () => store.commitEventually((tx) => records.sign(tx, fork)))
+  }
+
+  private take(record: SignedRecord<'fork'>): void {
+    const { id, roster, links } = this.mesh
+    const { node } = record.value
+    const isNews = !this.has(node)
+    this.known.set(node, record)
+    if (!isNews) return
+    if (!roster.isOut(node)) this.env.diagnostics.warn({}, `${roster.nameOf(node)} is out: ${this.explain(node)}`)
+    if (node === id) roster.withdraw()
+    for (const connection of links.connections()) if (connection.node === node) this.turnAway(connection)
+  }
+
+  /** A link with a forked node at either end carries the record of that, and nothing else. */
+  private turnAway(connection: Connection): void {
+    const { id, roster, links, store } = this.mesh
+    const forks = [id, connection.node].flatMap((node) => this.known.get(node) ?? [])
+    if (forks.length === 0 || !roster.known(connection.node)) return
+    const records = [...roster.chainOf(id), ...forks.map(({ sealed }) => sealed)]
+    const send = (): void => {
+      links.refuse(connection, new BerthError('forked', 'a log has forked, and its node is out'), records)
+      // A node that is out waits for the refusal which shows that it was heard.
+      if (this.has(connection.node)) links.close(connection)
+    }
+    links.demote(connection)
+    attempt(this.env, 'turning a node away', () => store.synced().then(send, send))
+  }
+
+  private log(tx: Transaction, { value, signer, sealed }: SignedRecord<'fork'>): void {
+    const { roster, notary, mirrors } = this.mesh
+    const { node, before = mirrors.held(node)?.head, after } = value
+    const heads = before ? [before, after] : [after]
+    tx.log({
+      type: 'log.forked',
+      actor: roster.actor(signer),
+      node: roster.nameOf(node),
+      nodeId: node,
+      reason: signer === node ? 'its log lacks an entry that it had signed' : 'it signed two logs of one size',
+      checkpoints: heads.map((head) => formatCheckpoint({ mesh: notary.mesh, node, head, cosignatures: [] })),
+      record: toBase64(sealed),
+    })
+  }
+}

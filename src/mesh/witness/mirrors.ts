@@ -1,0 +1,93 @@
+import { cosign, isSignedHead } from '../../audit/checkpoint.ts'
+import type { Environment } from '../../model/environment.ts'
+import { BerthError } from '../../model/errors.ts'
+import { limits } from '../../model/limits.ts'
+import { isWitness, type NodeId } from '../../model/node.ts'
+import { LazyMap } from '../../model/worker.ts'
+import type { Table } from '../../store/table.ts'
+import type { StoredTree } from '../../store/tree.ts'
+import type { Head } from '../../wire/heads.ts'
+import { type Witnessed, witness } from '../../wire/witnessing.ts'
+import type { MeshParts } from '../parts.ts'
+import type { Server } from '../server.ts'
+
+interface Extension {
+  base: Head
+  lines: Uint8Array[]
+  head: Head
+}
+
+/**
+ * A witness's copies of the other nodes' logs. It cosigns a checkpoint only when the new entries, added to its copy,
+ * give that root: the entries are the proof of consistency.
+ */
+export class Mirrors {
+  private readonly table: Table<Witnessed>
+  private readonly trees = new LazyMap<NodeId, StoredTree>((node) =>
+    this.mesh.store.mirror(node, this.held(node)?.head.size ?? 0),
+  )
+
+  constructor(
+    private readonly env: Environment,
+    private readonly mesh: MeshParts,
+    server: Server,
+  ) {
+    this.table = mesh.store.table('witnessed')
+    mesh.roster.checkpointOf = (node) => this.held(node)?.head
+    server.serve(witness, async ({ from, body }) => {
+      const held = this.extend(from.id, body)
+      // A cosignature is a promise to refuse any other history, so it must outlast a crash.
+      await mesh.store.synced()
+      return { held }
+    })
+  }
+
+  held(node: NodeId): Witnessed | undefined {
+    return this.table.get(node)
+  }
+
+  /** Only what is synced. */
+  async all(): Promise<(Witnessed & { node: NodeId })[]> {
+    return (await this.table.scan()).map(([node, held]) => ({ node, ...held }))
+  }
+
+  tree(node: NodeId): StoredTree | undefined {
+    return this.held(node) && this.trees.of(node)
+  }
+
+  private extend(node: NodeId, { base, lines, head }: Extension): Witnessed | undefined {
+    const { id, roster, store, notary, forks } = this.mesh
+    if (!roster.self || !isWitness(roster.self) || node === id) {
+      throw new BerthError('forbidden', 'only peers and auditors witness, and only the logs of others')
+    }
+    const held = this.held(node)
+    if (base.size !== (held?.head.size ?? 0)) return held
+    if (held && base.root !== held.head.root) {
+      this.checkSigned(node, base)
+      forks.accuse(node, held.head, base)
+      throw new BerthError('forked', 'the sender has signed another log of this size')
+    }
+    if (lines.length === 0) return held
+    if (!lines.every(isOneLine)) throw new BerthError('malformed', 'an entry is not one line, or is too long')
+    this.checkSigned(node, head)
+    const tree = this.trees.of(node)
+    return store.commit((tx) => {
+      for (const line of lines) tree.append(tx, line)
+      if (head.size !== tree.size || head.root !== tree.root(tree.size)) {
+        throw new BerthError('conflict', 'the entries do not lead to the checkpoint')
+      }
+      const next = { head, cosignature: cosign(notary.identity, notary.mesh, node, head, this.env.clock.wall()) }
+      this.table.put(tx, node, next)
+      return next
+    })
+  }
+
+  private checkSigned(node: NodeId, head: Head): void {
+    const { identity, mesh } = this.mesh.notary
+    if (!isSignedHead(identity.verify, mesh, node, head)) throw new BerthError('forged', 'the checkpoint is not signed')
+  }
+}
+
+function isOneLine(line: Uint8Array): boolean {
+  return line.length <= limits.entryBytes && !line.includes(0x0a) && !line.includes(0x0d)
+}

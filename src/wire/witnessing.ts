@@ -1,0 +1,57 @@
+import { z } from 'zod'
+import * as field from '../model/fields.ts'
+import { limits } from '../model/limits.ts'
+import { roles } from '../model/node.ts'
+import { cosignatureSchema, headSchema } from './heads.ts'
+import { method, nothing } from './methods.ts'
+
+const lines = z.array(field.bytes).max(limits.entriesPerPage)
+/** A client must also have no scope. */
+const readers = ['peer', 'auditor', 'client'] as const
+
+const witnessedSchema = z.object({ head: headSchema, cosignature: cosignatureSchema })
+/** The last checkpoint of a log that a witness has cosigned, and so how much of it the witness mirrors. */
+export type Witnessed = z.infer<typeof witnessedSchema>
+
+/** `lines` lead from `base` to `head`. They are taken only if `base` is what the witness holds. */
+export const witness = method({
+  name: 'witness',
+  from: roles,
+  durable: false,
+  request: z.object({ base: headSchema, lines, head: headSchema }),
+  answer: z.object({ held: witnessedSchema.optional() }),
+})
+
+export const listWitnessed = method({
+  name: 'witnessed',
+  from: readers,
+  durable: false,
+  request: nothing,
+  answer: z.object({ logs: z.array(witnessedSchema.extend({ node: field.hex32 })).max(limits.members) }),
+})
+
+export const getCheckpoint = method({
+  name: 'checkpoint',
+  from: readers,
+  durable: false,
+  /** `publish`: ask the witnesses first. */
+  request: z.object({ publish: z.boolean() }),
+  answer: z.object({ head: headSchema }),
+})
+
+const excerptSchema = z.object({
+  /** Whose log: the target's own, or one that it mirrors. */
+  node: field.hex32,
+  from: field.count,
+  to: field.count,
+  workload: field.name.optional(),
+})
+export type Excerpt = z.infer<typeof excerptSchema>
+
+export const readEntries = method({
+  name: 'entries',
+  from: readers,
+  durable: false,
+  request: excerptSchema,
+  answer: z.object({ lines, next: field.count }),
+})
