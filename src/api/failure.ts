@@ -6,6 +6,7 @@ const statuses: Partial<Record<ErrorCode, number>> = {
   malformed: 400,
   forbidden: 403,
   forgotten: 403,
+  forked: 403,
   'not-found': 404,
   conflict: 409,
   'name-taken': 409,

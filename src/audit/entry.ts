@@ -63,3 +63,14 @@ export function leafOf(line: Uint8Array): string {
   room.set(line, 1)
   return hash('sha256', room.subarray(0, line.length + 1), 'hex')
 }
+
+/** Nothing if the line lacks what every entry has. Its other fields are whatever its node wrote. */
+export function parseEntry(line: Buffer): Entry | undefined {
+  try {
+    const entry = JSON.parse(line.toString()) as Entry
+    const texts = typeof entry.prev === 'string' && typeof entry.time === 'string' && typeof entry.type === 'string'
+    return texts && typeof entry.index === 'number' ? entry : undefined
+  } catch {
+    return undefined
+  }
+}

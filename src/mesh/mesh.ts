@@ -33,6 +33,7 @@ import { Secrets } from './secrets.ts'
 import { Server } from './server.ts'
 import { Streams } from './streams.ts'
 import { Checkpoints } from './witness/checkpoints.ts'
+import { Exporter } from './witness/exporter.ts'
 import { Forks } from './witness/forks.ts'
 import { Mirrors } from './witness/mirrors.ts'
 import { Positions } from './witness/positions.ts'
@@ -83,6 +84,7 @@ export class Mesh implements MeshParts {
   readonly forks: Forks
   readonly mirrors: Mirrors
   readonly publisher: Publisher
+  readonly exporter: Exporter
 
   /** Resolves once the node is a member and listens. It says nothing to others before `start`. */
   static async open(env: Environment, options: MeshOptions): Promise<Mesh> {
@@ -145,6 +147,7 @@ export class Mesh implements MeshParts {
     this.invites = new Invites(env, this, invites)
     this.mirrors = new Mirrors(env, this, this.server)
     this.publisher = new Publisher(env, this, this.caller)
+    this.exporter = new Exporter(this)
     summariseStrangers(env, this)
   }
 

@@ -56,6 +56,8 @@ export const limits = {
   /** One line of a log, and how many go in one message. */
   entryBytes: 4 * MiB,
   entriesPerPage: 1024,
+  /** A file of an export other than the entries. */
+  exportTextBytes: 256 * MiB,
   /** A sealed header that is kept as its sender's word for a log position. */
   wordBytes: 4 * KiB,
   /** Due times of a schedule that the mesh remembers. */

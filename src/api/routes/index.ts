@@ -1,4 +1,5 @@
 import type { Route } from '../route.ts'
+import { auditRoutes } from './audit.ts'
 import { decisionRoutes } from './decisions.ts'
 import { descriptionRoute } from './description.ts'
 import { nodeRoutes } from './nodes.ts'
@@ -14,6 +15,7 @@ export const routes = [
   ...workloadRoutes,
   ...decisionRoutes,
   ...secretRoutes,
+  ...auditRoutes,
   ...transferRoutes,
   ...watchRoutes,
   descriptionRoute((): readonly Route[] => routes),

@@ -27,6 +27,7 @@ export const commands: Record<string, () => Promise<{ command: Command | Group }
   delete: () => import('./delete.ts'),
   secret: () => import('./secret.ts'),
   volume: () => import('./volume.ts'),
+  audit: () => import('./audit.ts'),
   completion: () => import('./completion.ts'),
 }
 

@@ -1,0 +1,134 @@
+import { setImmediate } from 'node:timers/promises'
+import { z } from 'zod'
+import { formatCheckpoint, hexToBase64 } from '../../audit/checkpoint.ts'
+import { parseEntry } from '../../audit/entry.ts'
+import { overlaps } from '../../audit/runs.ts'
+import type { Mesh } from '../../mesh/mesh.ts'
+import { BerthError } from '../../model/errors.ts'
+import * as field from '../../model/fields.ts'
+import { flag, whole } from '../fields.ts'
+import { route, streamRoute } from '../route.ts'
+
+const ndjson = 'application/x-ndjson'
+const lineEnd = Buffer.from('\n')
+const time = z.iso.datetime({ offset: true })
+
+const logQuery = z.object({
+  workload: field.name.optional(),
+  /** Types, or their first words, with commas between. */
+  type: z.string().max(1024).optional(),
+  since: time.optional(),
+  until: time.optional(),
+  follow: flag.optional(),
+})
+
+function filterOf({ workload, type, since, until }: z.output<typeof logQuery>): (line: Uint8Array) => boolean {
+  if ([workload, type, since, until].every((given) => given === undefined)) return () => true
+  const types = type?.split(',')
+  const period = { since: since ? Date.parse(since) : undefined, until: until ? Date.parse(until) : undefined }
+  return (line) => {
+    const entry = parseEntry(Buffer.from(line))
+    if (!entry || (workload !== undefined && entry.workload !== workload)) return false
+    const ofType = types?.some((one) => entry.type === one || entry.type.startsWith(`${one}.`)) ?? true
+    return ofType && overlaps(period, entry.time, entry.time)
+  }
+}
+
+async function* ownPages({ store }: Mesh, follow: boolean, signal: AbortSignal): AsyncGenerator<Uint8Array[]> {
+  const { log } = store
+  let wake = (): void => undefined
+  const stopListening = log.grew.on(() => wake())
+  signal.addEventListener('abort', () => wake(), { once: true })
+  try {
+    await store.synced().catch(() => undefined)
+    for (let from = 0, end = log.size; !signal.aborted && (follow || from < end); ) {
+      const page = log.tree.page(from, follow ? log.size : end)
+      from += page.length
+      if (page.length > 0) yield page
+      else await new Promise<void>((resolve) => { wake = resolve })
+    }
+  } finally {
+    stopListening()
+  }
+}
+
+async function* joined(
+  pages: AsyncIterable<Uint8Array[]>,
+  keep: (line: Uint8Array) => boolean,
+): AsyncGenerator<Uint8Array> {
+  for await (const page of pages) {
+    const kept = page.filter(keep)
+    if (kept.length > 0) yield Buffer.concat(kept.flatMap((line) => [line, lineEnd]))
+    // Pages are read without waiting, and a long log must not hold up a heartbeat.
+    await setImmediate()
+  }
+}
+
+export const auditRoutes = [
+  streamRoute({
+    method: 'GET',
+    path: '/v1/audit/log',
+    summary: "Stream this node's entries, each as the bytes that are hashed",
+    changes: false,
+    query: logQuery,
+    type: ndjson,
+    handle: ({ daemon, query, signal }) =>
+      joined(ownPages(daemon.node.mesh, query.follow ?? false, signal), filterOf(query)),
+  }),
+  route({
+    method: 'GET',
+    path: '/v1/audit/logs',
+    summary: "List the logs within reach, with the roster and the witnesses' checkpoints",
+    changes: false,
+    query: z.object({ own: flag.optional(), publish: flag.optional() }),
+    answer: z.object({
+      mesh: z.string(),
+      roster: z.string(),
+      witnessed: z.string(),
+      logs: z.array(
+        z.object({
+          ...{ node: z.string(), folder: z.string(), source: z.string(), size: field.count },
+          ...{ key: z.string(), checkpoint: z.string() },
+        }),
+      ),
+    }),
+    handle: ({ daemon, query: { own = false, publish = false } }) => daemon.node.mesh.exporter.manifest({ own, publish }),
+  }),
+  streamRoute({
+    method: 'GET',
+    path: '/v1/audit/logs/:node',
+    summary: "Stream the first entries of a node's log, from the source that the list names",
+    changes: false,
+    params: z.object({ node: field.hex32 }),
+    query: z.object({ source: field.hex32, size: whole, workload: field.name.optional() }),
+    type: ndjson,
+    handle: ({ daemon, params: { node }, query: { source, size, workload } }) =>
+      joined(daemon.node.mesh.exporter.read(source, { node, from: 0, to: size, workload }), filterOf({ workload })),
+  }),
+  route({
+    method: 'GET',
+    path: '/v1/audit/proofs/:index',
+    summary: "Prove that an entry is in this node's log",
+    changes: false,
+    params: z.object({ index: whole }),
+    answer: z.object({ proof: z.string() }),
+    handle: async ({ daemon, params }) => ({ proof: await daemon.node.mesh.exporter.prove(params.index) }),
+  }),
+  route({
+    method: 'GET',
+    path: '/v1/audit/consistency/:size',
+    summary: "Prove that this node's log extends its checkpoint of an earlier size",
+    changes: false,
+    params: z.object({ size: whole }),
+    answer: z.object({ checkpoint: z.string(), hashes: z.array(z.string()) }),
+    handle({ daemon, params: { size } }) {
+      const { id, notary, checkpoints, store } = daemon.node.mesh
+      const head = checkpoints.latest()
+      if (size < 1 || size > head.size) throw new BerthError('invalid', `the size must be from 1 to ${head.size}`)
+      return {
+        checkpoint: formatCheckpoint({ mesh: notary.mesh, node: id, head, cosignatures: [] }),
+        hashes: store.log.tree.consistency(size, head.size).map(hexToBase64),
+      }
+    },
+  }),
+]

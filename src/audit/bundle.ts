@@ -1,0 +1,39 @@
+/** An export as the verifier reads it: from a folder, or straight from a daemon. */
+export interface Bundle {
+  /** A line that names the format and the mesh, then each admission, forget and fork record in base64. */
+  roster: string
+  /** Cosigned checkpoints, one after another. */
+  witnessed: string
+  logs: LogFiles[]
+}
+
+export interface LogFiles {
+  folder: string
+  key: string
+  checkpoint: string
+  events(): AsyncIterable<Uint8Array>
+}
+
+/** No node's name starts with "_". */
+export const fileNames = {
+  roster: '_roster',
+  witnessed: '_witnessed',
+  events: 'events.jsonl',
+  checkpoint: 'checkpoint',
+  key: 'key',
+} as const
+
+export const rosterFormat = 'berth-export/v1'
+
+export interface Problem {
+  /** A log's folder, or another file of the export. */
+  log: string
+  /** The first entry that is bad, or may be. */
+  index?: number
+  message: string
+}
+
+/** As in "n2: entry 7 was changed: ...". */
+export function describeProblem({ log, index, message }: Problem): string {
+  return `${log}: ${index === undefined ? '' : `entry ${index} `}${message}`
+}

@@ -1,0 +1,10 @@
+// What `berthd/audit` exports. Nothing here needs a daemon, libp2p or Level.
+
+export { BerthError } from '../model/errors.ts'
+export { type Bundle, describeProblem, type LogFiles, type Problem } from './bundle.ts'
+export { type Checkpoint, openCheckpoint } from './checkpoint.ts'
+export { type Entry, leafOf } from './entry.ts'
+export { openExport } from './folder.ts'
+export { verifyConsistency, verifyInclusion } from './merkle.ts'
+export { checkProof, type Proved } from './proof.ts'
+export { type LogSummary, type Verdict, type VerifyOptions, verifyExport } from './verify.ts'

@@ -1,0 +1,37 @@
+import { BerthError } from '../model/errors.ts'
+import { limits } from '../model/limits.ts'
+
+// A copy that went through Windows may have a byte-order mark and CRLF. No other change to a file is overlooked, so
+// the first line end sets the kind for all.
+
+const mark = Buffer.of(0xef, 0xbb, 0xbf)
+
+export function plainText(text: string): string {
+  const rest = text.replace(/^\uFEFF/, '')
+  return /(?<!\r)\n/.test(rest) ? rest : rest.replaceAll('\r\n', '\n')
+}
+
+/** The lines of each chunk, without their ends. It throws at a line that is too long, or not ended as the first is. */
+export async function* splitLines(chunks: AsyncIterable<Uint8Array>): AsyncGenerator<Buffer[]> {
+  let rest: Buffer = Buffer.alloc(0)
+  let crlf: boolean | undefined
+  for await (const chunk of chunks) {
+    const bytes = Buffer.concat([rest, chunk])
+    const lines: Buffer[] = []
+    let start = 0
+    for (let end = bytes.indexOf(0x0a, rest.length); end >= 0; end = bytes.indexOf(0x0a, start)) {
+      if (crlf === undefined && mark.equals(bytes.subarray(0, mark.length))) start = mark.length
+      crlf ??= bytes[end - 1] === 0x0d
+      if (crlf && bytes[end - 1] !== 0x0d) {
+        yield lines
+        throw new BerthError('malformed', 'does not end as the first line does')
+      }
+      lines.push(bytes.subarray(start, crlf ? end - 1 : end))
+      start = end + 1
+    }
+    yield lines
+    rest = bytes.subarray(start)
+    if (rest.length > limits.entryBytes) throw new BerthError('malformed', 'is longer than any entry')
+  }
+  if (rest.length > 0) throw new BerthError('malformed', 'has no line end: the file is cut short')
+}

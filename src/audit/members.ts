@@ -1,0 +1,91 @@
+import { BerthError } from '../model/errors.ts'
+import { sha256 } from '../model/hash.ts'
+import type { Member, NodeId } from '../model/node.ts'
+import type { Head } from '../wire/heads.ts'
+import { isSoundKey, verifyStrictly } from '../wire/keys.ts'
+import { type RecordOf, recordSchema } from '../wire/records.ts'
+import { type Signed, unseal } from '../wire/seal.ts'
+import { type Admission, type Forget, memberOf, Standing } from '../wire/standing.ts'
+import { rosterFormat } from './bundle.ts'
+import { fromBase64, isSignedHead } from './checkpoint.ts'
+import { provesFork } from './fork.ts'
+import { plainText } from './lines.ts'
+
+/** The roster of an export, with every signature in it checked back to the mesh id. */
+export class Members {
+  readonly mesh: string
+  readonly forked = new Set<NodeId>()
+  private readonly standing: Standing
+  /** Admitted once, by a peer whose forget does not let that admission stand. */
+  private readonly voided = new Map<NodeId, Member>()
+  private readonly forgets: Forget[] = []
+
+  constructor(text: string, trustedMesh: string | undefined) {
+    const [first = '', ...lines] = plainText(text).split('\n')
+    const [format, mesh = ''] = first.split(' ')
+    if (first !== `${rosterFormat} ${mesh}` || !/^[0-9a-f]{32}$/.test(mesh) || lines.pop() !== '') {
+      const later = format !== rosterFormat && /^berth-export\/v\d+$/.test(format ?? '')
+      throw new BerthError('malformed', later ? 'it is of another format. Upgrade Berth' : 'it is not a roster')
+    }
+    if ((trustedMesh ?? mesh) !== mesh) throw new BerthError('other-mesh', `it is of mesh ${mesh}, not ${trustedMesh}`)
+    this.mesh = mesh
+    const admissions: Admission[] = []
+    for (const line of lines) {
+      const { value, ...seal } = unseal(verifyStrictly, mesh, 'record', fromBase64(line), recordSchema)
+      if (value.kind === 'admission') admissions.push({ ...seal, value, hash: sha256(seal.sealed) })
+      else if (value.kind === 'forget') this.forgets.push({ ...seal, value })
+      else if (value.kind === 'fork') this.addFork({ ...seal, value })
+      else throw new BerthError('malformed', `a ${value.kind} record does not belong in it`)
+    }
+    const ever = new Standing(mesh, admissions, [])
+    if (admissions.length === 0 || !admissions.every((one) => ever.isValid(one) && isSoundKey(one.value.node))) {
+      throw new BerthError('forged', 'an admission does not lead back to the founder')
+    }
+    for (const { signer, value } of this.forgets) {
+      const signed = !value.checkpoint || isSignedHead(verifyStrictly, mesh, value.node, value.checkpoint)
+      if (ever.admitted.get(signer)?.value.role !== 'peer' || !signed) {
+        throw new BerthError('forged', "a forget is not a peer's, or lists a checkpoint that was not signed")
+      }
+    }
+    this.standing = new Standing(mesh, admissions, this.forgets)
+    for (const [node, admission] of ever.admitted) {
+      if (!this.standing.admitted.has(node)) this.voided.set(node, memberOf(admission))
+    }
+  }
+
+  all(): Member[] {
+    return [...[...this.standing.admitted.values()].map(memberOf), ...this.voided.values()]
+  }
+
+  /** One that is or was admitted. */
+  get(node: NodeId): Member | undefined {
+    const admission = this.standing.admitted.get(node)
+    return admission ? memberOf(admission) : this.voided.get(node)
+  }
+
+  nameOf(node: NodeId): string {
+    return this.get(node)?.name ?? node.slice(0, 12)
+  }
+
+  isOut(node: NodeId): boolean {
+    return !this.standing.isMember(node)
+  }
+
+  /** The checkpoints that the forgets of a node let stand. */
+  listed(node: NodeId): { by: NodeId; head: Head }[] {
+    return this.forgets.flatMap(({ signer, value }) =>
+      value.node === node && value.checkpoint ? [{ by: signer, head: value.checkpoint }] : [],
+    )
+  }
+
+  /** How many entries of the node's log its key vouches for: all, unless it is out. */
+  standingSize(node: NodeId): number {
+    if (!this.isOut(node)) return Number.POSITIVE_INFINITY
+    return Math.max(0, ...this.listed(node).map(({ head }) => head.size))
+  }
+
+  private addFork(record: Signed<RecordOf<'fork'>>): void {
+    if (!provesFork(verifyStrictly, this.mesh, record)) throw new BerthError('forged', 'a fork record proves nothing')
+    this.forked.add(record.value.node)
+  }
+}

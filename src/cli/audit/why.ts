@@ -1,0 +1,66 @@
+import type { BerthClient } from '../../api/client.ts'
+import { parseEntry } from '../../audit/entry.ts'
+import { splitLines } from '../../audit/lines.ts'
+import { describeEntry } from '../../audit/sentences.ts'
+import { type Account, tellStory } from '../../audit/story.ts'
+import { BerthError } from '../../model/errors.ts'
+import { LazyMap } from '../../model/worker.ts'
+import { quote } from '../../model/wording.ts'
+import { type Command, exit } from '../command.ts'
+import { sayTable } from '../table.ts'
+import { note, sayJson, warn } from '../terminal.ts'
+import { meshFlag } from './flags.ts'
+import { fetchBundle, verifyFolder } from './sources.ts'
+import { findingsOf } from './verify.ts'
+
+async function fromMesh(client: BerthClient, workload: string): Promise<Account[]> {
+  const [{ logs }, nodes] = await Promise.all([fetchBundle(client, { workload }), client.call('GET /v1/nodes')])
+  const accounts: Account[] = []
+  for (const { folder, node, events } of logs) {
+    const account: Account = { name: folder.replace(`-${node}`, ''), node, entries: [] }
+    for await (const lines of splitLines(events())) account.entries.push(...lines.flatMap((line) => parseEntry(line) ?? []))
+    accounts.push(account)
+  }
+  const absent = nodes.filter(({ id }) => !logs.some(({ node }) => node === id)).map(({ name }) => name)
+  if (absent.length > 0) warn(`the story lacks the logs of ${absent.join(', ')}, which this node cannot get`)
+  return accounts
+}
+
+async function fromExport(dir: string, workload: string, mesh: string | undefined): Promise<Account[] | undefined> {
+  const accounts = new LazyMap<string, Account>((node) => ({ name: '', node, entries: [] }))
+  const verdict = await verifyFolder(dir, {
+    mesh,
+    visit(entry, { name, node }) {
+      if (entry.workload !== workload) return
+      accounts.of(node).name = name.replace(`-${node}`, '')
+      accounts.of(node).entries.push(entry)
+    },
+  })
+  for (const line of findingsOf(verdict)) note(line)
+  return verdict.ok ? [...accounts.values()] : undefined
+}
+
+export const why: Command<{ from?: string; mesh?: string }, [name: string]> = {
+  usage: 'why <name>',
+  summary: "Tell one workload's story across the nodes, causes before effects",
+  details: "Times are by each node's own clock. Only a story from an export is verified.",
+  options: [{ flags: '--from <dir>', description: 'read an export, with no daemon' }, meshFlag],
+  examples: ['berth audit why web', 'berth audit why web --from ./audit'],
+  async run({ client, json }, { from, mesh }, name) {
+    if (mesh !== undefined && from === undefined) throw new BerthError('invalid', '--mesh is for an export. Add --from')
+    const accounts = await (from === undefined ? fromMesh(client, name) : fromExport(from, name, mesh))
+    if (!accounts) return exit.failed
+    const steps = tellStory(accounts).map((step) => ({ ...step, text: describeEntry(step.entry) }))
+    if (steps.length === 0) throw new BerthError('not-found', `no log tells of a workload ${quote(name)}`)
+    if (json) sayJson(steps)
+    else {
+      sayTable(steps, {
+        TIME: ({ entry }) => entry.time,
+        NODE: ({ node }) => node,
+        ENTRY: ({ entry }) => entry.index,
+        WHAT: ({ text }) => text,
+      })
+    }
+    return exit.done
+  },
+}

@@ -1,0 +1,159 @@
+import { rosterFormat } from '../../audit/bundle.ts'
+import { type Checkpoint, formatCheckpoint, isCosigned, isSignedHead, verifierKey } from '../../audit/checkpoint.ts'
+import { formatProof } from '../../audit/proof.ts'
+import { BerthError } from '../../model/errors.ts'
+import { lowest } from '../../model/hash.ts'
+import { isTrusted, isWitness, type Member, type NodeId } from '../../model/node.ts'
+import type { Head } from '../../wire/heads.ts'
+import type { Method } from '../../wire/methods.ts'
+import { toBase64 } from '../../wire/seal.ts'
+import { type Excerpt, getCheckpoint, listWitnessed, readEntries } from '../../wire/witnessing.ts'
+import type { Mesh } from '../mesh.ts'
+
+/** An export without its entries, which `read` then fetches. */
+export interface Manifest {
+  mesh: string
+  roster: string
+  witnessed: string
+  logs: { node: NodeId; folder: string; source: NodeId; size: number; key: string; checkpoint: string }[]
+}
+
+/** Collects logs for those who may read them: from their nodes, or else from the witness that mirrors the most. */
+export class Exporter {
+  constructor(private readonly mesh: Mesh) {
+    const { server, mirrors } = mesh
+    const serve = <Body, Answer>(method: Method<Body, Answer>, handle: (body: Body) => Promise<Answer>): void =>
+      server.serve(method, ({ from, body }) => {
+        if (!readsLogs(from)) throw new BerthError('forbidden', 'a client with a scope may not read logs')
+        return handle(body)
+      })
+    serve(listWitnessed, async () => ({ logs: await mirrors.all() }))
+    serve(getCheckpoint, ({ publish }) => this.checkpoint(publish))
+    serve(readEntries, async (excerpt) => this.excerpt(excerpt))
+  }
+
+  /** With `own`, and on a node that may not read the others' logs, it lists only this node's. */
+  async manifest({ own, publish }: { own: boolean; publish: boolean }): Promise<Manifest> {
+    const { id, roster, notary, mirrors, presence } = this.mesh
+    const wide = !own && roster.self !== undefined && readsLogs(roster.self)
+    const others = wide ? roster.members.filter((other) => other.id !== id && presence.isOnline(other.id)) : []
+    if (publish) await Promise.all([this.checkpoint(true), this.ask(others, getCheckpoint, { publish })])
+    // Before the logs' own checkpoints, so that an honest log is never the shorter.
+    const lists = await this.ask(others.filter(isWitness), listWitnessed, {})
+    if (wide) lists.set(id, { logs: await mirrors.all() })
+    const { verify } = notary.identity
+    const listed = [...lists].flatMap(([witness, { logs }]) =>
+      logs.map(({ node, head, cosignature }) => this.noteOf(node, head, [{ ...cosignature, witness }])),
+    )
+    // One witness's nonsense must not spoil the export for all.
+    const witnessed = (wide ? listed : this.cosigned()).filter(
+      (note) => this.isSigned(note.node, note.head) && note.cosignatures.every((by) => isCosigned(verify, note, by)),
+    )
+    const heads = await this.ask(others, getCheckpoint, { publish: false })
+    heads.set(id, await this.checkpoint(false))
+    const mirrored = new Map<NodeId, Checkpoint>()
+    for (const note of witnessed) {
+      mirrored.set(note.node, lowest([note, mirrored.get(note.node) ?? note], ({ head }) => [-head.size]) ?? note)
+    }
+    const logs = [...roster.members.map((member) => member.id), ...roster.out].flatMap((node) => {
+      const [head, mirror] = [heads.get(node)?.head, mirrored.get(node)]
+      if (head && this.isSigned(node, head)) return [this.describe(node, node, head)]
+      return mirror?.cosignatures.map(({ witness }) => this.describe(node, witness, mirror.head)) ?? []
+    })
+    return { mesh: notary.mesh, roster: await this.rosterText(), witnessed: witnessed.map(formatCheckpoint).join(''), logs }
+  }
+
+  /** The lines of a node's log, in pages, as `source` holds them. */
+  async *read(source: NodeId, excerpt: Excerpt): AsyncGenerator<Uint8Array[]> {
+    const { id, caller, roster } = this.mesh
+    for (let { from } = excerpt; from < excerpt.to; ) {
+      const asked = { ...excerpt, from }
+      const { lines, next } = source === id ? this.excerpt(asked) : (await caller.call(source, readEntries, asked)).body
+      if (next <= from) throw new BerthError('not-found', `${roster.nameOf(source)} does not hold entry ${from}`)
+      yield lines
+      from = next
+    }
+  }
+
+  /** A proof of one of this node's entries, under the latest checkpoint that its witnesses will cosign. */
+  async prove(index: number): Promise<string> {
+    const { id, store, checkpoints, publisher } = this.mesh
+    const { size, tree } = store.log
+    if (index >= size) throw new BerthError('not-found', `this log ends with entry ${size - 1}. See: berth audit log`)
+    const covering = (): Checkpoint[] => this.cosigned().filter(({ head }) => head.size > index)
+    if (covering().length === 0) await publisher.publish()
+    const head = lowest(covering(), (note) => [-note.head.size])?.head ?? checkpoints.latest()
+    const notes = covering().filter((note) => note.head.size === head.size)
+    const checkpoint = this.noteOf(id, head, notes.flatMap(({ cosignatures }) => cosignatures))
+    return formatProof(tree.line(index), index, tree.inclusion(index, head.size), checkpoint)
+  }
+
+  /** This node's checkpoints as its witnesses returned them. */
+  private cosigned(): Checkpoint[] {
+    const { id, publisher, checkpoints, notary } = this.mesh
+    return [...publisher.confirmed].flatMap(([witness, held]) => {
+      if (!held) return []
+      const by = { ...held.cosignature, witness }
+      const note = this.noteOf(id, checkpoints.at(held.head.size), [by])
+      return isCosigned(notary.identity.verify, note, by) ? [note] : []
+    })
+  }
+
+  private async checkpoint(publish: boolean): Promise<{ head: Head }> {
+    const { store, publisher, checkpoints } = this.mesh
+    await store.synced().catch(() => undefined)
+    if (publish) await publisher.publish()
+    return { head: checkpoints.latest() }
+  }
+
+  private excerpt({ node, from, to, workload }: Excerpt): { lines: Uint8Array[]; next: number } {
+    const { id, store, mirrors } = this.mesh
+    const tree = node === id ? store.log.tree : mirrors.tree(node)
+    const page = tree?.page(from, Math.min(to, node === id ? store.log.size : tree.size)) ?? []
+    // A sieve, not a match: the reader parses what passes.
+    const field = `"workload":"${workload}"`
+    const lines = workload === undefined ? page : page.filter((line) => Buffer.from(line).includes(field))
+    return { lines, next: from + page.length }
+  }
+
+  /** The answers of those that give one. */
+  private async ask<Body, Answer>(
+    members: Member[],
+    method: Method<Body, Answer>,
+    body: Body,
+  ): Promise<Map<NodeId, Answer>> {
+    const calls = members.map(async ({ id }) => [id, (await this.mesh.caller.call(id, method, body)).body] as const)
+    const outcomes = await Promise.allSettled(calls)
+    return new Map(outcomes.flatMap((outcome) => (outcome.status === 'fulfilled' ? [outcome.value] : [])))
+  }
+
+  private describe(node: NodeId, source: NodeId, head: Head): Manifest['logs'][number] {
+    const { roster, notary } = this.mesh
+    const name = roster.nameOf(node)
+    const plain = !roster.isOut(node) && !roster.members.some((other) => other.name === name && other.id !== node)
+    return {
+      ...{ node, folder: plain ? name : `${name}-${node}`, source, size: head.size },
+      key: `${verifierKey(notary.mesh, node)}\n`,
+      checkpoint: formatCheckpoint(this.noteOf(node, head, [])),
+    }
+  }
+
+  private async rosterText(): Promise<string> {
+    const { records, notary } = this.mesh
+    const kinds = await Promise.all((['admission', 'forget', 'fork'] as const).map((kind) => records.scan(kind)))
+    return `${[`${rosterFormat} ${notary.mesh}`, ...kinds.flat().map(({ sealed }) => toBase64(sealed))].join('\n')}\n`
+  }
+
+  private isSigned(node: NodeId, head: Head): boolean {
+    const { roster, notary } = this.mesh
+    return roster.known(node) !== undefined && isSignedHead(notary.identity.verify, notary.mesh, node, head)
+  }
+
+  private noteOf(node: NodeId, head: Head, cosignatures: Checkpoint['cosignatures']): Checkpoint {
+    return { mesh: this.mesh.notary.mesh, node, head, cosignatures }
+  }
+}
+
+function readsLogs(member: Member): boolean {
+  return isWitness(member) || isTrusted(member)
+}
