@@ -100,7 +100,10 @@ class Chain {
     const signed = rootOf(this.edge) === head.root
     if (missed && (signed || missed.size < size)) {
       const span = missed.size - 1 > agreedSize ? `or one up to entry ${missed.size - 1} ` : ''
-      return { signed, fault: { index: agreedSize, message: `${span}differs from ${missed.what}: the log was rewritten` } }
+      return {
+        signed,
+        fault: { index: agreedSize, message: `${span}differs from ${missed.what}: the log was rewritten` },
+      }
     }
     if (!signed) {
       const message = 'was changed, or the chain was rebuilt before it: the root is not that of the checkpoint'

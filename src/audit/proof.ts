@@ -1,7 +1,14 @@
 import { BerthError } from '../model/errors.ts'
 import { isWitness, type NodeId } from '../model/node.ts'
 import { verifyStrictly } from '../wire/keys.ts'
-import { type Checkpoint, formatCheckpoint, fromBase64, hashFromBase64, hexToBase64, openCheckpoint } from './checkpoint.ts'
+import {
+  type Checkpoint,
+  formatCheckpoint,
+  fromBase64,
+  hashFromBase64,
+  hexToBase64,
+  openCheckpoint,
+} from './checkpoint.ts'
 import { type Entry, leafOf, parseEntry } from './entry.ts'
 import { plainText } from './lines.ts'
 import { Members } from './members.ts'

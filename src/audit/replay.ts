@@ -99,7 +99,7 @@ export class Replay {
     demand(uid === entry.uid && decision === entry.decision, 'holds the request of another decision')
     demand(slot === entry.slot, 'holds the request for another slot')
     demand(host !== this.node || entry.type === 'decision.unsettled' || entry.actor?.id === signer, misnamed)
-    const facts = [method, about.entry.hash, uid, decision, slot, host]
+    const facts: unknown[] = [method, about.entry.hash, uid, decision, slot, host]
     if (method === 'place') facts.push(entry.workload, epoch, generation, template)
     const accepts = entry.type === 'place.accepted'
     const program = accepts ? programOf(entry) : undefined
@@ -115,7 +115,8 @@ export class Replay {
     if (kind === 'claim' && signer === this.node) this.claimed.set(uid, counter)
     if (node === undefined) return
     const { members } = this
-    const listed = kind === 'fork' ? members.forked.has(node) : kind === 'forget' ? members.isOut(node) : members.get(node)
+    const listed =
+      kind === 'fork' ? members.forked.has(node) : kind === 'forget' ? members.isOut(node) : members.get(node)
     if (!listed) this.unlisted.add(node)
   }
 

@@ -82,7 +82,8 @@ const columns = Object.keys(accepted({} as Entry, '')) as (keyof Run)[]
 export function formatCsv(runs: Run[]): string {
   const cell = (value: string | number | null): string => {
     if (typeof value !== 'string') return shown(value)
-    const active = /^[\s\p{Cc}]*[=+\-@＝＋－＠]|^[\t\r\n]/u.test(value) || (value !== '' && !Number.isNaN(Number(value)))
+    const active =
+      /^[\s\p{Cc}]*[=+\-@＝＋－＠]|^[\t\r\n]/u.test(value) || (value !== '' && !Number.isNaN(Number(value)))
     return `"${active ? "'" : ''}${value.replaceAll('"', '""')}"`
   }
   const rows = runs.map((run) => columns.map((column) => cell(run[column])))

@@ -57,7 +57,9 @@ export function tellStory(accounts: Account[]): Step[] {
   const cursors = accounts.map((account) => ({ ...account, at: 0 }))
   const steps: Step[] = []
   for (;;) {
-    const heads = cursors.flatMap((cursor) => cursor.entries.slice(cursor.at, cursor.at + 1).map((entry) => ({ cursor, entry })))
+    const heads = cursors.flatMap((cursor) =>
+      cursor.entries.slice(cursor.at, cursor.at + 1).map((entry) => ({ cursor, entry })),
+    )
     const next = lowest(heads, ({ cursor, entry }) => [Number(waits(entry, cursor.node)), entry.time, cursor.name])
     if (!next) return steps
     const { cursor, entry } = next

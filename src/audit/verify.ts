@@ -135,7 +135,11 @@ class Verification {
     const listed = members.listed(node).filter((one) => one.head.size <= head.size)
     const pins = [
       ...this.pins.of(node),
-      ...listed.map(({ by, head }) => ({ ...head, by, what: `what ${members.nameOf(by)} listed as it forgot the node` })),
+      ...listed.map(({ by, head }) => ({
+        ...head,
+        by,
+        what: `what ${members.nameOf(by)} listed as it forgot the node`,
+      })),
     ]
     const witnesses = [...new Set(pins.map(({ by }) => members.nameOf(by)))].sort()
     const witnessed = pins.reduce((most, { size }) => Math.max(most, size), 0)
@@ -163,7 +167,11 @@ class Verification {
       for (const controller of references.controllers()) {
         const theirs = this.sound.get(controller)
         const standing = members.standingSize(controller)
-        for (const { from, to, outcome } of references.resolve(controller, theirs?.references, theirs?.log.entries ?? 0)) {
+        for (const { from, to, outcome } of references.resolve(
+          controller,
+          theirs?.references,
+          theirs?.log.entries ?? 0,
+        )) {
           const message = disagreements[outcome]?.(`entry ${to} of ${members.nameOf(controller)}`)
           if (message === undefined) {
             if (outcome === 'beyond' || to >= standing) unseen.set(controller, (unseen.get(controller) ?? 0) + 1)

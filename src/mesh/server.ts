@@ -79,7 +79,12 @@ export class Server {
     return { t: 'answer', header: notary.seal('answer', header), body }
   }
 
-  private async handle(remote: NodeId, request: FrameOf<'request'>, routes: Routes, unproved: boolean): Promise<unknown> {
+  private async handle(
+    remote: NodeId,
+    request: FrameOf<'request'>,
+    routes: Routes,
+    unproved: boolean,
+  ): Promise<unknown> {
     const { from, header } = this.authenticate(remote, request)
     if (unproved) throw new BerthError('unavailable', 'the sender has yet to prove that its log is whole')
     this.mesh.positions.note('request', header)

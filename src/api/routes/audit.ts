@@ -45,7 +45,10 @@ async function* ownPages({ store }: Mesh, follow: boolean, signal: AbortSignal):
       const page = log.tree.page(from, follow ? log.size : end)
       from += page.length
       if (page.length > 0) yield page
-      else await new Promise<void>((resolve) => { wake = resolve })
+      else
+        await new Promise<void>((resolve) => {
+          wake = resolve
+        })
     }
   } finally {
     stopListening()
@@ -92,7 +95,8 @@ export const auditRoutes = [
         }),
       ),
     }),
-    handle: ({ daemon, query: { own = false, publish = false } }) => daemon.node.mesh.exporter.manifest({ own, publish }),
+    handle: ({ daemon, query: { own = false, publish = false } }) =>
+      daemon.node.mesh.exporter.manifest({ own, publish }),
   }),
   streamRoute({
     method: 'GET',

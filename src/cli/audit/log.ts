@@ -18,7 +18,9 @@ export const log: Command<Period & { type?: string[]; follow?: boolean }, [name?
   ],
   examples: ['berth audit log', 'berth audit log web --type decision --since 2h -f'],
   async run({ client, json }, { type, follow, ...period }, workload) {
-    const [since, until] = [period.since, period.until].map((ms) => (ms === undefined ? ms : new Date(ms).toISOString()))
+    const [since, until] = [period.since, period.until].map((ms) =>
+      ms === undefined ? ms : new Date(ms).toISOString(),
+    )
     const query = { workload, type: type?.join(','), since, until, follow }
     const chunks = await client.stream('GET /v1/audit/log', { query })
     if (!process.stdout.isTTY) {

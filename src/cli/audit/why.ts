@@ -4,8 +4,8 @@ import { splitLines } from '../../audit/lines.ts'
 import { describeEntry } from '../../audit/sentences.ts'
 import { type Account, tellStory } from '../../audit/story.ts'
 import { BerthError } from '../../model/errors.ts'
-import { LazyMap } from '../../model/worker.ts'
 import { quote } from '../../model/wording.ts'
+import { LazyMap } from '../../model/worker.ts'
 import { type Command, exit } from '../command.ts'
 import { sayTable } from '../table.ts'
 import { note, sayJson, warn } from '../terminal.ts'
@@ -18,7 +18,8 @@ async function fromMesh(client: BerthClient, workload: string): Promise<Account[
   const accounts: Account[] = []
   for (const { folder, node, events } of logs) {
     const account: Account = { name: folder.replace(`-${node}`, ''), node, entries: [] }
-    for await (const lines of splitLines(events())) account.entries.push(...lines.flatMap((line) => parseEntry(line) ?? []))
+    for await (const lines of splitLines(events()))
+      account.entries.push(...lines.flatMap((line) => parseEntry(line) ?? []))
     accounts.push(account)
   }
   const absent = nodes.filter(({ id }) => !logs.some(({ node }) => node === id)).map(({ name }) => name)

@@ -60,7 +60,12 @@ export class Exporter {
       if (head && this.isSigned(node, head)) return [this.describe(node, node, head)]
       return mirror?.cosignatures.map(({ witness }) => this.describe(node, witness, mirror.head)) ?? []
     })
-    return { mesh: notary.mesh, roster: await this.rosterText(), witnessed: witnessed.map(formatCheckpoint).join(''), logs }
+    return {
+      mesh: notary.mesh,
+      roster: await this.rosterText(),
+      witnessed: witnessed.map(formatCheckpoint).join(''),
+      logs,
+    }
   }
 
   /** The lines of a node's log, in pages, as `source` holds them. */
@@ -84,7 +89,11 @@ export class Exporter {
     if (covering().length === 0) await publisher.publish()
     const head = lowest(covering(), (note) => [-note.head.size])?.head ?? checkpoints.latest()
     const notes = covering().filter((note) => note.head.size === head.size)
-    const checkpoint = this.noteOf(id, head, notes.flatMap(({ cosignatures }) => cosignatures))
+    const checkpoint = this.noteOf(
+      id,
+      head,
+      notes.flatMap(({ cosignatures }) => cosignatures),
+    )
     return formatProof(tree.line(index), index, tree.inclusion(index, head.size), checkpoint)
   }
 
