@@ -16,8 +16,11 @@ export class Strays {
   }
 
   private checkSelf(): void {
-    const { mesh, instances } = this.host
-    if (!mesh.roster.self) this.stop(() => instances.all(), 'this node is out of the mesh', {})
+    const { env, mesh, instances, runtime } = this.host
+    if (mesh.roster.self) return
+    this.stop(() => instances.all(), 'this node is out of the mesh', {})
+    // A store that was restored from a backup does not know what was started since.
+    if (mesh.forks.has(mesh.id)) attempt(env, 'stopping everything', () => runtime.stopEverything())
   }
 
   private check(uid: string): void {

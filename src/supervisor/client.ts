@@ -122,6 +122,10 @@ export class SupervisedRuntime implements Runtime {
     await this.link.call('stop', { run: { id, attempt } }).catch(() => {})
   }
 
+  async stopEverything(): Promise<void> {
+    await this.link.call('stop-everything', {}).catch(() => {})
+  }
+
   renew({ id, attempt }: RunKey, lease: Deadline): void {
     this.link.renew({ id, attempt }, lease)
   }

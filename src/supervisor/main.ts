@@ -56,6 +56,8 @@ function serve(dir: string): void {
         return stopping ? new Promise(() => {}) : supervisor.wait(request.run)
       case 'stop':
         return supervisor.stop(request.run)
+      case 'stop-everything':
+        return supervisor.stopEverything()
       case 'renew':
         return supervisor.renew(request.run, request.lease)
       case 'probe':

@@ -31,6 +31,7 @@ export interface Calls {
   start: { ask: { launch: Launch; setup: Setup; fault?: string }; answer: boolean }
   wait: { ask: { run: RunKey }; answer: Exit }
   stop: { ask: { run: RunKey }; answer: null }
+  'stop-everything': { ask: object; answer: null }
   renew: { ask: { run: RunKey; lease: Deadline }; answer: null }
   probe: { ask: { launch: Launch; setup: Setup; argv: string[]; timeoutMs: number }; answer: string | null }
   remove: { ask: { id: string }; answer: null }

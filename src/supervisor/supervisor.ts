@@ -91,6 +91,11 @@ export class Supervisor {
     else this.endedOrBarred(key)
   }
 
+  /** A hook's id has a suffix, and it is left to finish. */
+  stopEverything(): void {
+    for (const [id, { run }] of this.current) if (!id.includes('.')) run.stop({ reason: 'Stopped' })
+  }
+
   renew(key: RunKey, lease: Deadline): void {
     this.find(key)?.run.renew(lease)
   }

@@ -89,6 +89,11 @@ export class FakeRuntime {
           this.terminate(this.barUnlessKnown(key).process, 'Stopped')
           answer()
         }),
+      stopEverything: () =>
+        request('', 1, (answer) => {
+          for (const process of [...this.running]) if (!process.launch.hook) this.terminate(process, 'Stopped')
+          answer()
+        }),
       renew: (key, lease) => void request(key.id, 1, () => this.lease(this.runs.get(keyOf(key))?.process, lease)),
       probe: (probe) =>
         request('', 2, (answer) => {
