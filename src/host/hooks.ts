@@ -80,11 +80,14 @@ export class Hooks {
         hook: true,
       })
     }
-    await this.finish(instance, await waitFor(this.host, run, signal), signal?.aborted ? undefined : hook)
+    const exit = await waitFor(this.host, run, signal)
+    // For this node's diagnostics only: a hook is the operator's own, and may print what others must not see.
+    const output = succeeded(exit) ? undefined : await runtime.lastWords?.(run.id)
+    await this.finish(instance, exit, signal?.aborted ? undefined : hook, output)
   }
 
   /** Without `hook` it was cancelled, or has left the node file, and its exit is not judged. */
-  private finish({ id, hook: owed }: Instance, exit: Exit, hook: Hook | undefined): Promise<void> {
+  private finish({ id, hook: owed }: Instance, exit: Exit, hook: Hook | undefined, output?: string): Promise<void> {
     const { mesh, instances, env } = this.host
     return mesh.store.commitEventually((tx) => {
       const instance = instances.get(id)
@@ -106,7 +109,7 @@ export class Hooks {
           action,
         })
       }
-      if (action) env.diagnostics.warn({ decision: id, action }, message)
+      if (action) env.diagnostics.warn({ decision: id, action, output }, message)
       if (action === 'halt') {
         const halt = `halted: ${message}. To take work again: berth node ready ${mesh.self.name}`
         this.meta.put(tx, 'halt', halt)

@@ -109,10 +109,11 @@ export class Host implements LifecycleParts {
     return pause(this.env.clock, timing.rebootWaitMs, either.signal)
   }
 
-  /** Its owner is told at once in any case. Other controllers need to hear soon only of room and readiness. */
+  /** Its owner is told at once in any case. Other controllers need to hear soon only of room, readiness and a drain. */
   private mattersToOthers({ needs, seq, phase }: Instance): boolean {
     const takesRoom = needs.exclusive || needs.ports.length + Object.keys(needs.resources).length > 0
-    return Object.keys(this.nodeFile.hooks).length > 0 || (takesRoom && (seq === 1 || phase === 'ended'))
+    const { draining } = this.mesh.directory.settings(this.mesh.id)
+    return draining || Object.keys(this.nodeFile.hooks).length > 0 || (takesRoom && (seq === 1 || phase === 'ended'))
   }
 
   private serve(teller: Teller): void {

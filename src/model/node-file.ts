@@ -48,7 +48,7 @@ export const nodeFileSchema = z.strictObject({
     .strictObject({
       /** The engine's program and global flags. Without it podman is tried, then docker. */
       engine: z.array(field.text).min(1).optional(),
-      /** Added to every `run`. */
+      /** Added to every `create`. */
       runFlags: z.array(field.text).default([]),
     })
     .prefault({}),

@@ -11,12 +11,15 @@ import { planCgroups } from './cgroup-plan.ts'
 import { candidateEngines, findEngine, pullImage } from './engine.ts'
 import { makePassage, workDir } from './layout.ts'
 import { isSupervisor, Link } from './link.ts'
+import { readOutput } from './output.ts'
 import { PortPicker } from './ports.ts'
 import { probeHttp, probeTcp, within } from './probes.ts'
 import type { Engine, Setup } from './protocol.ts'
 import { ifPresent, tryTo } from './system.ts'
 import { findWorkloadUser, type User } from './user.ts'
 import { processWarnings } from './warnings.ts'
+
+const lastWords = { lines: 20, characters: 2000 }
 
 export interface SupervisedRuntimeOptions {
   /** The node's state folder. */
@@ -141,6 +144,17 @@ export class SupervisedRuntime implements Runtime {
 
   pickPort(taken: ReadonlySet<number>): Promise<number> {
     return this.ports.pick(taken)
+  }
+
+  async lastWords(id: string): Promise<string> {
+    let text = ''
+    try {
+      for await (const { bytes } of readOutput(this.dir, id, { tail: lastWords.lines }))
+        text = (text + Buffer.from(bytes).toString()).slice(-lastWords.characters)
+      return text.trim()
+    } catch (error) {
+      return `(its output cannot be read: ${messageOf(error)})`
+    }
   }
 
   async remove(id: string): Promise<void> {

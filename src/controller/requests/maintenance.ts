@@ -65,7 +65,7 @@ export class Maintenance {
       : answers.some(({ knowsDrain }) => !knowsDrain)
         ? 'a peer has yet to hear of the drain'
         : node.instances > 0 && holdUps.length === 0
-          ? `${name} still runs ${node.instances}, which no reachable peer accounts for`
+          ? `${name} has yet to report that it is empty, and no reachable peer owns what it last reported`
           : undefined
     return { done: holdUps.length === 0 && doubt === undefined, holdUps, doubt }
   }
