@@ -146,7 +146,8 @@ export class Reconciler {
     for (const node of planned.prefetch) tx.after(() => this.helpers.sender.prefetch(node, workload))
     if (dues?.through && !situation.blocker('')) mesh.results.decide(tx, uid, dues.run, dues.through)
     if (situation.deleted && this.mayRemove(situation)) {
-      mesh.records.sign(tx, { kind: 'tombstone', origin: version.origin, final: true })
+      const { reason } = mesh.catalog.tombstone(uid)?.value ?? {}
+      mesh.records.sign(tx, { kind: 'tombstone', origin: version.origin, final: true, reason })
     } else if (
       !situation.deleted &&
       situation.decisions.length === 0 &&

@@ -72,12 +72,12 @@ export class Host implements LifecycleParts {
     this.serve(new Teller(this, () => this.load()))
     servePrefetch(this)
     instances.changed.on((instance) => {
-      if (stateOf(instance) !== 'in-flight') this.starting.get(instance.id)?.abort()
+      if (stateOf(instance) !== 'in-flight') this.starting.get(instance.id)?.abort('started')
       if (this.mattersToOthers(instance)) mesh.heartbeats.announce('peers')
       this.drive(instance)
     })
     // A peer that has news sends it as soon as the link is up.
-    const catchUp = (ms: number): void => void env.clock.after(ms, () => this.heardPeer.abort())
+    const catchUp = (ms: number): void => void env.clock.after(ms, () => this.heardPeer.abort('heard'))
     catchUp(mesh.roster.peers.every(({ id }) => id === mesh.id) ? timing.hostAnswerMs : timing.rebootWaitMs)
     mesh.links.up.on((node) => {
       if (mesh.roster.member(node)?.role === 'peer' && !this.heardPeer.signal.aborted) catchUp(timing.callMs)

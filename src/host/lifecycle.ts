@@ -41,7 +41,7 @@ export class Lifecycle {
 
   /** For when `stopping` has been committed. */
   interrupt(): void {
-    this.stopper.abort()
+    this.stopper.abort('stopping')
   }
 
   async run(): Promise<void> {
@@ -74,7 +74,7 @@ export class Lifecycle {
       attempt(host.env, 'checking health', () => watchHealth(host, id, spec, () => this.launch(), watching.signal))
     }
     const seen = await waitFor(host, { id, attempt: this.instance.attempt }, this.stopper.signal)
-    watching.abort()
+    watching.abort('ended')
     // The runtime's records may not have survived the reboot.
     const lost = this.rebooted && (seen.reason === 'NeverStarted' || seen.reason === 'Unknown')
     const exit: Exit = lost ? { reason: 'Unknown', message: 'the machine restarted' } : seen

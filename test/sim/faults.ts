@@ -8,7 +8,10 @@ export class Faults {
   private readonly mends = new Set<() => void>()
   private stopped = false
 
-  constructor(private readonly world: World) {}
+  constructor(
+    private readonly world: World,
+    private readonly pace: number,
+  ) {}
 
   /** Each seed has its own mix, so that some seeds are all splits and others all crashes. */
   start(): void {
@@ -28,7 +31,7 @@ export class Faults {
       [1, () => this.killProcess()],
     ] as const
     const mix = kinds.map(([weight, fault]) => [weight * dice.pick([0, 0.5, 1, 1, 4]), fault] as const)
-    const meanGapMs = dice.pick([1000, 2000, 2000, 5000])
+    const meanGapMs = this.pace * 2000
     const next = () =>
       this.after(dice.between(0, 2 * meanGapMs), () => {
         dice.weighted(mix)()

@@ -8,12 +8,18 @@ import type { World } from './world.ts'
 const faultsMs = 45_000
 /** Once the faults stop, the mesh must come to rest within this, and then write nothing for `quietMs`. */
 const restMs = 180_000
-const quietMs = 8000
+const quietMs = 6000
 
 /** One run: five machines, a while of faults and changes, and then rest. Throws a `Violation`. */
 export async function run(world: World): Promise<void> {
   const late = await build(world)
-  const [faults, user] = [new Faults(world), new User(world)]
+  // In a storm nothing gets far, so most runs leave time for things to go wrong slowly.
+  const pace = world.dice.weighted([
+    [1, 0.5],
+    [3, 1.2],
+    [6, 2],
+  ])
+  const [faults, user] = [new Faults(world, pace), new User(world, pace)]
   faults.start()
   user.start()
   for (

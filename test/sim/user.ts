@@ -18,10 +18,13 @@ export class User {
   private revision = 0
   private stopped = false
 
-  constructor(private readonly world: World) {
+  constructor(
+    private readonly world: World,
+    private readonly pace: number,
+  ) {
     const { dice } = world
     const all = ['service', 'service', 'replace', 'fence', 'fence', 'system', 'job', 'job', 'job', 'roaming', 'cron']
-    for (let count = dice.int(2, 4); this.shapes.size < count; ) {
+    for (let count = pace < 1 ? dice.int(2, 4) : dice.int(1, 2); this.shapes.size < count; ) {
       const kind = dice.pick(all)
       this.shapes.set(`${kind}${this.shapes.size}`, this.shape(kind))
     }
@@ -29,7 +32,7 @@ export class User {
 
   start(): void {
     const { dice, scheduler } = this.world
-    const meanGapMs = dice.pick([700, 1500, 3000])
+    const meanGapMs = this.pace * 2000
     const next = (ms: number) =>
       scheduler.after(ms, undefined, () => {
         if (this.stopped) return
@@ -80,7 +83,7 @@ export class User {
     const pinned = dice.chance(0.3)
       ? { nodes: [...new Set([dice.pick(hosts), dice.pick(hosts), dice.pick(hosts)])] }
       : {}
-    const lostAfter = dice.pick(['2s', '4s', '10s'])
+    const lostAfter = dice.pick(['2s', '4s', '6s', '10s'])
     const common = { lostAfter, stopGrace: '3s', ...pinned, ...(dice.chance(0.25) && { image: 'app' }) }
     const update = { deadline: '4s', parallel: dice.int(1, 2), ...(dice.chance(0.15) && { stages: ['zone=a'] }) }
     const checked = dice.chance(0.2) && { ports: { http: 'auto' }, health: { tcp: true, every: '2s' } }
