@@ -25,6 +25,8 @@ export class Invariants {
   readonly restarts = new Map<string, number>()
   /** Machines whose past has been tampered with on purpose. */
   readonly tampered = new Set<string>()
+  /** Every start of a process that is not a hook. */
+  readonly history: { machine: string; process: Process; atMs: number }[] = []
   private readonly leaves = new Map<string, string[]>()
   private readonly made = new Map<string, Entry>()
   private readonly accepted = new Map<string, Entry>()
@@ -102,6 +104,7 @@ export class Invariants {
       this.hookStarted(machine, process)
       return
     }
+    this.history.push({ machine: machine.name, process, atMs: world.nowMs })
     const terms: Terms = JSON.parse(env.SIM_TERMS)
     const slot = `${made?.uid}/${env.BERTH_SLOT}`
     const copies = (this.copies.get(slot) ?? new Map()).set(process, machine.name)

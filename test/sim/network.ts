@@ -22,6 +22,7 @@ const unreachable = new BerthError('unreachable', 'no answer')
 export class FakeNetwork {
   /** Machines that can only dial out. */
   readonly hidden = new Set<string>()
+  relays = true
   readonly meddlers = new Set<Meddler>()
   readonly traffic = { frames: 0, bytes: 0, relayedLinks: 0 }
   onFrame?: (frame: Uint8Array) => void
@@ -90,7 +91,7 @@ export class FakeNetwork {
             [...(from?.ends ?? [])].find((end) => end.remote === to && !end.relayed)?.path.at(-1)
           const middle = direct(self(), relay)
           const target = direct(middle, node)
-          return middle && target && middle.user.relaysFor(key) && middle.user.relaysFor(node)
+          return this.relays && middle && target && middle.user.relaysFor(key) && middle.user.relaysFor(node)
             ? [self(), middle, target]
             : undefined
         }),

@@ -1,0 +1,178 @@
+import { deepEqual, equal, match, ok } from 'node:assert/strict'
+import type { Machine } from '../machine.ts'
+import { mesh, type Scenarios, type Stage, worker } from '../stage.ts'
+
+const checked = { ports: { http: 'auto' }, health: { tcp: true } }
+const web = (V: string, more = {}) => ({ name: 'web', replicas: 3, selector: 'name!=n1', env: { V }, ...more })
+const versions = (s: Stage) =>
+  s
+    .processes('web')
+    .map(({ launch }) => launch.env.V)
+    .join('')
+const four = () => mesh('peer', worker({ labels: { ring: 'canary' } }), 'worker', 'worker')
+
+/** Gives the fewest good copies and the most copies that there have been since the call. */
+function extremes(s: Stage): () => [fewest: number, most: number] {
+  let [fewest, most] = [Number.POSITIVE_INFINITY, 0]
+  s.watch(() => {
+    const copies = s.processes('web')
+    fewest = Math.min(fewest, copies.filter(({ launch }) => launch.env.V !== 'x').length)
+    most = Math.max(most, copies.length)
+  })
+  return () => [fewest, most]
+}
+
+const drainState = (s: Stage, on: Machine, name: string) => s.finish(on.berth.maintenance.drainState(name))
+
+export const rollouts: Scenarios = {
+  async 'an update takes down no more than parallel at once'() {
+    for (const parallel of [1, 2]) {
+      const [s, n1] = await four()
+      await s.deploy(n1, web('1', checked))
+      const seen = extremes(s)
+      await s.apply(n1, web('2', { ...checked, update: { parallel } }))
+      await s.until(() => versions(s) === '222')
+      deepEqual(seen(), [3 - parallel, 3])
+    }
+  },
+
+  async 'start-first keeps every old copy until its successor has proved itself'() {
+    const [s, n1] = await four()
+    const style = { ...checked, onLost: 'replace', update: { order: 'start-first' } }
+    await s.deploy(n1, web('1', style))
+    const seen = extremes(s)
+    await s.apply(n1, web('2', style))
+    await s.until(() => versions(s) === '222')
+    deepEqual(seen(), [3, 4])
+  },
+
+  async 'an update that fails its check, or crashes at once, stops at one copy and is rolled back'() {
+    for (const bad of [{ ...checked, env: { V: 'x', HEALTH: 'bad' } }, { command: ['exit', '1', '200'] }]) {
+      const [s, n1] = await four()
+      await s.deploy(n1, web('1'))
+      const seen = extremes(s)
+      await s.apply(n1, web('x', { ...bad, update: { deadline: '20s' } }))
+      await s.pass(19_000)
+      equal((await s.get(n1, 'web')).generation, 2)
+      await s.pass(5000)
+      const { generation, rolledBack } = await s.get(n1, 'web')
+      deepEqual([versions(s), seen()[0], generation], ['111', 2, 3])
+      match(String(rolledBack), /no progress within 20s/)
+    }
+  },
+
+  async 'with rollback off a failed update says so, and rollback goes back by hand'() {
+    const [s, n1] = await four()
+    await s.deploy(n1, web('1'))
+    await s.apply(n1, web('x', { command: ['missing'], update: { deadline: '5s', rollback: false } }))
+    await s.pass(30_000)
+    deepEqual([versions(s), (await s.conditions(n1, 'web')).Progressing], ['11', 'False DeadlineExceeded'])
+    await s.change(n1, 'web', 'rollback')
+    await s.until(() => versions(s) === '111', 'it is back', 2000)
+  },
+
+  async 'an image is fetched before the old copy stops, and one that cannot be had stops none'() {
+    const [s, n1, n2] = await mesh('peer', 'worker')
+    await s.deploy(n1, web('1', { replicas: 1 }))
+    await s.apply(n1, web('x', { replicas: 1, image: 'missing', update: { deadline: '10s' } }))
+    await s.pass(15_000)
+    deepEqual([s.starts('web'), (await s.get(n1, 'web')).generation], [['n2'], 3])
+    n2.runtime.fetchMs = 40_000
+    await s.apply(n1, web('2', { replicas: 1, image: 'big' }))
+    await s.until(() => versions(s) === '')
+    await s.until(() => versions(s) === '2', 'the new copy starts at once', 100)
+  },
+
+  async 'stages pause until promote, and a slot outside them keeps the previous spec'() {
+    const [s, n1, , n3] = await four()
+    const staged = { kind: 'system', replicas: undefined, update: { stages: ['ring=canary'], deadline: '5s' } }
+    n3.crash()
+    await s.deploy(n1, web('1', staged))
+    await s.apply(n1, web('2', staged))
+    n3.start()
+    await s.pass(60_000)
+    deepEqual([versions(s), (await s.conditions(n1, 'web')).Progressing], ['211', 'False Paused'])
+    await s.change(n1, 'web', 'promote')
+    await s.until(() => versions(s) === '222')
+  },
+
+  async 'an offline node neither blocks nor fails an update, and catches up when it returns'() {
+    const [s, n1, n2] = await four()
+    await s.deploy(n1, web('1'))
+    const heal = s.split([n2])
+    await s.pass(1000)
+    await s.apply(n1, web('2', { update: { deadline: '5s' } }))
+    await s.pass(60_000)
+    deepEqual([versions(s), (await s.get(n1, 'web')).generation], ['122', 2])
+    heal()
+    await s.until(() => versions(s) === '222')
+  },
+
+  async 'an update and its deadline carry on after the owner restarts'() {
+    const [s, n1] = await four()
+    await s.deploy(n1, web('1'))
+    const seen = extremes(s)
+    await s.apply(n1, web('2'))
+    await s.until(() => versions(s).includes('2'))
+    await s.restart(n1)
+    await s.until(() => versions(s) === '222')
+    await s.pass(2000)
+    await s.apply(n1, web('x', { command: ['missing'], update: { deadline: '20s' } }))
+    await s.pass(15_000)
+    await s.restart(n1)
+    await s.until(() => versions(s) === '222', 'it is rolled back on time', 7000)
+    equal(seen()[0], 2)
+  },
+
+  async 'scale, suspend, resume and restart do what they say'() {
+    const [s, n1] = await four()
+    await s.deploy(n1, web('1'))
+    const counts = []
+    for (const change of [
+      { do: 'scale', replicas: 2 },
+      { do: 'suspend' },
+      { do: 'resume' },
+      { do: 'restart' },
+    ] as const) {
+      await s.change(n1, 'web', change)
+      await s.pass(5000)
+      counts.push([s.running('web').length, s.starts('web').length])
+    }
+    deepEqual(counts, [
+      [2, 3],
+      [0, 3],
+      [2, 5],
+      [2, 7],
+    ])
+  },
+
+  async 'a drain keeps to parallel, stops system instances last, and is done only when the replacements are ready'() {
+    const [s, n1, , n3] = await mesh('peer', 'worker', 'worker')
+    await s.deploy(n1, web('1', { prefer: 'name=n2', command: ['serve', '2000'] }))
+    await s.deploy(n1, { name: 'agent', kind: 'system', selector: 'name=n2' })
+    const seen = extremes(s)
+    s.watch(
+      () => s.running('agent').length === 0 && s.running('web').includes('n2') && s.fail('the agent stopped early'),
+    )
+    n3.runtime.startMs = 3000
+    await s.finish(n1.berth.maintenance.drain('n2', {}))
+    for (let looks = 0; !(await drainState(s, n1, 'n2')).done; looks++) {
+      ok(looks < 600)
+      await s.pass(50)
+    }
+    deepEqual([s.running('web'), s.running('agent'), seen()[0]], [['n3', 'n3', 'n3'], [], 2])
+  },
+
+  async 'a drain with no room elsewhere stops nothing, and names what is stuck'() {
+    const [s, n1] = await mesh('peer', 'worker')
+    await s.deploy(n1, web('1', { replicas: 1 }))
+    await s.finish(n1.berth.maintenance.drain('n2', {}))
+    await s.pass(30_000)
+    const { done, holdUps } = await drainState(s, n1, 'n2')
+    deepEqual(
+      [done, holdUps.map(({ workload, stuck }) => [workload, stuck]), s.running('web')],
+      [false, [['web', true]], ['n2']],
+    )
+    match(holdUps[0].message, /cannot be replaced although its node is being drained: no node will do/)
+  },
+}
