@@ -23,6 +23,7 @@ interface Asked {
 interface Agenda {
   uids: Set<string>
   inventory: boolean
+  asking: boolean
   inventoriedAtMs: number
   worker: Worker
 }
@@ -32,6 +33,7 @@ export class Inquirer {
   private readonly agendas = new LazyMap<NodeId, Agenda>((node) => ({
     uids: new Set(),
     inventory: false,
+    asking: false,
     inventoriedAtMs: Number.NEGATIVE_INFINITY,
     worker: new Worker(this.parts.env, 'asking for status', () => this.inquire(node)),
   }))
@@ -72,6 +74,12 @@ export class Inquirer {
     agenda.inventory = true
     agenda.inventoriedAtMs = this.parts.env.clock.now()
     void agenda.worker.wake()
+  }
+
+  /** Whether what is known of the node's decisions can be taken for the present. */
+  isCurrent(node: NodeId): boolean {
+    const { uids, inventory, asking } = this.agendas.of(node)
+    return this.parts.mesh.presence.isOnline(node) && uids.size === 0 && !inventory && !asking
   }
 
   private tick(): void {
@@ -115,6 +123,7 @@ export class Inquirer {
     // Whatever is asked for from here on needs an answer of its own.
     for (const uid of uids) agenda.uids.delete(uid)
     agenda.inventory = false
+    agenda.asking = true
     let answered = 0
     try {
       const { body, run } = await mesh.caller.call(node, status, {
@@ -125,7 +134,7 @@ export class Inquirer {
       fleet.hear(node, run, body.load)
       // A census must not end while the node knows of a member that this one does not.
       const merged = (): boolean => mesh.replication.hasRosterOf(node, body.roster)
-      if (asked.some(({ poll }) => poll) && !merged()) await mesh.replication.pullFrom(node)
+      if (asked.some(({ poll }) => poll?.observing === false) && !merged()) await mesh.replication.pullFrom(node)
       const behind = asked
         .slice(0, body.workloads.length)
         .filter((one, at) => !this.take(node, one, body.workloads[at], merged()))
@@ -137,6 +146,7 @@ export class Inquirer {
       agenda.inventory ||= inventory
       throw error
     } finally {
+      agenda.asking = false
       for (const uid of uids.slice(answered)) agenda.uids.add(uid)
     }
   }
@@ -185,7 +195,7 @@ export class Inquirer {
     if (!poll || poll !== custody.poll(uid) || !workload) return true
     if (poll.observing)
       poll.observed.set(node, this.intake.observe(node, workload, news, poll.observed.get(node) ?? []))
-    const counts = merged && (complete || poll.observing)
+    const counts = poll.observing || (merged && complete)
     if (counts) poll.heard.add(node)
     this.parts.enqueue(uid)
     return counts

@@ -1,6 +1,7 @@
 import { randomId } from '../model/clock.ts'
 import { type Remark, type Status, statusOf } from '../model/conditions.ts'
 import { isLive } from '../model/decision.ts'
+import { timing } from '../model/limits.ts'
 import type { NodeId } from '../model/node.ts'
 import { Signal } from '../model/signal.ts'
 import { isReadable, type ReadableWorkload, roundOf, slotLabel, type Workload } from '../model/workload.ts'
@@ -78,6 +79,14 @@ export class Reconciler {
     const busy = planned.slots.some(({ state }) => state !== 'succeeded' && state !== 'failed')
     const fires = origin.scheduled && !situation.deleted && !version.suspended && !version.cancelled
     const dues = fires ? duesOf(workload, mesh.results.through(uid), busy, env.clock.wall()) : undefined
+    // The run that seems to be going may have ended while its host was out of touch, so nothing is skipped for it yet.
+    if (
+      dues?.through &&
+      dues.run.length === 0 &&
+      !situation.decisions.every(({ node }) => this.helpers.inquirer.isCurrent(node))
+    ) {
+      Object.assign(dues, { through: 0, nextInMs: Math.min(dues.nextInMs, timing.heartbeatMs) })
+    }
 
     const progress = mesh.store.commitUnder({ uid, epoch }, (tx) => {
       const progress = this.rollouts.track(tx, situation, planned, role === 'owner' && epoch.counter === 1)

@@ -5,7 +5,7 @@ import type { Revision } from '../model/workload.ts'
 import type { Store } from '../store/store.ts'
 import type { Table } from '../store/table.ts'
 import type { Transaction } from '../store/transaction.ts'
-import type { Plan, Situation } from './plan/situation.ts'
+import { isAway, type Plan, type Situation } from './plan/situation.ts'
 
 interface Rollout {
   template: string
@@ -13,9 +13,11 @@ interface Rollout {
   phase: 'rolling' | 'done'
   /** Whether it replaces copies of another spec, and so can be rolled back. */
   update: boolean
-  /** The most slots that have been steady on it, and the `Store.age` at which that last rose. */
+  /** The most slots that have been steady on it. */
   steady: number
-  sinceMs: number
+  /** The time since then is `spentMs`, and while the clock runs, all since the `Store.age` `sinceMs`. */
+  spentMs: number
+  sinceMs?: number
 }
 
 export interface Progress {
@@ -40,7 +42,8 @@ export class Rollouts {
   }
 
   /** An update fails when `deadline` passes with no further slot steady. A pause, or a node that is away, stops the clock. */
-  track(tx: Transaction, { workload, decisions, deleted }: Situation, plan: Plan, firstEpoch: boolean): Progress {
+  track(tx: Transaction, situation: Situation, plan: Plan, firstEpoch: boolean): Progress {
+    const { workload, decisions, deleted } = situation
     const { uid, template, version, origin } = workload
     const never = { wakeInMs: Number.POSITIVE_INFINITY }
     if (origin.kind === 'job' || deleted) return never
@@ -55,26 +58,24 @@ export class Rollouts {
       (slot) => !slot.excused && !(slot.steady && (slot.updated || slot.state === 'resting')),
     )
     if (!outstanding && !plan.paused && steady > 0) {
-      this.rollouts.put(tx, uid, { template: template.hash, phase: 'done', update, steady, sinceMs: now })
+      this.rollouts.put(tx, uid, { template: template.hash, phase: 'done', update, steady, spentMs: 0 })
       this.good.put(tx, uid, { spec: version.spec, restarts: version.restarts })
       return never
     }
     // A later owner cannot tell an update that stalled from a spec that ran well until lately.
     if (!update && !firstEpoch) return never
-    const advanced = !old || steady > old.steady || (outstanding !== undefined) !== old.sinceMs >= 0
-    const rollout: Rollout = advanced
-      ? {
-          template: template.hash,
-          phase: 'rolling',
-          update,
-          steady: Math.max(steady, old?.steady ?? 0),
-          sinceMs: outstanding ? now : -1,
-        }
-      : old
-    if (advanced) this.rollouts.put(tx, uid, rollout)
-    if (!outstanding) return never
+    const waitsForNode = plan.slots.some((slot) => !slot.excused && slot.node && isAway(situation.host(slot.node)))
+    const running = outstanding !== undefined && !waitsForNode
+    const advanced = !old || steady > old.steady || !outstanding
+    const spentMs = advanced ? 0 : old.spentMs + (now - (old.sinceMs ?? now))
+    if (!old || steady > old.steady || running !== (old.sinceMs !== undefined)) {
+      const clock = { spentMs, sinceMs: running ? now : undefined }
+      const most = Math.max(steady, old?.steady ?? 0)
+      this.rollouts.put(tx, uid, { template: template.hash, phase: 'rolling', update, steady: most, ...clock })
+    }
+    if (!outstanding || !running) return never
     const { deadline, rollback } = template.spec.update
-    const leftMs = rollout.sinceMs + parseDuration(deadline) - now
+    const leftMs = parseDuration(deadline) - spentMs
     if (leftMs > 0) return { wakeInMs: leftMs }
     const culprit =
       plan.slots.find((slot) => slot.state === 'troubled' && !slot.excused) ??

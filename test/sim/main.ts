@@ -2,15 +2,17 @@ import { createHash } from 'node:crypto'
 import { parseArgs } from 'node:util'
 import { paths } from './paths.ts'
 import { run } from './run.ts'
+import { chapters } from './scenarios/index.ts'
 import { Violation, World } from './world.ts'
 
-const usage = 'Usage: npm run sim -- [--seed N] [--runs K] [--story] [--all-paths] [--keep-going]'
+const usage = 'Usage: npm run sim -- [--seed N] [--runs K] [--story] [--all-paths] [--keep-going] [--scenario TEXT]'
 
 function readOptions() {
   const flag = { type: 'boolean', default: false } as const
   const options = {
     seed: { type: 'string', default: '1' },
     runs: { type: 'string', default: '1' },
+    scenario: { type: 'string' },
     story: flag,
     'all-paths': flag,
     'keep-going': flag,
@@ -26,7 +28,24 @@ function readOptions() {
   }
 }
 
+/** Plays the scenarios whose names hold the text, and exits. */
+async function playScenarios(text: string): Promise<never> {
+  const chosen = Object.values(chapters)
+    .flatMap(Object.entries)
+    .filter(([name]) => name.includes(text))
+  let failed = 0
+  for (const [name, scenario] of chosen) {
+    await scenario().catch((error: Error) => {
+      failed++
+      console.log(`Failed: ${name}\n${error.message}`)
+    })
+  }
+  console.log(`scenarios: ${chosen.length - failed} passed, ${failed} failed`)
+  process.exit(chosen.length === 0 ? 2 : Math.sign(failed))
+}
+
 const options = readOptions()
+if (options.scenario !== undefined) await playScenarios(options.scenario)
 const reached = new Map(paths.map((path) => [path, 0]))
 const trace = createHash('sha256')
 let [failed, virtualMs] = [0, 0]

@@ -7,7 +7,7 @@ import { Chooser, isCandidate, mismatch, templatePicker } from './chooser.ts'
 import { Copies } from './copies.ts'
 import { progressOf } from './jobs.ts'
 import { settle } from './settle.ts'
-import type { HostState, Plan, Situation, SlotPlan } from './situation.ts'
+import { type HostState, isAway, type Plan, type Situation, type SlotPlan } from './situation.ts'
 
 /** Decides, from the present state alone, what to place, adopt and unload for one workload. */
 export function plan(situation: Situation): Plan & { chooser: () => Chooser } {
@@ -156,7 +156,8 @@ class Planner {
         Object.assign(planned, working('Updating', `${this.label(slot)} is losing a spare copy`))
     }
     const reason = this.whyMove(keeper)
-    if (reason && keeper.report && !planned.excused) this.moves.push({ slot: planned, copy: keeper, reason })
+    if (reason && keeper.report && !isAway(this.situation.host(keeper.node)))
+      this.moves.push({ slot: planned, copy: keeper, reason })
     if (!reason && !planned.updated && origin.kind !== 'job') this.result.paused = true
     return planned
   }

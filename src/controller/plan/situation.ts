@@ -22,6 +22,11 @@ export interface HostState {
   load: Load
 }
 
+/** Not heard just now, whether or not for long enough to count as lost. */
+export function isAway(host: HostState | undefined): boolean {
+  return !host || host.quiet || host.offline !== undefined
+}
+
 /** Why an empty slot may not be filled. */
 export interface Blocker {
   remark: Remark

@@ -89,7 +89,7 @@ export const decisions: Scenarios = {
     deepEqual(s.starts('web'), ['n2', 'n3'])
     match(await s.message(n1, 'web'), /slot 0 was sent to n2.*berth node forget n2/)
     heal()
-    await s.until(() => s.states(n1, 'web').includes('adopted'), 'it is adopted within a second of the healing', 4000)
+    await s.until(() => s.states(n1, 'web').includes('adopted'), 'it is adopted soon after the healing', 4000)
     deepEqual(s.starts('web'), ['n2', 'n3'])
   },
 

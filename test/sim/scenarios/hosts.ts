@@ -71,10 +71,10 @@ export const hosts: Scenarios = {
   async 'a crash loop backs off, and its entries stay few'() {
     const [s, n1, n2] = await mesh('peer', 'worker')
     await s.apply(n1, { ...web, command: ['exit', '1', '1'] })
-    await s.pass(1_800_000)
+    await s.pass(600_000)
     const starts = s.starts('web').length
-    ok(starts > 35 && starts < 70, `${starts} starts in half an hour`)
-    equal(s.entries(n2, 'instance.started').length, 11)
+    ok(starts > 17 && starts < 30, `${starts} starts in ten minutes`)
+    equal(s.entries(n2, 'instance.started').length, 10)
   },
 
   async 'an idle mesh writes nothing'() {

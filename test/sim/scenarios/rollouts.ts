@@ -87,6 +87,7 @@ export const rollouts: Scenarios = {
     const [s, n1, , n3] = await four()
     const staged = { kind: 'system', replicas: undefined, update: { stages: ['ring=canary'], deadline: '5s' } }
     n3.crash()
+    await s.pass(100)
     await s.deploy(n1, web('1', staged))
     await s.apply(n1, web('2', staged))
     n3.start()

@@ -35,6 +35,7 @@ export const scheduling: Scenarios = {
   async 'a system workload follows labels, and a node that joins or returns'() {
     const [s, n1, , n3] = await mesh('peer', zone('a'), zone('a'))
     n3.crash()
+    await s.pass(100)
     await s.deploy(n1, { name: 'agent', kind: 'system', selector: 'zone=a' })
     equal((await s.conditions(n1, 'agent')).Ready, 'True Healthy')
     n3.start()
