@@ -88,7 +88,7 @@ export class Inquirer {
       if (mesh.presence.isOnline(node) && env.clock.now() - inventoriedAtMs >= timing.inventoryMs) this.compare(node)
     }
     for (const node of decisions.nodes()) {
-      if (mesh.presence.isOnline(node)) continue
+      if (mesh.presence.isOnline(node) && !mesh.links.isQuiet(node)) continue
       if (decisions.inState('unsettled', node).length + decisions.inState('unloading', node).length > 0)
         mesh.dialer.urge(node)
     }

@@ -39,6 +39,7 @@ export class Sender {
       previous: decision.template !== workload.template?.hash,
       claim: mesh.claims.get(decision.uid),
     }
+    mesh.dialer.urge(decision.node)
     attempt(env, 'placing', async () => {
       let why = 'its host did not say what became of it'
       try {

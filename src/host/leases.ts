@@ -111,11 +111,11 @@ export class Leases {
   }
 
   private async ask(arbiter: NodeId, slots: LeaseRequest[]): Promise<Grant[]> {
+    this.host.mesh.dialer.urge(arbiter)
     try {
       return (await this.host.mesh.caller.call(arbiter, lease, { slots })).body.slots
     } catch (error) {
       noteFailure(this.host.env, 'asking an arbiter', error)
-      this.host.mesh.dialer.urge(arbiter)
       return []
     }
   }

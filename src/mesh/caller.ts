@@ -36,10 +36,12 @@ export class Caller {
     private readonly server: Server,
   ) {
     mesh.links.received.on(({ node }, frame) => frame.t === 'answer' && this.receive(node, frame))
-    mesh.links.down.on((node) => {
-      const error = new BerthError('no-answer', `the link to ${mesh.roster.nameOf(node)} closed before it answered`)
+    const giveUp = (node: NodeId, fate: string): void => {
+      const error = new BerthError('no-answer', `the link to ${mesh.roster.nameOf(node)} ${fate} before it answered`)
       for (const finish of this.open.of(node).values()) finish(error)
-    })
+    }
+    mesh.links.down.on((node) => giveUp(node, 'closed'))
+    mesh.links.up.on((node) => giveUp(node, 'was replaced'))
   }
 
   async call<Body, Answer>(

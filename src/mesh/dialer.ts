@@ -13,12 +13,17 @@ const capMs = { urged: 500, peer: 2000, other: 15_000 }
 const urgeMs = 15_000
 /** How often a node that is reached through a relay is tried directly. */
 const upgradeMs = 60_000
+/** How long a direct dial has to itself. One to a node behind a NAT meets silence, so a relay cannot wait for its end. */
+const headStartMs = 1000
 
 interface Target {
   failures: number
   dialling: boolean
   cancel?: Cancel
   urgedUntilMs: number
+  /** Until then a relayed link is being opened, or is in its handshake. */
+  relayingUntilMs: number
+  relayTries: number
   /** Why the last direct dial failed. */
   error?: string
 }
@@ -38,6 +43,10 @@ export class Dialer {
     mesh.roster.removed.on((node) => node === mesh.id && this.started && this.start())
     mesh.directory.changed.on((node) => this.restart(node))
     mesh.links.down.on((node) => this.restart(node))
+    // Not at once: if it was this process that stood still, the heartbeats are yet to be read.
+    mesh.presence.changed.on(
+      (node) => mesh.links.isQuiet(node) && this.lacksLink(node) && this.schedule(node, firstMs / 2),
+    )
   }
 
   start(): void {
@@ -51,7 +60,7 @@ export class Dialer {
     const now = this.env.clock.now()
     const wasUrged = target.urgedUntilMs > now
     target.urgedUntilMs = now + urgeMs
-    if (!wasUrged && !this.mesh.presence.isOnline(node)) this.schedule(node, 0)
+    if (!wasUrged && this.lacksLink(node)) this.schedule(node, 0)
   }
 
   lastError(node: NodeId): string | undefined {
@@ -75,6 +84,17 @@ export class Dialer {
     return member.role === 'peer' || isWitness(self) || this.isUrged(node)
   }
 
+  /**
+   * After an outage TCP may wait as long again before it resends, so a new link beats one that has gone quiet. It is
+   * opened only where it matters: a peer that stalls for a moment must not be dialled by every worker.
+   */
+  private lacksLink(node: NodeId): boolean {
+    const { links, presence, roster } = this.mesh
+    if (!presence.isOnline(node)) return true
+    const betweenPeers = roster.self?.role === 'peer' && roster.member(node)?.role === 'peer'
+    return links.isQuiet(node) && (betweenPeers || this.isUrged(node))
+  }
+
   private isUrged(node: NodeId): boolean {
     return (this.targets.get(node)?.urgedUntilMs ?? 0) > this.env.clock.now()
   }
@@ -87,37 +107,61 @@ export class Dialer {
   }
 
   private async dial(node: NodeId, target: Target): Promise<void> {
+    const { clock, random } = this.env
     const { links, roster } = this.mesh
-    if (!this.wants(node) || links.best(node)?.link.relayed === false) return
+    if (!this.wants(node) || (links.best(node)?.link.relayed === false && !this.lacksLink(node))) return
+    const startedAtMs = clock.now()
     target.dialling = true
     const opened = await this.open(node, target)
     target.dialling = false
     const cap = capMs[this.isUrged(node) ? 'urged' : roster.member(node)?.role === 'peer' ? 'peer' : 'other']
+    const backoff = backoffMs(random, target.failures++, firstMs, cap)
     // A link that opened gets time for its handshake, and counts as a failure until that is done.
-    const waitMs = backoffMs(this.env.random, target.failures++, firstMs, cap) + (opened ? timing.heartbeatMs : 0)
-    this.schedule(node, links.isUp(node) && !opened ? upgradeMs : waitMs)
+    if (opened) this.schedule(node, backoff + timing.heartbeatMs)
+    // A dial that met silence has waited already, and the path may heal at any moment.
+    else this.schedule(node, this.lacksLink(node) ? Math.max(0, startedAtMs + backoff - clock.now()) : upgradeMs)
   }
 
   private async open(node: NodeId, target: Target): Promise<boolean> {
-    const { directory, links, roster } = this.mesh
+    const relay = (): void => attempt(this.env, 'a dial through a relay', () => this.openRelayed(node, target))
+    const cancel = this.env.clock.after(headStartMs, relay)
     try {
-      await this.network.dial(node, directory.facts(node)?.addresses ?? [], dialTimeoutMs)
+      await this.network.dial(node, this.mesh.directory.facts(node)?.addresses ?? [], dialTimeoutMs)
       target.error = undefined
       return true
     } catch (error) {
       target.error = messageOf(error)
+      relay()
+      return false
+    } finally {
+      cancel()
     }
-    const relays = roster.peers.filter(({ id }) => id !== node && links.best(id)?.link.relayed === false)
-    const relay = relays[target.failures % relays.length]
-    if (!relay || links.isUp(node)) return false
-    return this.network.dialThrough(node, relay.id, dialTimeoutMs).then(
-      () => true,
-      () => false,
+  }
+
+  private async openRelayed(node: NodeId, target: Target): Promise<void> {
+    const { clock } = this.env
+    const { links, roster } = this.mesh
+    if (clock.now() < target.relayingUntilMs || !this.lacksLink(node)) return
+    const relays = roster.peers.filter(
+      ({ id }) => id !== node && links.best(id)?.link.relayed === false && !links.isQuiet(id),
+    )
+    const relay = relays[target.relayTries++ % relays.length]
+    if (!relay) return
+    target.relayingUntilMs = Number.POSITIVE_INFINITY
+    target.relayingUntilMs = await this.network.dialThrough(node, relay.id, dialTimeoutMs).then(
+      () => clock.now() + timing.heartbeatMs,
+      () => 0,
     )
   }
 
   private targetOf(node: NodeId): Target {
-    const target = this.targets.get(node) ?? { failures: 0, dialling: false, urgedUntilMs: 0 }
+    const target = this.targets.get(node) ?? {
+      failures: 0,
+      dialling: false,
+      urgedUntilMs: 0,
+      relayingUntilMs: 0,
+      relayTries: 0,
+    }
     this.targets.set(node, target)
     return target
   }

@@ -34,6 +34,7 @@ export class Links implements NetworkUser {
   readonly opened = new Signal<[Connection]>()
   readonly received = new Signal<[Connection, Frame]>()
   readonly streamed = new Signal<[Connection, Duplex]>()
+  /** A link to the node came up, and any others that it has are quiet. What was sent before may not have arrived. */
   readonly up = new Signal<[NodeId]>()
   readonly down = new Signal<[NodeId]>()
   /** How many frames and requests have been refused, by code. */
@@ -89,6 +90,12 @@ export class Links implements NetworkUser {
     return this.byNode.has(node)
   }
 
+  /** It has links, and all of them have missed a heartbeat. */
+  isQuiet(node: NodeId): boolean {
+    const now = this.env.clock.now()
+    return this.byNode.get(node)?.every(({ heardAtMs }) => now - heardAtMs > quietMs) ?? false
+  }
+
   /** When a frame last came from the node. */
   lastHeardMs(node: NodeId): number | undefined {
     return this.heardAtMs.get(node)
@@ -97,10 +104,11 @@ export class Links implements NetworkUser {
   /** Two nodes that dial each other at once have two links for a moment. Both sides rank them alike. */
   best(node: NodeId): Connection | undefined {
     const now = this.env.clock.now()
-    return lowest(this.byNode.get(node) ?? [], ({ link, heardAtMs }) => [
+    return lowest(this.byNode.get(node) ?? [], ({ link, heardAtMs, openedAtMs }) => [
       Number(now - heardAtMs > quietMs),
       Number(link.relayed),
       Number(link.dialled !== this.self < node),
+      -openedAtMs,
     ])
   }
 
@@ -118,19 +126,20 @@ export class Links implements NetworkUser {
     this.refused.emit(node, code)
   }
 
-  /** Brings a connection up. It replaces those to an earlier run, and an older one of its own sort. */
+  /** Brings a connection up. It replaces those to an earlier run, and older ones of its own sort. */
   promote(connection: Connection, run: string): void {
     const { node, link } = connection
     for (const other of this.byNode.get(node) ?? []) if (other.run !== run) this.close(other)
     const others = this.byNode.get(node) ?? []
+    const anew = others.length === 0 || this.isQuiet(node)
     connection.run = run
     link.maxFrameBytes = limits.frameBytes
     this.byNode.set(node, [...others, connection])
     this.hear(connection)
-    for (const other of others) {
-      if (other.link.dialled === link.dialled && other.link.relayed === link.relayed) this.close(other)
-    }
-    if (others.length === 0) this.up.emit(node)
+    const alike = others.filter((other) => other.link.dialled === link.dialled && other.link.relayed === link.relayed)
+    // The last may only have stalled, with answers on their way, and streams can outlast an outage. `sweep` ends those.
+    for (const other of alike.slice(0, -1)) if (other.streams === 0) this.close(other)
+    if (anew) this.up.emit(node)
   }
 
   close(connection: Connection): void {

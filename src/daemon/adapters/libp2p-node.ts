@@ -10,11 +10,16 @@ import { BerthError } from '../../model/errors.ts'
 import { limits } from '../../model/limits.ts'
 import type { Address } from './address.ts'
 import { boundedYamux } from './libp2p-muxer.ts'
+import { type Attempt, race } from './race.ts'
 
 export const protocols = { frames: '/berth/frames/1', stream: '/berth/stream/1' } as const
 
 /** From the first byte of a connection to its keys, and again from there to its stream of frames. */
 export const handshakeMs = 10_000
+
+/** The kernel resends a SYN after a second. This many sockets, spread over it, find a healed path that much sooner. */
+const knocks = 3
+const synResendMs = 1000
 
 /** libp2p's inner parts, as it hands them to a service. */
 export type Components = Parameters<NonNullable<Libp2pOptions['services']>[string]>[0]
@@ -76,8 +81,28 @@ export async function createNode(seed: Uint8Array): Promise<Node> {
 
 /**
  * Opens a connection by this very address. libp2p's own `dial` would join it to any other dial of that node, with
- * that dial's addresses and fate. `signal` stays tied to the socket, so it must not abort after success.
+ * that dial's addresses and fate.
  */
 export function connect(node: Node, peer: PeerId, address: Address, signal: AbortSignal): Promise<Connection> {
-  return node.components.transportManager.dial(multiaddrOf(address).encapsulate(`/p2p/${peer}`), { signal })
+  const target = multiaddrOf(address).encapsulate(`/p2p/${peer}`)
+  let answered = false
+  const onProgress = ({ type }: { type: string }): void => {
+    answered ||= type === 'upgrader:encrypt-outbound-connection'
+  }
+  // Only silence calls for another socket. The failure of one is the failure of the address.
+  const refused = new AbortController()
+  const giveUp = (): void => refused.abort(signal.reason)
+  const knock: Attempt<Connection> = async (signal) => {
+    if (answered) throw new Error('an earlier socket was answered')
+    return node.components.transportManager.dial(target, { signal, onProgress }).catch((error: unknown) => {
+      if (!signal.aborted) refused.abort(error)
+      throw error
+    })
+  }
+  signal.addEventListener('abort', giveUp, { once: true })
+  if (signal.aborted) giveUp()
+  const drop = (connection: Connection): void => connection.abort(new Error('another socket was faster'))
+  return race(Array(knocks).fill(knock), synResendMs / knocks, refused.signal, drop).catch(() =>
+    Promise.reject(refused.signal.reason),
+  )
 }

@@ -1,0 +1,63 @@
+import { expect, test } from 'vitest'
+import { timing } from '../../src/model/limits.ts'
+import type { Machine } from './machine.ts'
+import { specOf, World } from './world.ts'
+
+async function meshOf(seed: number, ...roles: ('peer' | 'worker' | 'client')[]) {
+  const world = new World(seed)
+  for (const [at, role] of roles.entries())
+    await world.join(world.add(`n${at}`, { role }), at ? world.machines[0] : undefined)
+  await world.linked()
+  // Spare links are gone by then.
+  await world.pass(10_000)
+  return world
+}
+
+const linksOf = (from: Machine, to: Machine) =>
+  from.berth.mesh.links.connections().filter(({ node }) => node === to.berth.mesh.id)
+
+/** As after an outage: the path works, and TCP has backed off on the connections that were open. */
+function stall(one: Machine, other: Machine) {
+  for (const { link } of [...linksOf(one, other), ...linksOf(other, one)]) link.send = () => {}
+}
+
+const seeds = [1, 2, 3]
+
+test.for(seeds)('two peers replace a stalled link before either is offline (seed %i)', async (seed) => {
+  const world = await meshOf(seed, 'peer', 'peer')
+  const [a, b] = world.machines
+  let downs = 0
+  for (const { berth } of [a, b]) berth.mesh.links.down.on(() => downs++)
+  stall(a, b)
+  await world.pass(4 * timing.silenceMs)
+  expect([downs, linksOf(a, b).length]).toEqual([0, 1])
+})
+
+test.for(seeds)('a decision that was sent on a stalled link settles over a new one (seed %i)', async (seed) => {
+  const world = await meshOf(seed, 'peer', 'worker')
+  const [peer, worker] = world.machines
+  stall(peer, worker)
+  await world.finish(peer.berth.changes.apply([specOf({ name: 'web', nodes: [worker.name] })], {}))
+  await world.until(() => world.processes('web').length === 1, 'it runs', timing.callMs)
+})
+
+test('a worker that waits for nothing does not dial a peer that stalls for a moment', async () => {
+  const world = await meshOf(1, 'peer', 'worker')
+  const [peer, worker] = world.machines
+  let opened = 0
+  worker.berth.mesh.links.opened.on(() => opened++)
+  const heal = world.network.cut([[peer.name, worker.name]])
+  await world.pass(3000)
+  heal()
+  await world.pass(10_000)
+  expect(opened).toBe(0)
+})
+
+test('a relay is tried before a direct dial that meets silence has timed out', async () => {
+  const world = await meshOf(1, 'peer', 'worker', 'client')
+  const [, worker, client] = world.machines
+  world.network.cut([[client.name, worker.name]])
+  const askedAtMs = world.nowMs
+  await world.finish(client.berth.mesh.reach(worker.berth.mesh.id))
+  expect(world.nowMs - askedAtMs).toBeLessThan(timing.callMs / 2)
+})
