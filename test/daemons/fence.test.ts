@@ -1,0 +1,115 @@
+import { readFileSync } from 'node:fs'
+import { setTimeout as delay } from 'node:timers/promises'
+import { beforeAll, describe, expect, test } from 'vitest'
+import type { TestNode } from '../support/cluster.ts'
+import { lacksNamespaces, networkedCluster } from '../support/networked.ts'
+
+describe.skipIf(lacksNamespaces)('onLost: fence (needs root, iproute2 and nftables)', () => {
+  const cluster = networkedCluster()
+  const nodes: Record<string, TestNode> = {}
+  let refusedWithTwoPeers: Promise<unknown>
+
+  const faults: [string, string, (host: TestNode) => unknown][] = [
+    ['w1', 'is frozen', (host) => host.freeze()],
+    ['w2', 'is killed', (host) => host.kill()],
+    ['w3', 'and its supervisor are killed', (host) => host.kill().then(() => host.signalSupervisor('SIGKILL'))],
+    ['w4', 'and its supervisor are frozen', (host) => host.signalSupervisor('SIGSTOP').then(() => host.freeze())],
+  ]
+
+  beforeAll(async () => {
+    for (const name of ['p1', 'p2']) nodes[name] = await cluster.add(name)
+    refusedWithTwoPeers = nodes.p1.apply({ name: 'early', command: 'true', onLost: 'fence' })
+    await refusedWithTwoPeers.catch(() => {})
+    nodes.p3 = await cluster.add('p3')
+    for (const name of ['steady', ...faults.map(([name]) => name)])
+      nodes[name] = await cluster.add(name, { role: 'worker' })
+    await cluster.whole()
+  })
+
+  /** Starts a copy that ignores SIGTERM, and that may move to p3. */
+  async function fenced(owner: TestNode, host: TestNode, lostAfter: string) {
+    const name = `on-${host.name}`
+    const tally = cluster.tally()
+    const command = tally.command(`trap '' TERM; echo $BERTH_FENCING_TOKEN >>${tally.dir}/tokens; exec sleep 600`)
+    const tokens = () => readFileSync(`${tally.dir}/tokens`, 'utf8').trim().split('\n').map(Number)
+    await owner.apply({
+      name,
+      command,
+      nodes: [host.name, 'p3'],
+      prefer: `name=${host.name}`,
+      onLost: 'fence',
+      lostAfter,
+    })
+    await cluster.until(async () => (await owner.condition(name, 'Ready'))?.status === 'True' && tokens())
+    expect(tally.nodes()).toEqual([host.name])
+    const failedOver = async () => {
+      await cluster.until(() => tokens().length > 1, `${name} to start again`)
+      expect(tally.nodes()).toEqual([host.name, 'p3'])
+      expect(tally.overlaps()).toEqual([])
+      expect(tokens()[1]).toBeGreaterThan(tokens()[0])
+    }
+    return { name, tally, failedOver }
+  }
+
+  test('apply refuses it with fewer than three peers, and for a job, and says why', async () => {
+    await expect(refusedWithTwoPeers).rejects.toThrow(/needs three peers.*this mesh has 2.*berth invite --role peer/)
+    const file = cluster.file('job.yaml', 'name: once\nkind: job\ncommand: "true"\nonLost: fence\n')
+    const { status, stderr } = await nodes.p1.cli('apply', '-f', file)
+    expect(stderr).toMatch(/job\.yaml:4:.*fence is not for jobs.*Use wait or replace/)
+    expect(status).toBe(2)
+    expect(await nodes.p1.workloads()).toEqual([])
+  })
+
+  // A lease is renewed after a quarter and acted on after 70 %, so these bear a stall of 3.6 s.
+  const lostAfter = '8s'
+
+  test.concurrent.each(faults)('has one copy at most when %s is cut off and its daemon %s', async (name, _, fault) => {
+    const { failedOver } = await fenced(nodes.p1, nodes[name], lostAfter)
+    cluster.isolate(nodes[name])
+    await fault(nodes[name])
+    await failedOver()
+  })
+
+  test('losing an arbiter moves the copy that it hosted and owned, and no healthy one, even if that stalls or restarts', async () => {
+    const { p1, p2, steady } = nodes
+    const leaseMs = 16_000
+    const [kept, moved] = await Promise.all([fenced(p1, steady, `${leaseMs}ms`), fenced(p2, p2, lostAfter)])
+    const before = steady.processes(kept.name)
+    cluster.isolate(p2)
+    await steady.kill()
+    // Only renewals by the next daemon, with two arbiters, can take the copy past this.
+    const expiresAtMs = performance.now() + leaseMs
+    await steady.start()
+    await cluster.whole([p1, nodes.p3, steady])
+    // A busy machine, without the cost of one: the daemon gets a fifth of the time.
+    while (performance.now() < expiresAtMs) {
+      steady.freeze()
+      await delay(1600)
+      steady.thaw()
+      await delay(400)
+    }
+    expect(before).toHaveLength(1)
+    expect(steady.processes(kept.name)).toEqual(before)
+    expect(kept.tally.nodes()).toEqual(['steady'])
+    await moved.failedOver()
+    expect((await p1.workload(moved.name))?.epoch).toBe(2)
+  })
+
+  test('hosts that return leave the new copies alone, and log that theirs were fenced', async () => {
+    const { p1, p2, p3, w1, w2 } = nodes
+    const before = p3.processes()
+    cluster.heal()
+    w1.thaw()
+    await w2.start()
+    for (const host of [w1, w2, p2]) {
+      const name = `on-${host.name}`
+      await cluster.eventually(async () => {
+        const open = (await p1.decisions(name)).filter(({ state }) => !['ended', 'unloaded'].includes(state))
+        expect(open.map(({ node }) => node)).toEqual(['p3'])
+      })
+      expect(cluster.copies(name)).toEqual(['p3'])
+    }
+    expect((await w2.log('on-w2')).map(({ type }) => type)).toContain('instance.fenced')
+    expect(p3.processes()).toEqual(before)
+  })
+})
