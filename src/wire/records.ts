@@ -37,6 +37,8 @@ export const recordSchema = z.discriminatedUnion('kind', [
     before: headSchema.optional(),
     word: wordSchema.optional(),
     after: headSchema,
+    /** From a witness: the root that the log of `before` had at the size of `after`, and the proof of that. */
+    prefix: z.object({ root: field.hex32, proof: z.array(field.hex32).max(64) }).optional(),
   }),
   z.object({ kind: z.literal('card'), seq: field.count, facts: factsSchema }),
   settingsSchema.extend({ kind: z.literal('settings'), node: field.hex32, seq: field.count, user }),

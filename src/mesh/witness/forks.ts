@@ -4,7 +4,6 @@ import { attempt, type Environment } from '../../model/environment.ts'
 import { BerthError } from '../../model/errors.ts'
 import type { NodeId } from '../../model/node.ts'
 import type { Transaction } from '../../store/transaction.ts'
-import type { Head } from '../../wire/heads.ts'
 import type { RecordOf } from '../../wire/records.ts'
 import { toBase64 } from '../../wire/seal.ts'
 import type { Connection } from '../links.ts'
@@ -74,9 +73,9 @@ export class Forks {
     if (!this.has(id)) this.take(records.open(this.mesh.notary.seal('record', fork)) as SignedRecord<'fork'>)
   }
 
-  /** Two checkpoints of one size, with different roots, both signed by the node. */
-  accuse(node: NodeId, before: Head, after: Head): void {
-    this.store({ kind: 'fork', node, before, after })
+  /** The node has signed two checkpoints that cannot be of one log. */
+  accuse(evidence: Required<Omit<Fork, 'kind' | 'word'>>): void {
+    this.store({ kind: 'fork', ...evidence })
   }
 
   private store(fork: Fork): void {
@@ -119,7 +118,7 @@ export class Forks {
       actor: roster.actor(signer),
       node: roster.nameOf(node),
       nodeId: node,
-      reason: signer === node ? 'its log lacks an entry that it had signed' : 'it signed two logs of one size',
+      reason: signer === node ? 'its log lacks an entry that it had signed' : 'it signed two logs that differ',
       checkpoints: heads.map((head) => formatCheckpoint({ mesh: notary.mesh, node, head, cosignatures: [] })),
       record: toBase64(sealed),
     })

@@ -56,18 +56,13 @@ export class Mirrors {
   }
 
   private extend(node: NodeId, { base, lines, head }: Extension): Witnessed | undefined {
-    const { id, roster, store, notary, forks } = this.mesh
+    const { id, roster, store, notary } = this.mesh
     if (!roster.self || !isWitness(roster.self) || node === id) {
       throw new BerthError('forbidden', 'only peers and auditors witness, and only the logs of others')
     }
     const held = this.held(node)
-    if (base.size !== (held?.head.size ?? 0)) return held
-    if (held && base.root !== held.head.root) {
-      this.checkSigned(node, base)
-      forks.accuse(node, held.head, base)
-      throw new BerthError('forked', 'the sender has signed another log of this size')
-    }
-    if (lines.length === 0) return held
+    if (held) for (const signed of [base, head]) this.compare(node, held.head, signed)
+    if (base.size !== (held?.head.size ?? 0) || lines.length === 0) return held
     if (!lines.every(isOneLine)) throw new BerthError('malformed', 'an entry is not one line, or is too long')
     this.checkSigned(node, head)
     const tree = this.trees.of(node)
@@ -80,6 +75,17 @@ export class Mirrors {
       this.table.put(tx, node, next)
       return next
     })
+  }
+
+  /** A checkpoint that is only shorter proves nothing, since it may have come late. */
+  private compare(node: NodeId, before: Head, after: Head): void {
+    if (after.size === 0 || after.size > before.size) return
+    const tree = this.trees.of(node)
+    const root = after.size === before.size ? before.root : tree.root(after.size)
+    if (root === after.root) return
+    this.checkSigned(node, after)
+    this.mesh.forks.accuse({ node, before, after, prefix: { root, proof: tree.consistency(after.size, before.size) } })
+    throw new BerthError('forked', 'the sender has signed another log')
   }
 
   private checkSigned(node: NodeId, head: Head): void {
