@@ -83,6 +83,8 @@ export class Controller implements ControllerParts {
     mesh.catalog.changed.on((uid) => this.enqueue(uid))
     decisions.changed.on(({ uid }) => this.enqueue(uid))
     this.fleet.loadChanged.on(() => this.enqueueAll(reconciler.hungry))
+    // It was counted on top of its host's load, which may have held it already.
+    decisions.reported.on(() => this.enqueueAll(reconciler.hungry))
     mesh.presence.changed.on((node) => this.nodeChanged(node))
     mesh.roster.admitted.on((node) => this.nodeChanged(node))
     mesh.directory.changed.on((node) => {

@@ -12,9 +12,15 @@ export function aboutOf(decision: Decision): About {
   return { uid, decision: id, epoch: epoch.counter, entry, slot, round, try: decision.try, generation, template }
 }
 
+function isUnreported({ state, report }: Decision): boolean {
+  return !report && (state === 'sent' || state === 'unsettled')
+}
+
 /** This controller's decisions. Each change of state is one log entry, and a closed one is never opened again. */
 export class Decisions {
   readonly changed = new Signal<[Decision]>()
+  /** One no longer counts among the node's `unreported`. */
+  readonly reported = new Signal<[NodeId]>()
   /** Within the commit in which one is made or found. */
   readonly opened = new Signal<[Transaction, Decision]>()
   private readonly closed: Table<Decision>
@@ -107,6 +113,7 @@ export class Decisions {
     const outcome = { reason, outcome: exit?.reason, exitCode: exit?.code }
     const entry = tx.log({ type: `decision.${state}`, ...this.subjectOf(decision), ...outcome })
     const closed = { ...decision, state, reason, entry }
+    this.noteReported(tx, decision.id)
     this.open.delete(tx, decision.id)
     this.closed.put(tx, decision.id, closed)
     for (const name of ['*', decision.workload]) this.history.put(tx, `${name}/${orderedKey(entry.index)}`, decision.id)
@@ -115,6 +122,7 @@ export class Decisions {
 
   /** Stores a new report, or a new state once it is logged. */
   put(tx: Transaction, decision: Decision): Decision {
+    if (!isUnreported(decision)) this.noteReported(tx, decision.id)
     this.open.put(tx, decision.id, decision)
     tx.after(() => this.changed.emit(decision))
     return decision
@@ -122,7 +130,15 @@ export class Decisions {
 
   /** A deposed owner closes nothing. It leaves its open decisions to its successor, which finds them on their hosts. */
   abandon(tx: Transaction, uid: string): void {
-    for (const { id } of this.of(uid)) this.open.delete(tx, id)
+    for (const { id } of this.of(uid)) {
+      this.noteReported(tx, id)
+      this.open.delete(tx, id)
+    }
+  }
+
+  private noteReported(tx: Transaction, id: string): void {
+    const old = this.open.get(id)
+    if (old && isUnreported(old)) tx.after(() => this.reported.emit(old.node))
   }
 
   private subjectOf(decision: Omit<Decision, 'entry' | 'state'>): object {

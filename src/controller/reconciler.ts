@@ -23,6 +23,8 @@ import type { Sender } from './sender.ts'
 import { situationOf } from './situations.ts'
 
 const never = Number.POSITIVE_INFINITY
+/** A slot that waits for a node is woken by each change that could help, and after this long in any case. */
+const replanMs = 1000
 /** A schedule looks at the wall clock at least this often, in case it has stepped. */
 const scheduleLookMs = 10_000
 /** Each epoch's statuses are numbered from a multiple of this, so that `resourceVersion` rises across a takeover. */
@@ -107,7 +109,7 @@ export class Reconciler {
       planned.wakeInMs,
       progress.wakeInMs,
       dues ? Math.min(dues.nextInMs, scheduleLookMs) : never,
-      planned.hungry ? this.parts.setbacks(workload).expiryInMs() : never,
+      planned.hungry ? Math.min(this.parts.setbacks(workload).expiryInMs(), replanMs) : never,
       this.lostInMs(unheard, workload),
     )
   }
