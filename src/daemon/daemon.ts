@@ -108,7 +108,7 @@ function nameOf({ name = hostname().toLowerCase().split('.')[0] ?? '' }: DaemonO
 }
 
 /** A node's logic has no `stop` of its own: it stops when its timers do. */
-function stoppable(clock: Clock): Clock & { stop(): void } {
+export function stoppable(clock: Clock): Clock & { stop(): void } {
   const timers = new Set<Cancel>()
   let stopped = false
   return {

@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto'
 import fc from 'fast-check'
 import { expect, test, vi } from 'vitest'
 import { diskContract } from '../contract/disk.ts'
-import { MemoryDisk, openStore } from './fixtures.ts'
+import { MemoryDisk, openStore } from '../support/store.ts'
 
 diskContract("the tests' memory disk", () => {
   const disk = new MemoryDisk()

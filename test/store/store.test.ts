@@ -4,7 +4,7 @@ import { Store, storeFormat } from '../../src/store/store.ts'
 import { orderedKey } from '../../src/store/table.ts'
 import { encode } from '../../src/wire/codec.ts'
 import { ManualClock } from '../support/manual-clock.ts'
-import { MemoryDisk, openStore, watch } from './fixtures.ts'
+import { MemoryDisk, openStore, watch } from '../support/store.ts'
 
 const event = { type: 'decision.made' } as const
 const code = (code: string) => expect.objectContaining({ code })

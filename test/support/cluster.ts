@@ -46,6 +46,8 @@ export class Cluster {
   expectedErrors: RegExp | undefined
   private readonly sandbox = new Sandbox('test', waitMs, (launch, patience) => new TestNode(launch, patience))
   readonly nodes = this.sandbox.nodes
+  /** Run first on `close`. Each returns the errors that it has seen. */
+  readonly closers: (() => Promise<string[]>)[] = []
   private tallies = 0
 
   constructor(private readonly options: ClusterOptions = {}) {
@@ -137,6 +139,7 @@ export class Cluster {
 
   /** Ends everything that it started, and then fails if a daemon logged an error or a supervisor crashed. */
   async close() {
+    const others = await Promise.all(this.closers.splice(0).map((close) => close()))
     await this.sandbox.halt()
     for (const node of this.nodes) if (node.supervisorWasKilled) await superviseOnce(node)
     const errors = this.nodes.flatMap((node) =>
@@ -146,7 +149,7 @@ export class Cluster {
         .map((line) => `${node.name}: ${line}`),
     )
     await this.sandbox.close()
-    expect(errors, 'errors in the diagnostics').toEqual([])
+    expect([...errors, ...others.flat()], 'errors in the diagnostics').toEqual([])
   }
 }
 

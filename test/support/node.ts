@@ -1,3 +1,4 @@
+import { text } from 'node:stream/consumers'
 import { Transport } from '../../src/api/transport.ts'
 import { LocalNode } from '../../src/cli/demo/local-node.ts'
 import { poll } from '../../src/cli/demo/poll.ts'
@@ -32,6 +33,14 @@ export class TestNode extends LocalNode {
 
   delete(name: string) {
     return this.api('DELETE', `/v1/workloads/${name}`)
+  }
+
+  cordon(other: { name: string }, verb: 'cordon' | 'uncordon' = 'cordon') {
+    return this.api('POST', `/v1/nodes/${other.name}/${verb}`)
+  }
+
+  uncordon(other: { name: string }) {
+    return this.cordon(other, 'uncordon')
   }
 
   async invite(role: string, terms: { scope?: string; uses?: number; ttl?: string } = {}) {
@@ -73,7 +82,7 @@ export class TestNode extends LocalNode {
 
   /** The entries of its own log. */
   async log(workload?: string): Promise<Entry[]> {
-    const lines = (await this.ok('audit', 'log', '--json')).split('\n').filter(Boolean)
+    const lines = (await text(await this.client.stream('GET /v1/audit/log'))).split('\n').filter(Boolean)
     return lines.map((line) => JSON.parse(line)).filter(only(workload))
   }
 

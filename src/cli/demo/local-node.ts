@@ -151,7 +151,10 @@ export class LocalNode {
     throw new BerthError('unavailable', `"berth ${args.join(' ')}" on ${this.name} ended with ${status}: ${stderr}`)
   }
 
-  killCommands(): void {
+  /** Kills the daemon and every command. Says whether any had yet to end. */
+  killChildren(): boolean {
+    this.signal('SIGKILL')
     for (const { child } of this.commands) child.kill('SIGKILL')
+    return this.daemon !== undefined || this.commands.size > 0
   }
 }

@@ -93,8 +93,7 @@ export class Sandbox<Node extends LocalNode = LocalNode> {
   private signalAll(): boolean {
     let left = false
     for (const node of this.nodes) {
-      node.killCommands()
-      node.signal('SIGKILL')
+      const children = node.killChildren()
       const [daemons, supervisors] = [daemonsOf(node.dir), supervisorsOf(node.dir)]
       for (const supervisor of supervisors) {
         signalProcess(supervisor, 'SIGCONT')
@@ -102,7 +101,7 @@ export class Sandbox<Node extends LocalNode = LocalNode> {
       }
       const others = [...daemons, ...workloadsOf(node.dir)]
       for (const other of others) signalProcess(other, 'SIGKILL')
-      left ||= node.pid !== undefined || supervisors.length + others.length > 0
+      left ||= children || supervisors.length + others.length > 0
     }
     return left
   }
