@@ -97,12 +97,13 @@ export class Mesh implements MeshParts {
         `this state folder belongs to mesh ${stored}, and the invite is for another. ${remedy}`,
       )
     }
+    // Another member's key would pass for its owner, with none of its promises.
+    if (stored && store.table<NodeId>('meta').get('node') !== identity.id) throw wrongKey()
     const notary = new Notary(identity, stored ?? invite?.mesh ?? meshIdOf(identity.id))
     const mesh = new Mesh(env, options, notary, await store.memoryTable('cursor'), await store.memoryTable('invite'))
     await mesh.roster.load()
     await mesh.directory.load()
     await mesh.forks.load()
-    if (stored && !mesh.roster.known(mesh.id)) throw wrongKey()
     const addresses = await network.start(mesh.links)
     if (!stored) await mesh.enter(options)
     const published = store.commitEventually((tx) => mesh.directory.publish(tx, { ...options.facts, addresses }))
@@ -182,6 +183,7 @@ export class Mesh implements MeshParts {
       else if (!this.roster.self)
         throw new BerthError('forged', 'could not join: the inviter is not a peer of that mesh')
       this.store.table<string>('meta').put(tx, 'mesh', this.notary.mesh)
+      this.store.table<NodeId>('meta').put(tx, 'node', this.id)
     })
   }
 }
