@@ -1,7 +1,7 @@
 import { type Instance, stateOf, subjectOf } from '../../host/instance.ts'
 import { BerthError } from '../../model/errors.ts'
 import { timing } from '../../model/limits.ts'
-import { type Member, requireUse } from '../../model/node.ts'
+import { type Member, mayUse, requireUse } from '../../model/node.ts'
 import { nextSignal } from '../../model/signal.ts'
 import type { HostingParts } from './parts.ts'
 
@@ -41,7 +41,13 @@ export async function readableInstance(
   const instance = host.instances.find(id)
   if (!instance) throw new BerthError('not-started', 'it has not started yet')
   const { workload, collected } = instance
-  requireAccess(parts, from, workload)
+  // The asker gave only an id, so the refusal must not name the workload.
+  if (from.id !== parts.mesh.id && !mayUse(from, workload)) {
+    throw new BerthError(
+      'forbidden',
+      `${from.name} may not use that instance's workload. Use a peer, or a client whose scope has it`,
+    )
+  }
   const state = stateOf(instance)
   if (state === 'refused' || state === 'never-started') throw new BerthError('not-started', `${workload} never started`)
   if (state === 'in-flight' && !early) throw new BerthError('not-started', `${workload} has not started yet`)
