@@ -17,5 +17,7 @@ try {
   complain(error, words.slice(0, words.includes('--') ? words.indexOf('--') : undefined).includes('--debug'))
   status = exitStatusOf(error)
 }
+// Set first, so that a pipe which turns out to be closed does not turn a failure into a success.
+process.exitCode = status
 await flushed()
-process.exit(status)
+process.exit()

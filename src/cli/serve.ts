@@ -9,6 +9,7 @@ import { check, sentenceOf } from '../model/document/check.ts'
 import { readNodeFile } from '../model/document/read.ts'
 import { BerthError, hasCode, messageOf } from '../model/errors.ts'
 import * as field from '../model/fields.ts'
+import { timing } from '../model/limits.ts'
 import { nodeFileSchema } from '../model/node-file.ts'
 import type { Labels } from '../model/selector.ts'
 import { version } from '../model/version.ts'
@@ -20,7 +21,8 @@ export interface DaemonFlags {
   name?: string
   listen?: string
   advertise?: string[]
-  join?: string
+  /** An invite that was pasted without quotes may come as several words. */
+  join?: string[]
   label?: [string, string][]
   config?: string
   logLevel: string
@@ -39,7 +41,8 @@ export async function serve(
     diagnostics.error({ err: error }, `the daemon stops because of a bug: ${messageOf(error)}. ${remedy}`)
     process.exit(exit.failed)
   })
-  const { config, name, advertise, join: invite, listen = defaultListen } = flags
+  const { config, name, advertise, listen = defaultListen } = flags
+  const invite = flags.join?.join('')
   const starting = startOnLastPort({
     ...{ dir, name, listen, advertise, invite, diagnostics },
     labels: labelsOf(flags.label ?? []),
@@ -53,6 +56,10 @@ export async function serve(
     const api = await serveApi(daemon, routes)
     announce(daemon, diagnostics)
     diagnostics.info({ signal: await stopped }, 'stopping. Workloads keep running')
+    setTimeout(() => {
+      diagnostics.error({}, `the daemon could not finish within ${timing.cliMs / 1000} s, and stops as it is`)
+      process.exit(exit.failed)
+    }, timing.cliMs)
     await api.close()
   } finally {
     await daemon.stop()

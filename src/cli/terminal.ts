@@ -54,9 +54,9 @@ export function paint(text: string, colour: Colour | undefined, stream: NodeJS.W
   return colour && isTerminal(stream) && !process.env.NO_COLOR ? `\x1b[${colours[colour]}m${text}\x1b[0m` : text
 }
 
-let whenClosed: () => void = () => process.exit(0)
+let whenClosed: () => void = () => process.exit()
 
-/** For a command that has something to finish when nobody reads its results any more. By default it ends with 0. */
+/** For a command that has something to finish when nobody reads its results any more. By default it just ends. */
 export function onClosedPipe(listener: () => void): void {
   whenClosed = listener
 }

@@ -19,7 +19,10 @@ export const command: Command<DaemonFlags> = {
       description: "an address to give out in place of the machine's own; may be repeated",
       repeats: true,
     },
-    { flags: '--join <invite>', description: 'an invite from "berth invite"' },
+    {
+      flags: '--join <invite...>',
+      description: 'an invite from "berth invite"; spaces and line breaks in it are ignored',
+    },
     { flags: '--label <key=value>', description: 'a label; may be repeated', repeats: true, parse: parsePair },
     { flags: '--config <file>', description: 'the node file' },
     {

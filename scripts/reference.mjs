@@ -1,0 +1,75 @@
+// Writes the part of docs/cli.md and docs/api.md that is made from the commands and the routes.
+// With --check it writes nothing, and fails if either page is out of date.
+import { readFileSync, writeFileSync } from 'node:fs'
+import { routes } from '../dist/api/routes/index.js'
+import { nameOf } from '../dist/cli/command.js'
+import { allCommands } from '../dist/cli/commands/index.js'
+import { globalFlags } from '../dist/cli/program.js'
+
+const marker = '<!-- "npm run docs" writes everything below this line. -->'
+
+const prose = (text) => text.replace(/[<*]/g, '\\$&')
+const row = (cells) => `| ${cells.map((cell) => cell.replaceAll('|', '\\|')).join(' | ')} |`
+const table = (headings, rows) => [headings, headings.map(() => '---'), ...rows].map(row).join('\n')
+
+function flagTable(flags) {
+  const rows = flags.map((flag) => {
+    const notes = [
+      flag.required && 'required',
+      flag.choices && `one of ${flag.choices.join(', ')}`,
+      flag.default && `default: ${flag.default}`,
+      flag.env && `or ${flag.env}`,
+    ].filter(Boolean)
+    return [`\`${flag.flags}\``, prose(flag.description + (notes.length > 0 ? ` (${notes.join('; ')})` : ''))]
+  })
+  return table(['flag', 'meaning'], rows)
+}
+
+function leavesOf(commands, prefix) {
+  return commands.flatMap((command) => {
+    const path = `${prefix} ${nameOf(command)}`
+    return command.commands ? leavesOf(command.commands, path) : { ...command, prefix, path }
+  })
+}
+
+function commandReference(commands) {
+  const index = commands.map(({ path, summary }) => [`[\`${path}\`](#${path.replaceAll(' ', '-')})`, prose(summary)])
+  const sections = commands.flatMap(({ path, prefix, usage, summary, details, options, examples }) => [
+    `### ${path}`,
+    `\`${prefix} ${usage}\``,
+    prose(`${summary}. ${details ?? ''}`.trim()),
+    ...(options?.length ? [flagTable(options)] : []),
+    ['```sh', ...examples, '```'].join('\n'),
+  ])
+  return [
+    '## Flags of every command',
+    flagTable(globalFlags),
+    '## Commands',
+    table(['command', 'does'], index),
+    ...sections,
+  ]
+}
+
+function routeReference() {
+  const answers = { json: 'JSON', lines: 'JSON lines', stream: 'bytes', upgrade: 'upgrade' }
+  const rows = routes.map(({ method, path, query, kind, summary }) => [
+    `\`${method} ${path}\``,
+    Object.keys(query?.shape ?? {}).join(', '),
+    answers[kind],
+    prose(summary),
+  ])
+  return ['## Routes', table(['route', 'query', 'answer', 'does'], rows)]
+}
+
+const pages = { 'cli.md': commandReference(leavesOf(await allCommands(), 'berth')), 'api.md': routeReference() }
+for (const [name, parts] of Object.entries(pages)) {
+  const path = new URL(`../docs/${name}`, import.meta.url)
+  const old = readFileSync(path, 'utf8')
+  const text = `${old.split(marker)[0]}${[marker, ...parts].join('\n\n')}\n`
+  if (text === old) continue
+  if (!process.argv.includes('--check')) writeFileSync(path, text)
+  else {
+    console.error(`docs/${name} is out of date. Run: npm run docs`)
+    process.exitCode = 1
+  }
+}
