@@ -52,11 +52,13 @@ export function requestListener(daemon: Daemon, routes: readonly Route[]): Reque
     })
   }
   app.notFound(noRoute)
-  app.onError((error) => {
+  app.onError((error, { env }) => {
+    // The caller may not read the answer until it has sent the rest.
+    env.incoming.resume()
     const { status, json } = failureOf(error, diagnostics)
     return new Response(json, { status, headers: jsonHeaders })
   })
-  return getRequestListener(app.fetch, { hostname: 'berth', overrideGlobalObjects: false })
+  return getRequestListener(app.fetch, { hostname: 'berth', overrideGlobalObjects: false, autoCleanupIncoming: false })
 }
 
 async function* linesOf(values: AsyncIterable<unknown>): AsyncGenerator<string> {

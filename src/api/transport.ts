@@ -48,6 +48,8 @@ export class Transport {
     const path = pathOf(template, parts)
     const socket = await this.connect(wanted === 'upgrade')
     const headers = {
+      // Otherwise the daemon hangs up on an upload that it refuses, and the failed write hides its answer.
+      connection: 'keep-alive',
       [userHeader]: encodeURIComponent(this.user),
       ...(parts.body !== undefined && { 'content-type': 'application/json' }),
       ...(wanted === 'upgrade' && { connection: 'Upgrade', upgrade: upgradeName }),
@@ -65,10 +67,10 @@ export class Transport {
           resolve({ answer, socket })
         })
         request.once('response', (answer) => {
+          answer.once('close', () => socket.destroy())
           const accepted = answer.statusCode === 200
           if (accepted && wanted === 'stream') return resolve({ answer, socket })
           readJson(answer).then((value) => {
-            socket.destroy()
             if (accepted) resolve({ answer, socket, value })
             else reject(refusal(value))
           }, broke)
