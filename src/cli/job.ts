@@ -161,7 +161,8 @@ export class Attendance {
       this.started ||= view.status.slots.healthy > 0
       const { reason, message } = remarkOf(view)
       const isUsual = ['Reconciled', 'Pending', 'Stopping'].includes(reason) || holding(view, 'Failed')
-      const isSlow = holding(view, 'Degraded') || performance.now() - startMs > timing.heartbeatMs
+      const quietMs = reason === 'Placing' ? timing.apiMs : timing.heartbeatMs
+      const isSlow = holding(view, 'Degraded') || performance.now() - startMs > quietMs
       progress.show(...(isSlow && !isUsual ? [`${job.name} is waiting: ${message}`] : []))
     }
     await this.cancelSent

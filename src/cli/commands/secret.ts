@@ -2,7 +2,7 @@ import { createInterface } from 'node:readline'
 import { Readable } from 'node:stream'
 import { BerthError } from '../../model/errors.ts'
 import { limits } from '../../model/limits.ts'
-import { decodeSecretValue, type SecretChange, type SecretView } from '../../model/secret.ts'
+import type { SecretChange, SecretView } from '../../model/secret.ts'
 import type { Command, Group } from '../command.ts'
 import { readInput } from '../input.ts'
 import { age, type Columns, sayList } from '../table.ts'
@@ -41,6 +41,7 @@ const set: Command<object, [name: string]> = {
   examples: ['berth secret set db-password < password.txt'],
   async run({ client, json }, _, name) {
     const value = await readValue()
+    const { decodeSecretValue } = await import('../../model/secret.ts')
     decodeSecretValue(value)
     const change = await client.call('PUT /v1/secrets/:name', { params: { name }, bytes: Readable.from([value]) })
     if (json) return sayJson(change)
