@@ -1,5 +1,6 @@
 // Writes the part of docs/cli.md and docs/api.md that is made from the commands and the routes.
 // With --check it writes nothing, and fails if either page is out of date.
+import { execFileSync } from 'node:child_process'
 import { readFileSync, writeFileSync } from 'node:fs'
 import { routes } from '../dist/api/routes/index.js'
 import { nameOf } from '../dist/cli/command.js'
@@ -63,13 +64,14 @@ function routeReference() {
 
 const pages = { 'cli.md': commandReference(leavesOf(await allCommands(), 'berth')), 'api.md': routeReference() }
 for (const [name, parts] of Object.entries(pages)) {
-  const path = new URL(`../docs/${name}`, import.meta.url)
+  const path = `docs/${name}`
   const old = readFileSync(path, 'utf8')
-  const text = `${old.split(marker)[0]}${[marker, ...parts].join('\n\n')}\n`
+  const input = `${[old.split(marker)[0].trimEnd(), marker, ...parts].join('\n\n')}\n`
+  const text = execFileSync('node_modules/.bin/biome', ['format', `--stdin-file-path=${path}`], { input }).toString()
   if (text === old) continue
   if (!process.argv.includes('--check')) writeFileSync(path, text)
   else {
-    console.error(`docs/${name} is out of date. Run: npm run docs`)
+    console.error(`${path} is out of date. Run: npm run docs`)
     process.exitCode = 1
   }
 }
