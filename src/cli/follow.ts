@@ -5,8 +5,8 @@ import { timing } from '../model/limits.ts'
 import type { WorkloadView } from '../model/views.ts'
 import { note } from './terminal.ts'
 
-/** For how long a command that is under way waits for its daemon to come back. */
-const restartMs = 2 * timing.cliMs
+/** For how long a command that is under way waits for its daemon to come back, on a small and busy machine too. */
+const restartMs = 6 * timing.cliMs
 const retryMs = timing.heartbeatMs / 10
 
 /** Several requests that wait at once say so once. */

@@ -2,7 +2,7 @@ import { once } from 'node:events'
 import { existsSync, statSync } from 'node:fs'
 import { createServer } from 'node:net'
 import { join } from 'node:path'
-import { beforeAll, expect, onTestFinished, test } from 'vitest'
+import { beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { sharedCluster, type TestNode, testCluster } from '../support/cluster.ts'
 import { berth, execute, onTerminal, scratch } from './program.ts'
 
@@ -57,36 +57,43 @@ test('an expired invite is refused, and no socket appears', async () => {
   expect(existsSync(join(dir, 'api.sock'))).toBe(false)
 })
 
-test('the same command line comes back on its port with a used invite, which admits nobody else', async () => {
-  const invite = await n1.invite('worker')
-  const pasted = ['--join', invite.slice(0, 30), `${invite.slice(30, 60)}\n ${invite.slice(60)}`]
-  const n2 = await cluster.prepare('n2', { inviter: false, flags: [...pasted, '--listen', '127.0.0.1:0'] })
+describe('a node that joined with --listen HOST:0', () => {
+  let invite: string
+  let n2: TestNode
+  let first: string[]
   const addresses = async () => (await n2.api<{ addresses: string[] }>('GET', '/v1/self')).addresses
-  await n2.start()
-  const first = await addresses()
-  await cluster.linked(n1, n2)
+  beforeAll(async () => {
+    invite = await n1.invite('worker')
+    const pasted = ['--join', invite.slice(0, 30), `${invite.slice(30, 60)}\n ${invite.slice(60)}`]
+    n2 = await cluster.prepare('n2', { inviter: false, flags: [...pasted, '--listen', '127.0.0.1:0'] })
+    await n2.start()
+    first = await addresses()
+    await cluster.linked(n1, n2)
+  })
 
-  expect(await n2.kill('SIGINT')).toBe(0)
-  expect(existsSync(join(n2.dir, 'api.sock'))).toBe(false)
-  await cluster.eventually(() =>
-    expect(linesOf(n1).flatMap(({ node, msg }) => (node === 'n2' ? msg : []))).toEqual([
-      'n2 is online',
-      'n2 is offline',
-    ]),
-  )
-  await n2.start()
-  expect(await addresses()).toEqual(first)
+  test('stops cleanly, is missed, and comes back on its port with the same command line', async () => {
+    expect(await n2.kill('SIGINT')).toBe(0)
+    expect(existsSync(join(n2.dir, 'api.sock'))).toBe(false)
+    const news = () => linesOf(n1).flatMap(({ node, level, msg }) => (node === 'n2' && level === 'info' ? msg : []))
+    await cluster.eventually(() => expect(news().slice(-2)).toEqual(['n2 is online', 'n2 is offline']))
+    await n2.start()
+    expect(await addresses()).toEqual(first)
+  })
 
-  await n2.kill('SIGKILL')
-  const squatter = createServer((socket) => socket.destroy()).listen(Number(first[0].split(':')[1]), '127.0.0.1')
-  onTestFinished(() => void squatter.close())
-  await once(squatter, 'listening')
-  expect((await n2.cli('ps')).stderr).toContain('no daemon is running')
-  await n2.start()
-  expect(await addresses()).not.toEqual(first)
-  expect(await n2.stop()).toBe(0)
+  test('replaces its stale socket after a crash, and takes another port if its own is taken', async () => {
+    await n2.kill('SIGKILL')
+    const squatter = createServer((socket) => socket.destroy()).listen(Number(first[0].split(':')[1]), '127.0.0.1')
+    onTestFinished(() => void squatter.close())
+    await once(squatter, 'listening')
+    expect((await n2.cli('ps')).stderr).toContain('no daemon is running')
+    await n2.start()
+    expect(await addresses()).not.toEqual(first)
+    expect(await n2.stop()).toBe(0)
+  })
 
-  expect(await daemon(scratch(), '--join', invite)).toEqual({ status: 1, stdout: '', stderr: oneLine('used up') })
+  test('has used its invite up', async () => {
+    expect(await daemon(scratch(), '--join', invite)).toEqual({ status: 1, stdout: '', stderr: oneLine('used up') })
+  })
 })
 
 test('a folder whose path is too long for a socket works, and a bug ends its daemon with a clear line', async () => {

@@ -128,7 +128,13 @@ test('it rides out a restart of the daemon, and neither loses nor repeats output
 })
 
 test('when the daemon stays away it has no result, and says that the job may still run', async () => {
-  const running = n1.begin(shell('echo up; sleep 600', '--name', 'orphan'))
+  const haste = cluster.file(
+    'haste.cjs',
+    'const now = performance.now.bind(performance); performance.now = () => 100 * now()',
+  )
+  const running = n1.begin(shell('echo up; sleep 600', '--name', 'orphan'), {
+    env: { NODE_OPTIONS: `--require ${haste}` },
+  })
   await cluster.until(() => running.output.stdout === 'up\n')
   await n1.kill()
   expect(await running.done).toMatchObject({
