@@ -3,30 +3,15 @@ import { dirname, join, resolve } from 'node:path'
 import { routes } from '../api/routes/index.ts'
 import { serveApi } from '../api/server.ts'
 import { formatAddress, parseListenAddress } from '../daemon/adapters/address.ts'
-import { type Daemon, type DaemonOptions, defaultListen, startDaemon } from '../daemon/daemon.ts'
+import { type Daemon, type DaemonOptions, startDaemon } from '../daemon/daemon.ts'
+import { defaultListen } from '../daemon/defaults.ts'
 import type { Diagnostics } from '../model/diagnostics.ts'
-import { check, sentenceOf } from '../model/document/check.ts'
-import { readNodeFile } from '../model/document/read.ts'
-import { BerthError, hasCode, messageOf } from '../model/errors.ts'
-import * as field from '../model/fields.ts'
+import { hasCode, messageOf } from '../model/errors.ts'
 import { timing } from '../model/limits.ts'
-import { nodeFileSchema } from '../model/node-file.ts'
-import type { Labels } from '../model/selector.ts'
 import { version } from '../model/version.ts'
 import { type Context, exit } from './command.ts'
+import { checkDaemonFlags, type DaemonFlags } from './daemon-flags.ts'
 import { openDiagnostics } from './diagnostics.ts'
-import { readInput } from './input.ts'
-
-export interface DaemonFlags {
-  name?: string
-  listen?: string
-  advertise?: string[]
-  /** An invite that was pasted without quotes may come as several words. */
-  join?: string[]
-  label?: [string, string][]
-  config?: string
-  logLevel: string
-}
 
 /** Runs a node and its API until `stopped` resolves with the name of a signal. */
 export async function serve(
@@ -43,16 +28,19 @@ export async function serve(
   })
   const { config, name, advertise, listen = defaultListen } = flags
   const invite = flags.join?.join('')
+  const { labels, nodeFile, metrics } = await checkDaemonFlags(flags)
+  // Loaded first, so that the counting begins as the node does.
+  const monitoring = metrics && (await import('../daemon/metrics/server.ts'))
   const starting = startOnLastPort({
-    ...{ dir, name, listen, advertise, invite, diagnostics },
-    labels: labelsOf(flags.label ?? []),
-    nodeFile: config === undefined ? nodeFileSchema.parse({}) : readNodeFile(await readInput(config), config),
+    ...{ dir, name, listen, advertise, invite, diagnostics, labels, nodeFile },
     hookDir: config === undefined ? dir : dirname(resolve(config)),
   })
   // A join may take a while, and has stored nothing until it is complete.
   const daemon = await Promise.race([starting, stopped])
   if (typeof daemon === 'string') return diagnostics.info({ signal: daemon }, 'stopped while starting')
   try {
+    const scraped = metrics && (await monitoring?.serveMetrics(daemon.node, metrics))
+    if (scraped) diagnostics.info({ url: scraped.url }, 'serving metrics')
     const api = await serveApi(daemon, routes)
     announce(daemon, diagnostics)
     diagnostics.info({ signal: await stopped }, 'stopping. Workloads keep running')
@@ -60,18 +48,10 @@ export async function serve(
       diagnostics.error({}, `the daemon could not finish within ${timing.cliMs / 1000} s, and stops as it is`)
       process.exit(exit.failed)
     }, timing.cliMs)
-    await api.close()
+    await Promise.all([api.close(), scraped?.close()])
   } finally {
     await daemon.stop()
   }
-}
-
-function labelsOf(given: [string, string][]): Labels {
-  const builtIn = given.find(([key]) => ['name', 'os', 'arch'].includes(key))
-  if (builtIn) throw new BerthError('invalid', `--label: "${builtIn[0]}" is set by Berth. Choose another key`)
-  const checked = check(field.labels, Object.fromEntries(given))
-  if (!checked.problems) return checked.value
-  throw new BerthError('invalid', checked.problems.map((one) => `--label: ${sentenceOf(one, 'a node')}`).join('\n'))
 }
 
 /** Port 0 means the port of the last run while that is free, since the other nodes know that one. */

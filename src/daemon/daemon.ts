@@ -1,10 +1,7 @@
-import { hostname } from 'node:os'
 import { join } from 'node:path'
 import { isMemberStore } from '../mesh/mesh.ts'
 import type { Cancel, Clock } from '../model/clock.ts'
 import type { Diagnostics } from '../model/diagnostics.ts'
-import { BerthError } from '../model/errors.ts'
-import { namePattern } from '../model/fields.ts'
 import type { NodeFile } from '../model/node-file.ts'
 import type { Labels } from '../model/selector.ts'
 import { SupervisedRuntime } from '../supervisor/client.ts'
@@ -15,12 +12,11 @@ import { LevelDisk } from './adapters/level-disk.ts'
 import { Libp2pNetwork } from './adapters/libp2p-network.ts'
 import { systemClock, systemRandom } from './adapters/system.ts'
 import { BlobStore } from './archive/blob-store.ts'
+import { nodeName } from './defaults.ts'
 import { factsOf } from './facts.ts'
 import { BerthNode } from './node.ts'
 import { Services } from './services/services.ts'
 import { loadSeed, makeStateFolder } from './state-folder.ts'
-
-export const defaultListen = '0.0.0.0:7420'
 
 export interface DaemonOptions {
   dir: string
@@ -50,7 +46,7 @@ export interface Daemon {
 
 export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
   const { dir, nodeFile, diagnostics } = options
-  const name = nameOf(options)
+  const name = nodeName(options.name)
   const invite = options.invite === undefined ? undefined : parseInvite(options.invite)
   const clock = stoppable(systemClock)
   const closers: (() => unknown)[] = []
@@ -97,14 +93,6 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
     await close()
     throw error
   }
-}
-
-function nameOf({ name = hostname().toLowerCase().split('.')[0] ?? '' }: DaemonOptions): string {
-  if (namePattern.test(name)) return name
-  throw new BerthError(
-    'invalid',
-    `"${name}" cannot be a node's name. Give one of lower-case letters, digits and "-" with --name`,
-  )
 }
 
 /** A node's logic has no `stop` of its own: it stops when its timers do. */

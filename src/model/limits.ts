@@ -67,6 +67,7 @@ export const limits = {
   /** A JSON request to the API. */
   requestBytes: 16 * MiB,
   apiConnections: 4096,
+  metricsConnections: 64,
 } as const
 
 /** A host answers at once; this allows for its disk. */

@@ -1,6 +1,6 @@
 import type { Command } from '../command.ts'
+import type { DaemonFlags } from '../daemon-flags.ts'
 import { parsePair } from '../input.ts'
-import type { DaemonFlags } from '../serve.ts'
 
 export const command: Command<DaemonFlags> = {
   usage: 'daemon',
@@ -22,9 +22,11 @@ export const command: Command<DaemonFlags> = {
     {
       flags: '--join <invite...>',
       description: 'an invite from "berth invite"; spaces and line breaks in it are ignored',
+      env: 'BERTH_JOIN',
     },
     { flags: '--label <key=value>', description: 'a label; may be repeated', repeats: true, parse: parsePair },
     { flags: '--config <file>', description: 'the node file' },
+    { flags: '--metrics <host:port>', description: 'serve Prometheus metrics there, with no password (default: off)' },
     {
       flags: '--log-level <level>',
       description: 'the least that is written to stderr',

@@ -1,0 +1,89 @@
+import { Counter, Gauge, Registry } from 'prom-client'
+import type { Entry } from '../../audit/entry.ts'
+import type { Mesh } from '../../mesh/mesh.ts'
+import type { Clock } from '../../model/clock.ts'
+import { isWitness, type Member, type NodeId, roles } from '../../model/node.ts'
+import { version } from '../../model/version.ts'
+import type { BerthNode } from '../node.ts'
+import { measureDecisions } from './decisions.ts'
+
+type Sample = [labels: Record<string, string>, value: number]
+
+/** A node's metrics. All but those of decisions are read from its state at each scrape, and no scrape sends a message. */
+export function registryOf({ env, mesh, host, controller }: BerthNode): Registry {
+  const { roster, links, presence, store } = mesh
+  const registry = new Registry()
+  const witnesses = (): Member[] => roster.members.filter((member) => isWitness(member) && member.id !== mesh.id)
+  const sampled = (name: string, help: string, labelNames: string[], read: () => Sample[] | number): void => {
+    const collect = (): void => {
+      const samples = read()
+      metric.reset()
+      if (typeof samples === 'number') metric.inc(samples)
+      else for (const [labels, value] of samples) metric.inc(labels, value)
+    }
+    const options = { name, help, labelNames, registers: [registry], collect }
+    const metric = name.endsWith('_total') ? new Counter(options) : new Gauge(options)
+  }
+
+  sampled('berth_node_info', 'Which node this is.', ['name', 'role', 'version', 'mesh'], () => [
+    [{ name: mesh.self.name, role: mesh.self.role, version, mesh: mesh.notary.mesh }, 1],
+  ])
+  sampled('berth_member', '0 once this node is out of the mesh, else 1.', [], () => Number(roster.self !== undefined))
+  sampled('berth_disk_writable', '0 while this node cannot write its state, else 1.', [], () => Number(!store.failure))
+  sampled('berth_links', 'Members to which this node has a link, by its kind.', ['kind'], () => {
+    const best = roster.members.flatMap((member) => links.best(member.id) ?? [])
+    const relayed = best.filter(({ link }) => link.relayed).length
+    return [
+      [{ kind: 'direct' }, best.length - relayed],
+      [{ kind: 'relayed' }, relayed],
+    ]
+  })
+  // Only a peer keeps a link to everyone, so any other node knows only which peers are offline.
+  sampled('berth_nodes', 'Members as this node sees them, itself included.', ['role', 'state'], () =>
+    (controller ? roles : ['peer']).flatMap((role): Sample[] => {
+      const members = roster.members.filter((member) => member.role === role)
+      const online = members.filter((member) => presence.isOnline(member.id)).length
+      return [
+        [{ role, state: 'online' }, online],
+        [{ role, state: 'offline' }, members.length - online],
+      ]
+    }),
+  )
+  sampled('berth_refusals_total', 'Frames and requests that this node refused, by code.', ['code'], () =>
+    [...links.refusals].map(([code, count]) => [{ code }, count]),
+  )
+  sampled(
+    'berth_witness_lag_seconds',
+    "Age of the oldest entry of this node's log that a witness lacks, or 0.",
+    ['witness'],
+    () => witnesses().map((witness) => [{ witness: witness.name }, witnessLagMs(env.clock, mesh, witness.id) / 1000]),
+  )
+  if (host) {
+    sampled('berth_instances', 'Live instances on this host.', [], () => host.instances.live().length)
+    sampled('berth_leases', 'Slot leases that this host holds or is renewing.', [], () => host.leases.size)
+  }
+  if (controller) measureDecisions(registry, env, controller.decisions)
+
+  // The library's default metrics would sample the event loop 100 times a second, on an idle node too.
+  sampled('process_resident_memory_bytes', 'Resident memory of the daemon.', [], () => process.memoryUsage.rss())
+  sampled(
+    'process_start_time_seconds',
+    'Unix time at which the daemon started.',
+    [],
+    () => performance.timeOrigin / 1e3,
+  )
+  sampled('process_cpu_seconds_total', 'Processor time that the daemon has used.', [], () => {
+    const { user, system } = process.cpuUsage()
+    return (user + system) / 1e6
+  })
+  return registry
+}
+
+function witnessLagMs(clock: Clock, { publisher, store: { log } }: Mesh, witness: NodeId): number {
+  const size = publisher.confirmed.get(witness)?.head.size ?? 0
+  if (size >= log.size) return 0
+  const { time } = JSON.parse(Buffer.from(log.tree.line(size)).toString()) as Entry
+  // What a witness holds is known only once it has answered this daemon. Until then the lag counts from the start.
+  const mostMs = publisher.confirmed.has(witness) ? Number.POSITIVE_INFINITY : process.uptime() * 1000
+  return Math.min(mostMs, Math.max(0, clock.wall() - Date.parse(time)))
+}

@@ -1,0 +1,22 @@
+# For "promtool test rules". All is well for 10 minutes, and then everything goes wrong.
+rule_files: [../../examples/monitoring/alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'up{job="berth"}', values: 1+0x10 0+0x30 }
+      - { series: berth_oldest_unsettled_decision_age_seconds, values: 3+0x10 60+60x30 }
+      - { series: 'berth_nodes{role="client",state="offline"}', values: 1+0x41 }
+      - { series: 'berth_nodes{role="worker",state="offline"}', values: 0+0x10 1+0x30 }
+      - { series: berth_disk_writable, values: 1+0x10 0+0x30 }
+      - { series: berth_member, values: 1+0x10 0+0x30 }
+      - { series: 'berth_witness_lag_seconds{witness="n2"}', values: 2+0x10 60+60x30 }
+      - { series: 'berth_placement_duration_seconds_bucket{le="30"}', values: 0+1x10 10+0x30 }
+      - { series: 'berth_placement_duration_seconds_bucket{le="60"}', values: 0+1x41 }
+      - { series: 'berth_placement_duration_seconds_bucket{le="+Inf"}', values: 0+1x41 }
+      - { series: 'berth_refusals_total{code="expired"}', values: 0+60x41 }
+      - { series: 'berth_refusals_total{code="forged"}', values: 0+0x10 60+60x30 }
+    promql_expr_test:
+      - { eval_time: 10m, expr: ALERTS, exp_samples: [] }
+      - eval_time: 40m
+        expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
+        exp_samples: [{ labels: "{}", value: 8 }]
