@@ -1,5 +1,6 @@
 import type { Route } from '../route.ts'
 import { auditRoutes } from './audit.ts'
+import { checkupRoutes } from './checkup.ts'
 import { decisionRoutes } from './decisions.ts'
 import { descriptionRoute } from './description.ts'
 import { nodeRoutes } from './nodes.ts'
@@ -18,5 +19,6 @@ export const routes = [
   ...auditRoutes,
   ...transferRoutes,
   ...watchRoutes,
+  ...checkupRoutes,
   descriptionRoute((): readonly Route[] => routes),
 ] satisfies Route[]

@@ -29,6 +29,8 @@ export const commands: Record<string, () => Promise<{ command: Command | Group }
   secret: () => import('./secret.ts'),
   volume: () => import('./volume.ts'),
   audit: () => import('./audit.ts'),
+  doctor: () => import('./doctor.ts'),
+  service: () => import('./service.ts'),
   completion: () => import('./completion.ts'),
 }
 

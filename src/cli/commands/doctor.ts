@@ -1,0 +1,30 @@
+import { printable } from '../../model/wording.ts'
+import { type Command, exit } from '../command.ts'
+import type { DoctorFlags } from '../doctor/examine.ts'
+import { paint, say, sayJson } from '../terminal.ts'
+
+const colours = { ok: 'green', warn: 'yellow', fail: 'red' } as const
+
+export const command: Command<DoctorFlags> = {
+  usage: 'doctor',
+  summary: 'Check reachability, clocks, disk, cgroups, runtimes and versions',
+  details:
+    'Each problem comes with its remedy. With no daemon, it checks whether one could run here. ' +
+    'It changes nothing, and exits with 1 if a check fails; a warning is no failure.',
+  options: [
+    { flags: '--join <invite...>', description: 'check that the inviter can be reached; the invite is not used up' },
+    { flags: '--listen <host:port>', description: 'with no daemon: the address to try (default: 0.0.0.0:7420)' },
+    { flags: '--config <file>', description: 'with no daemon: the node file to go by' },
+  ],
+  examples: ['berth doctor', 'berth doctor --join "$INVITE"'],
+  async run(context, flags) {
+    const findings = await (await import('../doctor/examine.ts')).examine(context, flags)
+    if (context.json) sayJson(findings)
+    for (const finding of context.json ? [] : findings) {
+      const lead = `${paint(finding.status.padEnd(4), colours[finding.status])}  ${finding.check.padEnd(12)}`
+      process.stdout.write(`${lead}  ${printable(finding.message)}\n`)
+      if (finding.status !== 'ok') say(`${' '.repeat(20)}${finding.remedy}`)
+    }
+    return findings.some(({ status }) => status === 'fail') ? exit.failed : exit.done
+  },
+}

@@ -1,0 +1,77 @@
+import { existsSync } from 'node:fs'
+import { join } from 'node:path'
+import type { Checkup } from '../../api/routes/checkup.ts'
+import { defaultListen } from '../../daemon/defaults.ts'
+import { BerthError, hasCode } from '../../model/errors.ts'
+import type { NodeView } from '../../model/views.ts'
+import type { Context } from '../command.ts'
+import { checkDaemonFlags, type DaemonFlags } from '../daemon-flags.ts'
+import { type Check, type Finding, failure, ok, type Verdict, warning } from './finding.ts'
+import { examineDisk, foreseeAbilities, judgeCgroups, judgeRuntimes } from './machine.ts'
+import { judgeClocks, judgeLinks, judgeVersions } from './mesh.ts'
+import { tryInviter, tryListening } from './ports.ts'
+
+export type DoctorFlags = Pick<DaemonFlags, 'listen' | 'join' | 'config'>
+
+interface Answers {
+  self: NodeView
+  nodes: NodeView[]
+  checkup: Checkup
+}
+
+/** Goes by the daemon's word where there is one, since it may have other rights and another cgroup than this shell. */
+export async function examine(context: Context, flags: DoctorFlags): Promise<Finding[]> {
+  const { dir } = context
+  const { nodeFile } = await checkDaemonFlags(flags)
+  const outcome = await ask(context).catch((error: unknown) => {
+    if (error instanceof BerthError) return error
+    throw error
+  })
+  const answers = outcome instanceof BerthError ? undefined : outcome
+  const { self, nodes = [], checkup } = answers ?? {}
+  const abilities = self ?? (await foreseeAbilities(dir, nodeFile))
+  const isHost = !self || self.role === 'peer' || self.role === 'worker'
+  const verdicts: Record<Check, Verdict[]> = {
+    daemon: [outcome instanceof BerthError ? judgeSilence(dir, outcome) : judgeDaemon(outcome.self)],
+    reachability: [
+      ...(self ? judgeLinks(self, nodes) : []),
+      ...(hasCode(outcome, 'no-daemon') ? [await tryListening(flags.listen ?? defaultListen)] : []),
+      ...(flags.join === undefined ? [] : [await tryInviter(flags.join.join(''))]),
+    ],
+    clocks: judgeClocks(Date.now(), checkup?.clocks ?? []),
+    disk: examineDisk(dir, checkup?.diskFailure),
+    cgroups: isHost ? judgeCgroups(abilities) : [],
+    runtimes: isHost ? judgeRuntimes(abilities) : [],
+    versions: judgeVersions(process.versions.node, self, nodes),
+  }
+  return Object.entries(verdicts).flatMap(([check, list]) => list.map((one) => ({ check: check as Check, ...one })))
+}
+
+async function ask({ client }: Context): Promise<Answers> {
+  const [{ id }, nodes, checkup] = await Promise.all([
+    client.call('GET /v1/self'),
+    client.call('GET /v1/nodes'),
+    client.call('GET /v1/checkup'),
+  ])
+  const self = nodes.find((node) => node.id === id)
+  if (!self) throw new BerthError('internal', 'the daemon does not list its own node')
+  return { self, nodes, checkup }
+}
+
+function judgeDaemon({ name, role, online, ready, reason, cordoned }: NodeView): Verdict {
+  if (!online || /^out of the mesh|log forked/.test(reason)) {
+    return failure(`${name}: ${reason}`, 'See "A lost node" in docs/operations.md')
+  }
+  if (ready || role === 'client' || role === 'auditor') return ok(`${name} answers, as a member in the role ${role}`)
+  const remedy = cordoned ? `berth node uncordon ${name}` : `If a failed hook halted it: berth node ready ${name}`
+  return warning(`${name} takes no work: ${reason}`, remedy)
+}
+
+function judgeSilence(dir: string, error: BerthError): Verdict {
+  if (error.code === 'forbidden')
+    return failure(`you may not use the daemon in ${dir}`, "Run this as the daemon's user")
+  if (error.code !== 'no-daemon') return failure(error.message, 'Restart the daemon. Its workloads keep running')
+  return existsSync(join(dir, 'key'))
+    ? failure(`the daemon of ${dir} is not running`, 'Start it. If a service stopped, see why: journalctl -u berth')
+    : warning(`there is no node in ${dir} yet`, 'Start one with "berth daemon", or name its folder with --dir')
+}

@@ -1,0 +1,116 @@
+import { accessSync, constants, existsSync, type StatsFs, statfsSync, statSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+import { messageOf } from '../../model/errors.ts'
+import type { NodeFile } from '../../model/node-file.ts'
+import { formatBytes } from '../../model/quantity.ts'
+import type { NodeView } from '../../model/views.ts'
+import { planCgroups } from '../../supervisor/cgroup-plan.ts'
+import { candidateEngines, findEngine } from '../../supervisor/engine.ts'
+import { plainPath, tryTo } from '../../supervisor/system.ts'
+import { findWorkloadUser } from '../../supervisor/user.ts'
+import { processWarnings } from '../../supervisor/warnings.ts'
+import { failure, ok, orWell, type Verdict, warning } from './finding.ts'
+
+export type Abilities = Pick<NodeView, 'runtimes' | 'warnings'>
+
+const leastFreeBytes = 64 * 2 ** 20
+const amplyFreeBytes = 2 ** 30
+/** By their magic numbers, from linux/magic.h. */
+const unfitFileSystems = new Map([
+  [0x01021994, 'tmpfs, which a reboot empties'],
+  [0x858458f6, 'ramfs, which a reboot empties'],
+  [0x6969, 'NFS, where locks and syncs cannot be relied on'],
+  [0xff534d42, 'CIFS, where locks and syncs cannot be relied on'],
+  [0xfe534d42, 'SMB, where locks and syncs cannot be relied on'],
+])
+const makeRoom = 'Delete finished jobs and unused volumes, or grow the disk. See "A full disk" in docs/operations.md'
+
+/** `diskFailure` is the daemon's own word. The folder need not exist yet. */
+export function examineDisk(dir: string, diskFailure: string | undefined): Verdict[] {
+  let folder = dir
+  while (!existsSync(folder)) folder = dirname(folder)
+  if (!statSync(folder).isDirectory() || !tryTo(() => accessSync(folder, constants.W_OK | constants.X_OK))) {
+    return [failure(`${folder} is not a folder that you may write to`, "Run this as the daemon's user, or give --dir")]
+  }
+  const key = join(dir, 'key')
+  const isKeyOpen = ((statSync(key, { throwIfNoEntry: false })?.mode ?? 0) & 0o077) !== 0
+  return [
+    ...(diskFailure ? [failure(diskFailure, makeRoom)] : []),
+    ...judgeFileSystem(dir, statfsSync(folder)),
+    ...(isKeyOpen ? [failure(`other users have access to ${key}`, 'Give it mode 600')] : []),
+  ]
+}
+
+export function judgeFileSystem(dir: string, { type, bavail, bsize, files, ffree }: StatsFs): Verdict[] {
+  const freeBytes = bavail * bsize
+  const free = `${formatBytes(freeBytes)} is free for ${dir}`
+  const unfit = unfitFileSystems.get(type)
+  return orWell(
+    [
+      freeBytes < amplyFreeBytes && (freeBytes < leastFreeBytes ? failure : warning)(`only ${free}`, makeRoom),
+      // A file system with no fixed number of inodes says that it has none.
+      files > 0 && ffree < 1000 && failure(`only ${ffree} more files can be made in ${dir}`, makeRoom),
+      !!unfit && warning(`${dir} is on ${unfit}`, 'Keep the state folder on a local disk, with --dir'),
+    ],
+    free,
+  )
+}
+
+/** What a daemon that was started from this shell would say of itself. It changes nothing. */
+export async function foreseeAbilities(dir: string, nodeFile: NodeFile): Promise<Abilities> {
+  const { allow, containers, user } = nodeFile
+  const abilities: Abilities = { runtimes: [], warnings: [] }
+  if (allow.runtimes?.includes('process') ?? true) {
+    const plan = planCgroups((pid) => pid === process.pid)
+    abilities.runtimes.push('process')
+    abilities.warnings.push(...processWarnings(dir, findWorkloadUser(user), plan))
+  }
+  await findEngine(candidateEngines(nodeFile)).then(
+    () => abilities.runtimes.push('container'),
+    (error: unknown) => {
+      if (allow.runtimes?.includes('container') ?? containers.engine) abilities.warnings.push(messageOf(error))
+    },
+  )
+  return abilities
+}
+
+const isOfCgroups = (text: string): boolean => /\b(a|no) cgroup\b/.test(text)
+const isOfContainers = (text: string): boolean => text.includes('cannot run containers')
+
+export function judgeCgroups({ runtimes, warnings }: Abilities): Verdict[] {
+  const remedy = 'Run the daemon under the unit of "berth service install". With cgroup v2 that takes systemd 254'
+  return orWell(
+    warnings.filter(isOfCgroups).map((text) => warning(sentencesOf(text)[0], remedy)),
+    runtimes.includes('process') ? 'limits are enforced, and no process outlives its instance' : 'none is needed',
+  )
+}
+
+export function judgeRuntimes({ runtimes, warnings }: Abilities, isInstalled = isOnPath): Verdict[] {
+  const missing = ['sh', 'flock', 'mkfifo'].filter((tool) => !isInstalled(tool))
+  const problems = warnings
+    .filter((text) => !isOfCgroups(text))
+    .map((text) => {
+      if (isOfContainers(text)) return failure(text, 'Install or start podman or Docker, then restart the daemon')
+      const [message, remedy] = sentencesOf(text)
+      return warning(message, remedy || 'See docs/supervisor.md')
+    })
+  if (missing.length > 0) problems.push(failure(`${missing.join(', ')} not found`, 'Install coreutils and util-linux'))
+  if (runtimes.length === 0) {
+    return [failure('this node can run nothing', 'Add "process" to allow.runtimes in its node file'), ...problems]
+  }
+  const hint = runtimes.includes('container')
+    ? ''
+    : ' only. Images need podman or Docker, which allow.runtimes must not rule out'
+  return [...(missing.length > 0 ? [] : [ok(`${runtimes.join(' and ')}${hint}`)]), ...problems]
+}
+
+/** A node's warning gives the fact in its first sentence, and the remedy in the rest. */
+function sentencesOf(text: string): [first: string, rest: string] {
+  const [first = '', ...rest] = text.replace(/\.$/, '').split(/\. (?=[A-Z])/)
+  return [first, rest.join('. ')]
+}
+
+function isOnPath(tool: string): boolean {
+  const folders = `${plainPath}:${process.env.PATH ?? ''}`.split(':')
+  return folders.some((folder) => tryTo(() => accessSync(join(folder, tool), constants.X_OK)))
+}

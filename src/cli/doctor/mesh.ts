@@ -1,0 +1,79 @@
+import type { Checkup } from '../../api/routes/checkup.ts'
+import { formatDuration } from '../../model/duration.ts'
+import { version } from '../../model/version.ts'
+import type { NodeView } from '../../model/views.ts'
+import { failure, ok, orWell, some, type Verdict, warning } from './finding.ts'
+
+// Verdicts on what a daemon says of its mesh. With no daemon, the lists are empty.
+
+/** More than a heartbeat takes on a link that still counts as up. */
+const toleratedSkewMs = 5000
+/** No release of Berth is older. */
+const earliestMs = Date.UTC(2025, 0)
+
+export function judgeLinks(self: NodeView, nodes: NodeView[]): Verdict[] {
+  // A client is a person's laptop, and is often away. Only a peer keeps links to more than the peers.
+  const due = nodes.filter(
+    ({ id, role }) => id !== self.id && (self.role === 'peer' ? role !== 'client' : role === 'peer'),
+  )
+  const lost = due.filter(({ link }) => link === 'none')
+  const relayed = due.filter(({ link }) => link === 'relayed')
+  const isCutOff = self.role !== 'peer' && lost.length === due.length
+  const isLoopback = (address: string): boolean => /^(127\.|\[::1\]:|localhost:)/.test(address)
+  const own = self.addresses.join(', ')
+  return orWell(
+    [
+      lost.length > 0 &&
+        (isCutOff ? failure : warning)(
+          `no link to ${some(lost.map(({ name, addresses }) => `${name} (${addresses.join(', ') || 'no address'})`))}`,
+          'See "berth nodes" for why. Start its daemon, or open its TCP port. If it is gone for good: berth node forget NAME',
+        ),
+      relayed.length > 0 &&
+        warning(
+          `${some(relayed.map(({ name }) => name))} can be reached only through another peer`,
+          'Open the TCP port of either side, or give a node behind NAT its outside address with --advertise',
+        ),
+      self.role === 'peer' &&
+        self.addresses.every(isLoopback) &&
+        warning(
+          `this node gives out only ${own}, so no other machine can dial it`,
+          'Restart it with --listen 0.0.0.0:7420, or with --advertise HOST:PORT',
+        ),
+    ],
+    due.length > 0 ? `linked to ${some(due.map(({ name }) => name))}` : `alone in its mesh, and listening at ${own}`,
+  )
+}
+
+export function judgeClocks(wallMs: number, clocks: Checkup['clocks']): Verdict[] {
+  const remedy = 'Schedules and the times in logs go by these clocks. Where one is wrong: timedatectl set-ntp true'
+  const now = new Date(wallMs).toISOString()
+  if (wallMs < earliestMs) return [warning(`this machine's clock says ${now}`, remedy)]
+  if (clocks.length === 0) return [ok(`it is ${now} here, and there is no linked node to compare with`)]
+  const skewed = clocks
+    .filter(({ aheadMs }) => Math.abs(aheadMs) > toleratedSkewMs)
+    .map(({ node, aheadMs }) => `${node} is ${formatDuration(Math.abs(aheadMs))} ${aheadMs > 0 ? 'ahead' : 'behind'}`)
+  const most = formatDuration(clocks.reduce((ms, { aheadMs }) => Math.max(ms, Math.abs(aheadMs)), 0))
+  return orWell([skewed.length > 0 && warning(some(skewed), remedy)], `every linked node is within ${most} of this one`)
+}
+
+export function judgeVersions(nodeJs: string, self: NodeView | undefined, nodes: NodeView[]): Verdict[] {
+  const [major = 0, minor = 0] = nodeJs.split('.').map(Number)
+  const others = nodes.filter((node) => node.version !== '' && node.version !== self?.version)
+  return orWell(
+    [
+      major * 1000 + minor < 20_020 && failure(`Node.js ${nodeJs} is too old`, 'Install Node.js 24, or at least 20.20'),
+      self &&
+        self.version !== version &&
+        warning(
+          `this program is ${version}, and the daemon is ${self.version}`,
+          'Restart the daemon from the installed release. Its workloads keep running',
+        ),
+      others.length > 0 &&
+        warning(
+          `this node runs ${self?.version}, but ${some(others.map((node) => `${node.name} runs ${node.version}`))}`,
+          'Upgrade the older nodes, peers first. Until then, use no workload field that they lack',
+        ),
+    ],
+    `Berth ${version} on Node.js ${nodeJs}`,
+  )
+}
