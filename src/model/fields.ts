@@ -60,6 +60,7 @@ export function duration(least = '0s'): z.ZodType<string> {
           throw new Error(`${quote(value)} is too short: the least is ${least}`)
       }),
     )
+    .meta({ examples: ['10s', '5m', '1h30m'] })
 }
 
 export const cpu = z.union([z.number(), z.string()]).superRefine(

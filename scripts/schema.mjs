@@ -1,0 +1,88 @@
+// Writes the JSON Schemas in schema/ from the reader's own. Run it as: npm run schema
+import { mkdirSync, writeFileSync } from 'node:fs'
+import { fileURLToPath } from 'node:url'
+import { z } from 'zod'
+import { nodeFileSchema } from '../dist/model/node-file.js'
+import { specShape } from '../dist/model/spec.js'
+
+const workloadHints = {
+  name: 'Unique in the mesh.',
+  kind: 'A service is restarted when it exits, a job runs to its end, and system runs on every matching node.',
+  replicas: 'The number of slots; 1 unless given.',
+  command: 'A list is run as it is. A string goes to /bin/sh -c.',
+  files: 'A folder, relative to this file, that becomes the working folder.',
+  image: 'Run in a container of this image.',
+  env: 'VARIABLE: text',
+  secrets: 'VARIABLE: the name of a stored secret',
+  ports: 'NAME: a number or auto. The instance gets it as BERTH_PORT_NAME.',
+  connect: 'NAME: WORKLOAD:PORTNAME. BERTH_ADDR_NAME leads to a healthy instance of it.',
+  volumes: 'NAME: its path in a container. A volume stays on its host.',
+  mounts: "Paths of the host, within the node's allow.paths.",
+  resources: 'What each instance reserves: cpu, memory, and a count of any kind of device.',
+  exclusive: 'Run alone on its node.',
+  selector: 'Only nodes whose labels match, as in "zone in (a, b), !spot".',
+  nodes: 'Only ever these nodes.',
+  prefer: 'A selector. Nodes that match it are chosen first.',
+  spread: 'A label over whose values the slots are spread.',
+  health: 'One of http, tcp and command. It gates roll-outs, and never restarts an instance.',
+  update: 'How a change is rolled out.',
+  stopGrace: 'The time between SIGTERM and SIGKILL.',
+  onLost: 'When a host goes silent: wait for it, replace its copy at the risk of two, or fence it and then move.',
+  lostAfter: 'How long a host is silent before onLost applies.',
+  timeout: 'Jobs: the longest that a try may run.',
+  retries: 'Jobs: further tries after a failure.',
+  keepFor: 'Jobs: how long output and the working folder are kept.',
+  priority: 'Jobs: of those that wait, the higher goes first.',
+  schedule: 'Jobs: a cron expression, as in "0 3 * * *".',
+  timezone: "The schedule's zone; UTC unless given.",
+  overlap: 'Whether a due time runs while an earlier run is going.',
+  catchUp: 'How late a missed due time may still run.',
+}
+
+const nodeHints = {
+  labels: 'key: value, for selectors.',
+  capacity: 'What workloads may reserve. It is detected unless given.',
+  devices: 'KIND: a list of devices that workloads may be granted.',
+  user: 'Who runs workloads when the daemon is root.',
+  allow: 'What this node agrees to run, and for whom.',
+  hooks: 'Commands that run before an instance starts and after it ends.',
+  containers: 'The container engine, and flags for it.',
+}
+
+/** The reader goes by the schema where an editor's YAML parser guesses: `PORT: 80` is text, and `env:` is empty. */
+function widen({ jsonSchema }) {
+  const { type, examples, enum: choices, const: only } = jsonSchema
+  if (type === 'object') jsonSchema.type = ['object', 'null']
+  // Only a duration has examples. It needs its unit, so it is never a number.
+  if (type === 'string' && !examples && !choices && !only) jsonSchema.type = ['string', 'number', 'boolean']
+}
+
+function convert(schema, hints) {
+  const { $schema: _, ...json } = z.toJSONSchema(schema, { target: 'draft-7', io: 'input', override: widen })
+  for (const [name, field] of Object.entries(json.properties)) field.description = hints[name]
+  return { ...json, type: 'object' }
+}
+
+// Draft 7 is the newest that every editor reads in full.
+const $schema = 'http://json-schema.org/draft-07/schema#'
+const workload = { $ref: '#/definitions/workload' }
+
+export const schemas = {
+  'workload.json': {
+    $schema,
+    title: 'Berth workload file',
+    anyOf: [workload, { type: 'array', items: workload }],
+    definitions: {
+      workload: { ...convert(specShape, workloadHints), anyOf: [{ required: ['command'] }, { required: ['image'] }] },
+    },
+  },
+  'node.json': { $schema, title: 'Berth node file', ...convert(nodeFileSchema, nodeHints) },
+}
+
+if (process.argv[1] === fileURLToPath(import.meta.url)) {
+  const folder = new URL('../schema/', import.meta.url)
+  mkdirSync(folder, { recursive: true })
+  for (const [name, schema] of Object.entries(schemas)) {
+    writeFileSync(new URL(name, folder), `${JSON.stringify(schema, null, 2)}\n`)
+  }
+}
