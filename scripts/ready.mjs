@@ -15,11 +15,17 @@ function run(command, ...args) {
 
 const changedAt = (path) => (existsSync(path) ? statSync(path).mtimeMs : 0)
 
-if (
-  !existsSync('node_modules/.bin/tsc') ||
-  changedAt('package-lock.json') > changedAt('node_modules/.package-lock.json')
-) {
-  run('npm', 'ci', '--include=dev', '--ignore-scripts', '--loglevel=error')
+// To prepare a git URL npm runs a second install, which inherits --global and overwrites what the first is unpacking.
+if (process.env._PACOTE_NO_PREPARE_ && process.env.npm_config_global === 'true') {
+  console.error('npm cannot build a git URL with --global. Run: npm install --global "./$(npm pack --silent URL)"')
+  process.exit(1)
+}
+
+// As npm's `prepare` it is called by an install, whose hidden lockfile may be yet to come: that is left alone.
+const isStale =
+  !process.argv.includes('--prepare') && changedAt('package-lock.json') > changedAt('node_modules/.package-lock.json')
+if (!existsSync('node_modules/.bin/tsc') || isStale) {
+  run('npm', 'ci', '--global=false', '--dry-run=false', '--include=dev', '--ignore-scripts', '--loglevel=error')
 }
 
 const sources = ['tsconfig.json', ...readdirSync('src', { recursive: true }).map((path) => join('src', path))]
