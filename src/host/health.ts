@@ -20,6 +20,16 @@ export function addressOf(instance: Instance, spec: Spec, name: string | undefin
   return { host: bind === '0.0.0.0' ? loopback : bind === '::' ? '::1' : bind, port: instance.ports[name ?? ''] ?? 0 }
 }
 
+/** This reaches statuses and, through a rollback, the log. A command's words come cut short, so no filter would do. */
+function describeFailure({ health, secrets }: Spec, problem: string): string {
+  const [what, said] = problem.split(': ')
+  const withheld = said !== undefined && health?.command !== undefined && secrets !== undefined
+  return `its health check fails: ${withheld ? `${what} (its output may hold a secret, and is not shown)` : problem}`.slice(
+    0,
+    500,
+  )
+}
+
 /** Keeps the health of one attempt up to date until `signal` aborts. */
 export async function watchHealth(
   { env, mesh, instances, runtime }: HostParts,
@@ -54,7 +64,7 @@ export async function watchHealth(
     failures = problem === undefined ? 0 : failures + 1
     if (problem === undefined) waitMs = everyMs
     if (failures === 0) await set(true)
-    else if (failures >= failuresToUnhealthy) await set(false, `its health check fails: ${problem}`.slice(0, 500))
+    else if (failures >= failuresToUnhealthy) await set(false, describeFailure(spec, problem ?? ''))
     await pause(env.clock, waitMs, signal)
   }
 }

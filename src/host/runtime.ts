@@ -78,7 +78,7 @@ export interface Runtime {
   stopEverything(): Promise<void>
   /** Moves a lease's deadline on. It does not save a run that was already signalled. */
   renew(run: RunKey, lease: Deadline): void
-  /** Resolves within `timeoutMs` with what is wrong, or with nothing if it is healthy. */
+  /** Resolves within `timeoutMs` with what is wrong, or with nothing if it is healthy. Any output follows a `: `. */
   probe(probe: Probe, timeoutMs: number): Promise<string | undefined>
   /** A port that is free now, outside the kernel's ephemeral range, and not in `taken`. Rejects if there is none. */
   pickPort(taken: ReadonlySet<number>): Promise<number>

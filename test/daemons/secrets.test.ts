@@ -47,11 +47,13 @@ describe('a peer, a worker and a scoped client', () => {
     const marker = fresh()
     const value = ` é'"$x\n${marker}\n`
     const said = [await set(client, 'team-token', `${value}\n`)]
-    expect(said[0]).toMatchObject({ status: 0, stdout: 'team-token set, stored on 1 of 1 peers\n' })
+    expect(said[0]).toMatchObject({ status: 0, stdout: 'team-token set, stored on 1 of 1 peer\n' })
     const health = { command: `test "$(printf %s "$TOKEN" | sha256sum)" = "${sha256(value)}  -"` }
     await client.apply({ ...service('team-app', 'team-token'), health })
     await runsWith('team-app', value)
     await cluster.until(async () => (await peer.condition('team-app', 'Ready'))?.status === 'True')
+    await client.apply({ ...service('team-loud', 'team-token'), health: { command: 'echo "$TOKEN"; exit 1' } })
+    await cluster.until(async () => (await peer.condition('team-loud', 'Progressing'))?.message.includes('code 1'))
 
     said.push(await set(peer, 'too-long', marker.repeat(3000)), await peer.cli('secret', 'set', 'misplaced', marker))
     expect(said.map(({ status }) => status)).toEqual([0, 2, 2])

@@ -2,9 +2,10 @@ import { createInterface } from 'node:readline'
 import { Readable } from 'node:stream'
 import { BerthError } from '../../model/errors.ts'
 import { limits } from '../../model/limits.ts'
-import type { SecretChange, SecretView } from '../../model/secret.ts'
+import type { SecretView } from '../../model/secret.ts'
 import type { Command, Group } from '../command.ts'
 import { readInput } from '../input.ts'
+import { describeStorage } from '../rollout.ts'
 import { age, type Columns, sayList } from '../table.ts'
 import { note, say, sayJson, warn } from '../terminal.ts'
 
@@ -28,10 +29,6 @@ async function readValue(): Promise<Buffer> {
   return bytes.subarray(0, bytes.length - lineEnd.length)
 }
 
-function describe({ name, storedOn, peers }: SecretChange, action: string): string {
-  return `${name} ${action}, stored on ${storedOn} of ${peers} peers`
-}
-
 const set: Command<object, [name: string]> = {
   usage: 'set <name>',
   summary: 'Set a secret to what is read from stdin',
@@ -45,7 +42,7 @@ const set: Command<object, [name: string]> = {
     decodeSecretValue(value)
     const change = await client.call('PUT /v1/secrets/:name', { params: { name }, bytes: Readable.from([value]) })
     if (json) return sayJson(change)
-    say(describe(change, 'set'))
+    say(`${name} set, ${describeStorage(change)}`)
     if (change.version > 1 && change.usedBy.length > 0)
       note(`Running instances of ${change.usedBy.join(', ')} keep their value. To replace them: berth restart NAME`)
   },
@@ -75,7 +72,7 @@ const remove: Command<object, [name: string]> = {
   async run({ client, json }, _, name) {
     const change = await client.call('DELETE /v1/secrets/:name', { params: { name } })
     if (json) sayJson(change)
-    else say(describe(change, 'deleted'))
+    else say(`${name} deleted, ${describeStorage(change)}`)
     if (change.usedBy.length > 0) warn(`no new instance of ${change.usedBy.join(', ')} starts until it is set again`)
   },
 }
