@@ -11,6 +11,8 @@ let client: TestNode
 
 beforeAll(async () => {
   peer = await cluster.add('peer')
+  // Its time runs out while the other tests run.
+  await job('brief', 'echo ran | tee result', { nodes: ['peer'], keepFor: '30s' })
   ;[worker, client] = await Promise.all([
     cluster.add('worker', { role: 'worker' }),
     cluster.add('client', { role: 'client', scope: 'a-' }),
@@ -74,6 +76,16 @@ describe('several instances', () => {
     expect(await peer.ok('logs', 'many', '--slot', '1')).toBe('one of 1\nunended')
     expect((await peer.cli('logs', 'many', '--slot', '7')).stderr).toContain('slot "7" of many never started')
   })
+})
+
+test("a schedule's runs are told apart by their due times", async () => {
+  await job('tick', 'echo tick', { schedule: '* * * * * *' })
+  const { output, done } = peer.begin(['logs', 'tick', '-f'])
+  const due = await cluster.until(() => /^\[(\S+Z)\] tick\n\[(?!\1)\S+Z\] tick\n/.exec(output.stdout)?.[1])
+  await peer.ok('suspend', 'tick')
+  expect(await peer.ok('logs', 'tick', '-f', '--slot', due)).toBe('tick\n')
+  await peer.delete('tick')
+  expect((await done).status).toBe(0)
 })
 
 describe('following', () => {
@@ -147,6 +159,23 @@ describe('three answers', () => {
     await peer.delete('gone')
     await cluster.until(() => !existsSync(join(worker.dir, 'output', id)))
     expect((await peer.cli('logs', 'gone')).stderr).toContain('there is no workload "gone"')
+  })
+
+  test('after keepFor, a finished job is still known, and its output and files are said to be collected', async () => {
+    const [{ id = '' } = {}] = await peer.instances('brief')
+    await cluster.until(() => !existsSync(join(peer.dir, 'output', id)))
+    await cluster.until(async () => (await peer.cli('logs', 'brief')).status === 1)
+    for (const args of [
+      ['logs', 'brief'],
+      ['logs', 'brief', '-f'],
+      ['cp', 'brief:result', cluster.dir],
+    ]) {
+      expect(await peer.cli(...args)).toMatchObject({
+        status: 1,
+        stderr: expect.stringContaining('have been collected'),
+      })
+    }
+    expect(await peer.instances('brief')).toMatchObject([{ state: 'exited', exitCode: 0 }])
   })
 })
 
