@@ -40,8 +40,8 @@ export const outputMessageSchema = z.discriminatedUnion('t', [
     cursor: field.count,
     gap: z.boolean().optional(),
   }),
-  /** `cut`: the output was collected while it was being read. */
-  z.object({ t: z.literal('end'), cut: z.boolean() }),
+  /** `ran`: the instance had started. `cut`: the output was collected while it was being read. */
+  z.object({ t: z.literal('end'), ran: z.boolean(), cut: z.boolean() }),
 ])
 export type OutputMessage = z.infer<typeof outputMessageSchema>
 

@@ -151,6 +151,14 @@ describe('three answers', () => {
     expect(await done).toEqual({ status: 0, stdout: 'ran\n', stderr: '' })
   })
 
+  test('-f passes over refused placements, and says so if the job never starts', async () => {
+    await job('refused', 'echo ran', { files: `sha256:${'0'.repeat(64)}` })
+    const { done } = peer.begin(['logs', 'refused', '-f'])
+    await cluster.until(async () => (await peer.decisions('refused')).some(({ state }) => state === 'refused'))
+    await peer.ok('cancel', 'refused')
+    expect(await done).toMatchObject({ status: 1, stderr: expect.stringContaining('refused never started') })
+  })
+
   test('deletion collects the output at once, a day before the backstop would', async () => {
     await job('gone', 'echo ran')
     await holds('gone', 'Complete')

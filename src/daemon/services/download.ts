@@ -1,6 +1,6 @@
 import { addAbortSignal, type Duplex } from 'node:stream'
 import { backoffMs, pause } from '../../model/clock.ts'
-import { BerthError } from '../../model/errors.ts'
+import { BerthError, hasCode } from '../../model/errors.ts'
 import { timing } from '../../model/limits.ts'
 import type { NodeId } from '../../model/node.ts'
 import { brokenOff } from '../../wire/messages.ts'
@@ -24,8 +24,10 @@ export interface Want {
 
 /** Fetches one archive into the blob store, from whichever peers have it or from where it was uploaded. */
 export class Download {
-  /** Sources that are not asked again, and why. */
+  /** Sources that are of no use, and why. */
   private readonly passedOver = new Map<NodeId, string>()
+  /** Those of them that lacked it. They are asked again in the next round, since they may be fetching it too. */
+  private readonly lacking = new Set<NodeId>()
   /** Who has sent the bytes that are here so far. A daemon before this one counts as `''`. */
   private readonly senders = new Set<NodeId>()
   /** Set once bytes of several senders did not match: from then on each sends the whole, so that the liar shows. */
@@ -61,6 +63,8 @@ export class Download {
         mesh.roster.member(node)?.role === 'peer' || mesh.presence.isOnline(node) || this.senders.has(node)
       if (!this.sources().some(worthWaiting) || env.clock.now() - this.progressAtMs > patienceMs) throw this.failure()
       await pause(env.clock, backoffMs(env.random, round, retryMs.first, retryMs.cap), this.signal)
+      for (const node of this.lacking) this.passedOver.delete(node)
+      this.lacking.clear()
     }
   }
 
@@ -78,13 +82,19 @@ export class Download {
       // A link to every peer is kept anyway.
       if (mesh.roster.member(source)?.role !== 'peer') await mesh.reach(source)
       await this.receive(source)
-      await blobs.commit(this.want.hash)
-      return true
     } catch (error) {
       if (this.signal.aborted || isPassing(error)) return false
       if (!(error instanceof BerthError) || (error.code === 'disk-failing' && this.senders.has(source))) throw error
-      if (error.code === 'damaged') this.blame(source)
-      else this.passedOver.set(source, error.message)
+      this.passedOver.set(source, error.message)
+      if (error.code === 'not-found') this.lacking.add(source)
+      return false
+    }
+    try {
+      await blobs.commit(this.want.hash)
+      return true
+    } catch (error) {
+      if (!hasCode(error, 'damaged')) throw error
+      this.blame(source)
       return false
     }
   }

@@ -2,6 +2,7 @@ import { setMaxListeners } from 'node:events'
 import { pause } from '../../model/clock.ts'
 import { BerthError, hasCode } from '../../model/errors.ts'
 import { limits, timing } from '../../model/limits.ts'
+import type { NodeId } from '../../model/node.ts'
 import type { OutputEvent } from '../../model/transfers.ts'
 import { type Emit, eventStream } from './events.ts'
 import { OutputReader, type ReadAsk } from './output-reader.ts'
@@ -41,6 +42,8 @@ class Logs {
   private readonly readings = new Map<string, Reading>()
   /** The copies that have been read or passed over. */
   private handled = new Set<string>()
+  /** Hosts that were waited for in vain, so that each costs that time only once. */
+  private readonly away = new Map<NodeId, BerthError>()
   private firstSlot: Copy['slot'] | undefined
   private several = false
   private anyRead = false
@@ -80,7 +83,9 @@ class Logs {
       await pause(this.parts.env.clock, lookEveryMs, this.signal)
       seen = await this.lookAgain(seen)
       const now = new Map(seen.copies.map((copy) => [copy.id, copy]))
-      for (const [id, { reader }] of this.readings) reader.copy = now.get(id) ?? reader.copy
+      for (const [id, { reader }] of this.readings) {
+        reader.copy = now.get(id) ?? { ...reader.copy, open: reader.copy.open && !seen.unstarted.includes(id) }
+      }
       for (const copy of seen.copies) if (!this.handled.has(copy.id)) await this.begin(copy, undefined)
       // Older ones than these have left the peers' listings, and cannot come back.
       const remembered = [...this.handled].slice(-limits.replicas)
@@ -130,11 +135,14 @@ class Logs {
   }
 
   private async read(reader: OutputReader, stalled: () => void): Promise<void> {
-    const { id, slot } = reader.copy
+    const { id, slot, node } = reader.copy
     try {
+      const away = this.away.get(node)
+      if (away) throw away
       await reader.run(this.signal, stalled)
     } catch (error) {
       if (!(error instanceof BerthError)) throw error
+      if (!this.ask.follow && error.code === 'unreachable') this.away.set(node, error)
       if (hasCode(error, 'collected')) this.collected = error
       else if (!hasCode(error, 'not-started')) this.failure ??= error
       const isOneOfMany = this.several || this.readings.size > 1 || this.anyRead
@@ -142,7 +150,7 @@ class Logs {
         await this.emit({ type: 'note', message: `slot ${slot}: ${error.message}` })
       }
     }
-    this.anyRead ||= reader.opened
+    this.anyRead ||= reader.ran
     await this.emit({ type: 'done', instance: id })
   }
 

@@ -21,8 +21,8 @@ export interface ReadAsk {
 
 /** Reads one instance's output from its host, and after a broken link goes on where it was. */
 export class OutputReader {
-  /** Whether its host has let it read. */
-  opened: boolean = false
+  /** Whether the instance was read to its end, and had started by then. */
+  ran: boolean = false
   private mark: Mark | undefined
   private stalledAtMs: number | undefined
 
@@ -46,7 +46,7 @@ export class OutputReader {
       } catch (error) {
         if (signal.aborted) return
         const isEarly = hasCode(error, 'not-started') && follow && wasOpen
-        const isAway = isPassing(error) && (follow || this.opened)
+        const isAway = isPassing(error) && (follow || this.mark !== undefined)
         if (!isEarly && !isAway) throw error
         if (isAway && this.stalledAtMs === undefined) {
           this.stalledAtMs = env.clock.now()
@@ -69,7 +69,6 @@ export class OutputReader {
     await mesh.reach(node)
     const { answer, stream } = await mesh.streams.open(node, openOutput, { ...this.ask, instance, from: this.mark })
     this.mark = answer
-    this.opened = true
     this.stalledAtMs = undefined
     try {
       addAbortSignal(signal, stream)
@@ -81,6 +80,7 @@ export class OutputReader {
         if (data) await this.emit({ type: 'output', instance, slot, stream: message.stream, data, cursor })
         this.mark = { cursor, skipBytes: 0 }
       }
+      this.ran = message.ran
       if (message.cut) await this.note('its output was collected while it was being read, so the end may be missing')
     } finally {
       stream.destroy()

@@ -45,7 +45,7 @@ async function send(
       cursor = piece.cursor
       skipBytes = 0
     }
-    await say({ t: 'end', cut: cursor > 0 && !existsSync(outputDir(dir, id)) })
+    await say({ t: 'end', ran: host.instances.get(id).ran, cut: cursor > 0 && !existsSync(outputDir(dir, id)) })
     stream.end()
   } finally {
     stopWatching()

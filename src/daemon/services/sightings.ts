@@ -23,6 +23,8 @@ export interface Sighting {
   uid: string
   /** Oldest first. */
   copies: Copy[]
+  /** The decisions that were closed without a start. */
+  unstarted: string[]
   job: boolean
   /** Whether more than one slot is to be expected. */
   several: boolean
@@ -73,6 +75,7 @@ async function sightInMesh(parts: ServiceParts, name: string, slot?: string, aft
     ((instance.reason === 'Exited' && instance.exitCode === 0) || instance.try > (template?.spec.retries ?? 0))
   return {
     ...{ uid, job, copies: copiesOf(workload, decisions, instances) },
+    unstarted: decisions.flatMap((decision) => (isOpen(decision) || decision.started ? [] : decision.id)),
     several: origin.scheduled || (template?.spec.replicas ?? 1) > 1,
     finished: job && ((current && !origin.scheduled && isOver(view)) || instances.some(spent)),
     remark: conditionOf(view.status, 'Progressing')?.message ?? '',
@@ -85,12 +88,17 @@ function isOver({ status, generation }: WorkloadView): boolean {
   return status.observedGeneration === generation && (holds('Complete') || holds('Failed'))
 }
 
+function isOpen({ state }: DecisionView): boolean {
+  return state !== 'refused' && state !== 'unloaded' && state !== 'ended'
+}
+
 /** Decisions give the earlier tries. Instances give the results, which outlive the peer that decided. */
 function copiesOf(workload: Workload, decisions: DecisionView[], instances: InstanceView[]): Copy[] {
   const copies = new Map<string, Copy>()
   const listed = new Set(instances.map(({ id }) => id))
-  for (const { id, uid, round, state, started, nodeId, slot, try: attempt } of decisions) {
-    const open = !['refused', 'unloaded', 'ended'].includes(state)
+  for (const decision of decisions) {
+    const { id, uid, round, started, nodeId, slot, try: attempt } = decision
+    const open = isOpen(decision)
     // A schedule's older runs have left its history, and their output is gone or about to go.
     const forgotten = workload.origin.scheduled && !open && !instances.some((instance) => instance.slot === slot)
     if (uid !== workload.uid || round !== roundOf(workload) || forgotten) continue
@@ -116,5 +124,5 @@ async function sightOwn({ env, mesh }: ServiceParts, host: Host, name: string, a
   }))
   const { uid, job } = known
   const finished = job && !copies.some(({ open }) => open)
-  return { uid, job, copies, several: false, finished, remark: '', resourceVersion: 0 }
+  return { uid, job, copies, unstarted: [], several: false, finished, remark: '', resourceVersion: 0 }
 }
