@@ -8,5 +8,7 @@ export default defineConfig({
     hookTimeout: 90_000,
     // Most tests wait for real daemons rather than compute.
     maxWorkers: 3,
+    // What is built needs no transforming.
+    server: { deps: { external: [/\/dist\//] } },
   },
 })

@@ -1,0 +1,201 @@
+import { createHash, randomBytes } from 'node:crypto'
+import { once } from 'node:events'
+import { readFileSync } from 'node:fs'
+import { connect } from 'node:net'
+import { text } from 'node:stream/consumers'
+import { afterAll, beforeAll, describe, expect, test } from 'vitest'
+import { parseSpec } from '../../src/model/spec-rules.ts'
+import { locate, openCopy, openOutput, openPort } from '../../src/wire/streams.ts'
+import { sharedCluster, type TestNode } from '../support/cluster.ts'
+import { addInsider, type Insider } from '../support/insider.ts'
+
+const cluster = sharedCluster({ proxied: true })
+let peer: TestNode
+let near: TestNode
+let far: TestNode
+let laptop: Insider
+let insider: Insider
+
+/** Answers only after the end of what it was sent. On `flood` it writes for as long as it can, and prints how much. */
+const server = `
+require('net').createServer({ allowHalfOpen: true }, (socket) => {
+  const hash = require('crypto').createHash('sha256')
+  socket.on('error', () => {}).on('end', () => socket.end(process.env.BERTH_NODE + ' ' + hash.digest('hex')))
+  socket.on('data', (bytes) => {
+    if (String(bytes) === 'break') return socket.resetAndDestroy()
+    if (String(bytes) !== 'flood') return hash.update(bytes)
+    const more = (error) => error || socket.write(Buffer.alloc(2 ** 20), (error) => { console.log('MiB'); more(error) })
+    more()
+  })
+}).listen(process.env.BERTH_PORT_PG, '127.0.0.1')`
+
+const db = (name: string, node: string) =>
+  peer.apply({
+    ...{ name, command: [process.execPath, '-e', server], selector: `name=${node}` },
+    ...{ ports: { pg: 'auto', admin: 'auto' }, health: { tcp: 'pg' } },
+  })
+const app = (name: string, node: string, target: string) => ({
+  ...{ name, nodes: [node], connect: { 'main-db': target } },
+  command: 'echo $BERTH_ADDR_MAIN_DB; exec sleep 600',
+})
+const portOf = async (name: string, via = peer) =>
+  Number(await cluster.until(async () => /^127\.0\.0\.1:(\d+)\n/.exec((await via.cli('logs', name)).stdout)?.[1]))
+const dial = (port: number) => connect({ host: '127.0.0.1', port, allowHalfOpen: true })
+const exchange = (port: number, bytes: Buffer | string = '') => text(dial(port).end(bytes))
+const servedBy = async (port: number) => (await exchange(port)).split(' ')[0]
+const grants = async (node: TestNode, access: string) =>
+  (await node.log()).filter((entry) => entry.type === 'access.granted' && entry.access === access)
+
+async function forwarded(node: TestNode, name: string) {
+  const running = node.begin(['forward', name, '0:pg'])
+  const port = Number(await cluster.until(() => /:(\d+) leads to/.exec(running.output.stdout)?.[1]))
+  return { ...running, port }
+}
+
+beforeAll(async () => {
+  peer = await cluster.add('peer')
+  ;[near, far, laptop, insider] = await Promise.all([
+    cluster.add('near', { role: 'worker' }),
+    cluster.add('far', { role: 'worker' }),
+    addInsider(cluster, 'laptop', { role: 'client', scope: 'a-', proxied: false }),
+    addInsider(cluster, 'insider', { role: 'worker', proxied: false }),
+  ])
+  await Promise.all([db('a-db', 'far'), db('payroll', 'far')])
+  for (const name of ['a-db', 'payroll']) await peer.ok('wait', name, '--for', 'condition=Ready')
+})
+afterAll(() => Promise.all([laptop?.daemon.stop(), insider?.daemon.stop()]))
+
+describe('forward', () => {
+  test.each(['peer', 'far'])(
+    'on %s it carries bytes, a half-close and a reset, until it is interrupted',
+    async (name) => {
+      const { port, child, done } = await forwarded(name === 'peer' ? peer : far, 'a-db')
+      const bytes = randomBytes(5_000_000)
+      expect(await exchange(port, bytes)).toBe(`far ${createHash('sha256').update(bytes).digest('hex')}`)
+      const broken = dial(port)
+      broken.write('break')
+      await expect(text(broken)).rejects.toMatchObject({ code: 'ECONNRESET' })
+      const own = (await grants(far, 'forward')).filter(({ actor }) => (actor as { node: string }).node === name)
+      expect(own).toMatchObject([{ workload: 'a-db', port: 'pg', actor: { user: expect.any(String) } }])
+      child.kill('SIGINT')
+      expect((await done).status).toBe(0)
+      await cluster.eventually(() => expect(exchange(port)).rejects.toMatchObject({ code: 'ECONNREFUSED' }))
+    },
+  )
+
+  test('a connection that is not read holds its sender back, and no other', async () => {
+    const { port, child } = await forwarded(peer, 'payroll')
+    const idle = dial(port).on('error', () => {})
+    idle.write('flood')
+    await once(idle, 'readable')
+    // Without back-pressure, the flood would keep pace with these.
+    for (let round = 0; round < 6; round++) expect(await exchange(port, Buffer.alloc(16 * 2 ** 20))).toMatch(/^far /)
+    expect((await peer.ok('logs', 'payroll')).split('\n').length).toBeLessThan(64)
+    idle.destroy()
+    child.kill()
+  })
+
+  test('a port that the workload lacks, or that is taken here, is refused', async () => {
+    expect((await peer.cli('forward', 'a-db', '0:http')).stderr).toContain('has no port "http". It has: admin, pg')
+    expect((await peer.cli('forward', 'a-db', `${peer.port}:pg`)).stderr).toContain('cannot listen on')
+    expect((await peer.cli('forward', 'a-db', '8080')).status).toBe(2)
+  })
+})
+
+describe('rights', () => {
+  test('a host lets a client in only within its scope', async () => {
+    const [own, other] = await Promise.all(['a-db', 'payroll'].map(async (name) => (await peer.instances(name))[0]))
+    const knocks = ({ id, workload } = { id: '', workload: '' }) => [
+      laptop.knock('far', openOutput, { instance: id, follow: false }),
+      laptop.knock('far', openCopy, { instance: id, path: '.' }),
+      laptop.knock('far', openPort, { workload, port: 'pg' }),
+    ]
+    await Promise.all(knocks(own))
+    expect(await Promise.allSettled(knocks(other))).toMatchObject(Array(3).fill({ reason: { code: 'forbidden' } }))
+    const logged = (await far.log()).filter(({ actor }) => (actor as { node?: string })?.node === 'laptop')
+    expect(logged.map(({ type, workload, access }) => `${type} ${workload} ${access}`).sort()).toEqual(
+      ['cp', 'forward', 'logs'].map((access) => `access.granted a-db ${access}`),
+    )
+  })
+
+  test('a client cannot leave its scope by way of connect', async () => {
+    const { changes, authoring } = laptop.daemon.node
+    const spec = parseSpec(app('a-spy', 'near', 'payroll:pg'))
+    await expect(changes.apply([spec], {})).rejects.toThrow('connects to "payroll", outside the scope of laptop')
+    const sealed = laptop.mesh.notary.seal('record', { kind: 'workload', ...authoring.draft(spec, {}).version })
+    expect(await laptop.mesh.replication.offerTo(await peer.id(), [sealed])).toBe(false)
+    expect(await peer.workload('a-spy')).toBeUndefined()
+  })
+
+  test('a worker is let in only with its own placement, and only to what that names', async () => {
+    await peer.apply(app('inside', 'insider', 'a-db:pg'))
+    await portOf('inside')
+    const [{ id = '' } = {}] = await peer.instances('inside')
+    const { evidence, workload } = insider.daemon.node.host?.assignment(id) ?? {}
+    const pass = { evidence, version: workload?.sealed }
+    const spec = workload?.version.spec.replace('a-db:pg', 'payroll:pg')
+    const altered = {
+      evidence,
+      version: insider.mesh.notary.seal('record', { kind: 'workload', ...workload?.version, spec }),
+    }
+    await insider.knock('far', openPort, { workload: 'a-db', port: 'pg', pass })
+    const refusals = await Promise.allSettled([
+      insider.knock('far', openPort, { workload: 'a-db', port: 'pg' }),
+      insider.knock('far', openPort, { workload: 'a-db', port: 'admin', pass }),
+      insider.knock('far', openPort, { workload: 'payroll', port: 'pg', pass }),
+      insider.knock('far', openPort, { workload: 'payroll', port: 'pg', pass: altered }),
+      laptop.knock('far', openPort, { workload: 'a-db', port: 'pg', pass }),
+      insider.mesh.caller.call(await peer.id(), locate, { workload: 'payroll', port: 'pg', pass: pass as never }),
+    ])
+    expect(refusals).toMatchObject(Array(6).fill({ reason: { code: 'forbidden' } }))
+  })
+
+  test('a container is refused an address that it could not reach', () => {
+    expect(() => parseSpec({ name: 'app', image: 'app', connect: { db: 'db:pg' } })).toThrow('does not go with "image"')
+  })
+})
+
+// These follow one app, in order.
+describe('connect', () => {
+  let port: number
+
+  test('an app reaches its database through a relay, after the client that applied it has left', async () => {
+    cluster.partition([near], [far])
+    await laptop.daemon.node.changes.apply([parseSpec(app('a-app', 'near', 'a-db:pg'))], {})
+    await laptop.daemon.stop()
+    port = await portOf('a-app')
+    const [low = 0, high = 0] = readFileSync('/proc/sys/net/ipv4/ip_local_port_range', 'utf8').split(/\s/).map(Number)
+    expect(port < low || port > high).toBe(true)
+    expect(await Promise.all([port, port, port].map(servedBy))).toEqual(['far', 'far', 'far'])
+    expect((await near.sees(far))?.link).toBe('relayed')
+    cluster.heal()
+  })
+
+  test('its address outlives its daemon, and works while no peer answers', async () => {
+    await peer.kill()
+    await near.restart()
+    await cluster.eventually(async () => expect(await servedBy(port)).toBe('far'))
+    await far.restart()
+    expect(await servedBy(port)).toBe('far')
+    await peer.start()
+  })
+
+  test('the grant is logged once for the placement', async () => {
+    const own = (await grants(far, 'connect')).filter((entry) => entry.for === 'a-app')
+    expect(own).toMatchObject([{ workload: 'a-db', port: 'pg', actor: { node: 'near' } }])
+  })
+
+  test('it follows the database when that moves', async () => {
+    await cluster.linked(peer, near, far)
+    for (const node of ['peer', 'near']) {
+      await db('a-db', node)
+      await cluster.until(async () => (await peer.instances('a-db')).every((instance) => instance.node === node))
+      expect(await servedBy(port)).toBe(node)
+    }
+  })
+
+  test('it is closed when the instance ends', async () => {
+    await peer.ok('delete', 'a-app', '--wait')
+    await expect(exchange(port)).rejects.toMatchObject({ code: 'ECONNREFUSED' })
+  })
+})
