@@ -44,7 +44,8 @@ test('an invite admits as many as it says, whoever races for it, and stays used 
 
 test('an expired invite is refused, and the same folder then joins with a good one', async () => {
   const node = await expectRefusal('slow', await n1.invite('peer', { ttl: '1ms' }), 1, /the invite has expired/)
-  node.launch.flags.push('--join', await n1.invite('auditor'))
+  const { flags } = node.launch
+  flags[flags.indexOf('--join') + 1] = await n1.invite('auditor')
   await node.start()
   await cluster.linked(n1, node)
   expect(await members()).toContain('slow auditor')

@@ -42,6 +42,16 @@ export interface NodeOptions extends Omit<NodePlan, 'name'> {
 /** Less than a test's own limit, so that a failure shows what was waited for. */
 const waitMs = 45_000
 
+const sandboxes: Sandbox[] = []
+
+// An interrupted run gets no `afterAll`, and supervisors are outside its process group.
+for (const signal of ['SIGINT', 'SIGTERM'] as const) {
+  process.once(signal, async () => {
+    await Promise.allSettled(sandboxes.map((sandbox) => sandbox.close()))
+    process.kill(process.pid, signal)
+  })
+}
+
 export class Cluster {
   expectedErrors: RegExp | undefined
   private readonly sandbox = new Sandbox('test', waitMs, (launch, patience) => new TestNode(launch, patience))
@@ -52,6 +62,7 @@ export class Cluster {
 
   constructor(private readonly options: ClusterOptions = {}) {
     this.expectedErrors = options.expectedErrors
+    sandboxes.push(this.sandbox)
   }
 
   get dir() {
