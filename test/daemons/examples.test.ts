@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process'
-import { cpSync, existsSync, readdirSync, readFileSync } from 'node:fs'
+import { cpSync, existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { promisify } from 'node:util'
 import { expect, test } from 'vitest'
@@ -16,7 +16,7 @@ function blocksOf(readme: string, language: string) {
   )
 }
 
-test.for(readdirSync(examples))(
+test.for(['web', 'batch', 'lab-board'])(
   'the commands in examples/%s print what its README shows',
   async (name, { signal, skip }) => {
     skip(name === 'web' && lacksTools, 'needs curl, and node in /usr/local/bin or /usr/bin')
