@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { z } from 'zod'
-import { encode } from '../../src/wire/codec.ts'
+import { decode, encode } from '../../src/wire/codec.ts'
 import { meshIdOf, verifyStrictly } from '../../src/wire/keys.ts'
 import { type Domain, Notary, reopen, unseal } from '../../src/wire/seal.ts'
 import { identityOf, outcomeOf, seeded, withBitFlipped } from './outcome.ts'
@@ -26,7 +26,9 @@ test('a seal opens to its signer and its known fields, with either verifier', ()
 })
 
 test('a seal is the key, the signature over the domain and the payload, and the payload', () => {
-  expect(sealed).toEqual(sealByHand(encode({ text: 'hello', later: true, v: 1, mesh })))
+  const payload = sealed.subarray(96)
+  expect(decode(payload, z.unknown())).toEqual({ text: 'hello', later: true, v: 1, mesh })
+  expect(sealed).toEqual(sealByHand(payload))
 })
 
 test('a seal is read where it lies within a larger buffer', () => {
