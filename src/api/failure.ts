@@ -27,10 +27,14 @@ const statuses: Partial<Record<ErrorCode, number>> = {
 /** The rest are refusals by another node. */
 const badGateway = 502
 
+export function statusFor(code: ErrorCode): number {
+  return statuses[code] ?? badGateway
+}
+
 export function failureOf(error: unknown, diagnostics: Diagnostics): { status: number; json: string } {
   const expected = error instanceof BerthError
   if (!expected) diagnostics.error({ err: error }, 'a request failed')
   const code = expected ? error.code : 'internal'
   const message = expected ? error.message : `the daemon hit a bug: ${messageOf(error)}. Its diagnostics say where`
-  return { status: statuses[code] ?? badGateway, json: JSON.stringify({ code, message }) }
+  return { status: statusFor(code), json: JSON.stringify({ code, message }) }
 }

@@ -5,6 +5,7 @@ import { connect, type Socket } from 'node:net'
 import { join } from 'node:path'
 import { BerthError, type ErrorCode, messageOf } from '../model/errors.ts'
 import { timing } from '../model/limits.ts'
+import { pathOf } from './path.ts'
 import { pinFolder, socketName, upgradeName, userHeader } from './protocol.ts'
 
 // Importing it reads each of its exports, and on Node 22 and later `WebSocket` then loads all of undici.
@@ -101,19 +102,6 @@ export class Transport {
       throw unreached(this.dir, cause)
     }
   }
-}
-
-function pathOf(template: string, { params = {}, query = {} }: RequestParts): string {
-  const path = template.replace(/:(\w+)/g, (_, key: string) => {
-    const value = String((params as Record<string, unknown>)[key] ?? '')
-    // These would name another route.
-    if (/^\.{0,2}$/.test(value)) throw new BerthError('invalid', `"${value}" cannot be a ${key}`)
-    return encodeURIComponent(value)
-  })
-  const pairs = Object.entries(query).flatMap(([key, value]) =>
-    value === undefined ? [] : `${key}=${encodeURIComponent(String(value))}`,
-  )
-  return pairs.length > 0 ? `${path}?${pairs.join('&')}` : path
 }
 
 /** It rejects only with a failure of `bytes` itself. */

@@ -101,13 +101,18 @@ export const auditRoutes = [
   streamRoute({
     method: 'GET',
     path: '/v1/audit/logs/:node',
-    summary: "Stream the first entries of a node's log, from the source that the list names",
+    summary: "Stream a node's log up to a size, from the source that the list names",
     changes: false,
     params: z.object({ node: field.hex32 }),
-    query: z.object({ source: field.hex32, size: whole, workload: field.name.optional() }),
+    query: z.object({
+      source: field.hex32,
+      from: whole.optional().describe('The index to start at'),
+      size: whole,
+      workload: field.name.optional(),
+    }),
     type: ndjson,
-    handle: ({ daemon, params: { node }, query: { source, size, workload } }) =>
-      joined(daemon.node.mesh.exporter.read(source, { node, from: 0, to: size, workload }), filterOf({ workload })),
+    handle: ({ daemon, params: { node }, query: { source, from = 0, size, workload } }) =>
+      joined(daemon.node.mesh.exporter.read(source, { node, from, to: size, workload }), filterOf({ workload })),
   }),
   route({
     method: 'GET',
