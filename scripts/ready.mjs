@@ -32,6 +32,7 @@ const sources = ['tsconfig.json', ...readdirSync('src', { recursive: true }).map
 if (process.argv.includes('--force') || sources.some((path) => changedAt(path) > changedAt('dist/.built'))) {
   rmSync('dist', { recursive: true, force: true })
   run('node_modules/.bin/tsc')
+  await (await import('./build-page.mjs')).buildPage()
   if (existsSync('dist/cli/main.js')) chmodSync('dist/cli/main.js', 0o755)
   writeFileSync('dist/.built', '')
 }

@@ -68,6 +68,7 @@ export const limits = {
   requestBytes: 16 * MiB,
   apiConnections: 4096,
   metricsConnections: 64,
+  dashboardConnections: 256,
 } as const
 
 /** A host answers at once; this allows for its disk. */

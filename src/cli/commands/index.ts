@@ -31,6 +31,7 @@ export const commands: Record<string, () => Promise<{ command: Command | Group }
   audit: () => import('./audit.ts'),
   doctor: () => import('./doctor.ts'),
   service: () => import('./service.ts'),
+  ui: () => import('./ui.ts'),
   completion: () => import('./completion.ts'),
 }
 

@@ -1,0 +1,109 @@
+import { randomBytes } from 'node:crypto'
+import { once } from 'node:events'
+import { readFile } from 'node:fs/promises'
+import { createServer, type ServerResponse } from 'node:http'
+import type { AddressInfo } from 'node:net'
+import { pipeline } from 'node:stream/promises'
+import { getRequestListener, type HttpBindings } from '@hono/node-server'
+import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response'
+import { type Context, Hono } from 'hono'
+import { BerthClient } from '../../api/client.ts'
+import { defaultUser } from '../../api/defaults.ts'
+import { statusFor } from '../../api/failure.ts'
+import { Transport } from '../../api/transport.ts'
+import { BerthError, messageOf } from '../../model/errors.ts'
+import { limits } from '../../model/limits.ts'
+import { guardHeaders, hasToken, whyForeign } from './guard.ts'
+import { passedRoutes, verdictPath } from './passed.ts'
+import { verifier } from './verifier.ts'
+
+type Bound = { Bindings: HttpBindings }
+
+export interface Dashboard {
+  /** The token is in its fragment, which a browser sends to no server. */
+  url: string
+  close(): Promise<void>
+}
+
+const files = [
+  { path: '/', name: 'index.html', type: 'text/html; charset=utf-8' },
+  { path: '/main.js', name: 'main.js', type: 'text/javascript; charset=utf-8' },
+  { path: '/main.css', name: 'main.css', type: 'text/css; charset=utf-8' },
+  { path: '/icon.svg', name: 'icon.svg', type: 'image/svg+xml' },
+]
+
+const remedy = 'Open the address that "berth ui" printed'
+
+/** Serves the page on loopback, and passes its requests on to the daemon of `dir`. Port 0 takes any free one. */
+export async function serveDashboard(dir: string, port: number): Promise<Dashboard> {
+  const token = randomBytes(24).toString('base64url')
+  const app = await appOf(dir, token)
+  const listener = getRequestListener(app.fetch, { overrideGlobalObjects: false })
+  const server = createServer((incoming, outgoing) => {
+    for (const [name, value] of Object.entries(guardHeaders)) outgoing.setHeader(name, value)
+    const why = whyForeign(incoming.headers)
+    if (why) refuse(outgoing, new BerthError('forbidden', `${why}. ${remedy}`))
+    else void listener(incoming, outgoing)
+  })
+  server.maxConnections = limits.dashboardConnections
+  try {
+    await once(server.listen(port, '127.0.0.1'), 'listening')
+  } catch (cause) {
+    const message = `cannot listen on port ${port}: ${messageOf(cause)}. Give another --port, or none`
+    throw new BerthError('port-taken', message, { cause })
+  }
+  return {
+    url: `http://127.0.0.1:${(server.address() as AddressInfo).port}/#token=${token}`,
+    async close(): Promise<void> {
+      const closed = once(server.close(), 'close')
+      server.closeAllConnections()
+      await closed
+    },
+  }
+}
+
+async function appOf(dir: string, token: string): Promise<Hono<Bound>> {
+  const transport = new Transport(dir, defaultUser())
+  const verify = verifier(new BerthClient({ dir }))
+  const app = new Hono<Bound>()
+  for (const { path, name, type } of files) {
+    const text = await readFile(new URL(`../../../dist/web/${name}`, import.meta.url), 'utf8')
+    app.get(path, (context) => context.body(text, 200, { 'content-type': type }))
+  }
+  app.use(async ({ env }, next) => {
+    if (hasToken(env.incoming.headers, token)) return next()
+    env.outgoing.setHeader('www-authenticate', 'Bearer')
+    return refuse(env.outgoing, new BerthError('forbidden', `the token is missing or wrong. ${remedy}`), 401)
+  })
+  for (const route of passedRoutes) {
+    const [method = '', path = ''] = route.split(' ')
+    app.on(method, path, (context) => pass(transport, route, context))
+  }
+  app.get(verdictPath, async (context) => context.json(await verify()))
+  app.notFound(({ env }) =>
+    refuse(env.outgoing, new BerthError('not-found', 'the dashboard has no such route. Use the berth command')),
+  )
+  app.onError((error, { env }) => refuse(env.outgoing, error))
+  return app
+}
+
+/** The request is built anew from the route's own path, so no header and no other path reaches the daemon. */
+async function pass(transport: Transport, route: string, { req, env }: Context<Bound>): Promise<Response> {
+  const { incoming, outgoing } = env
+  const gone = new AbortController()
+  outgoing.once('close', () => gone.abort())
+  const bytes = req.method === 'POST' ? incoming : undefined
+  const query = Object.fromEntries(Object.entries(req.query()).map(([key, value]) => [encodeURIComponent(key), value]))
+  const answer = await transport.open(route, { params: req.param(), query, bytes, signal: gone.signal })
+  outgoing.writeHead(200, { 'content-type': answer.headers['content-type'] ?? 'application/json' }).flushHeaders()
+  // Either end may go away. The other's connection then breaks, which tells it so.
+  await pipeline(answer, outgoing).catch(() => undefined)
+  return RESPONSE_ALREADY_SENT
+}
+
+function refuse(outgoing: ServerResponse, error: unknown, status?: number): Response {
+  const code = error instanceof BerthError ? error.code : 'internal'
+  outgoing.writeHead(status ?? statusFor(code), { 'content-type': 'application/json' })
+  outgoing.end(JSON.stringify({ code, message: messageOf(error) }))
+  return RESPONSE_ALREADY_SENT
+}

@@ -1,0 +1,139 @@
+import type { JSX } from 'preact'
+import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks'
+import type { Failure } from './data/api.ts'
+import type { Live } from './data/live.ts'
+import { type Mesh, useMesh } from './data/mesh.ts'
+import { hrefOf, type Place, usePlace } from './data/place.ts'
+import { recall, remember } from './data/token.ts'
+import { clock, sentence } from './format.ts'
+import { Badge, Message } from './parts/basics.tsx'
+import { Confirm, DeskContext, type Question } from './parts/confirm.tsx'
+import { AuditPage } from './views/audit.tsx'
+import { NodePage } from './views/node.tsx'
+import { Overview } from './views/overview.tsx'
+import { Picture } from './views/picture.tsx'
+import { Unsettled } from './views/unsettled.tsx'
+import { WorkloadPage } from './views/workload.tsx'
+import { Workloads } from './views/workloads.tsx'
+
+const newsMs = 8000
+const themeKey = 'berth-theme'
+
+function Theme(): JSX.Element {
+  const [theme, setTheme] = useState(recall(themeKey) ?? 'auto')
+  useLayoutEffect(() => {
+    document.documentElement.dataset.theme = theme
+    remember(themeKey, theme)
+  }, [theme])
+  return (
+    <select aria-label="Theme" value={theme} onChange={(event) => setTheme(event.currentTarget.value)}>
+      <option value="auto">Auto</option>
+      <option value="light">Light</option>
+      <option value="dark">Dark</option>
+    </select>
+  )
+}
+
+function Masthead({ live: { value, failure }, place }: { live: Live<Mesh>; place: Place }): JSX.Element {
+  return (
+    <header class="masthead">
+      <span class="brand">
+        <img src="/icon.svg" alt="" width="22" height="22" />
+        <b>Berth</b>
+      </span>
+      <nav>
+        <a href={hrefOf({ view: 'overview' })} aria-current={place.view === 'overview' && 'page'}>
+          Overview
+        </a>
+        <a href={hrefOf({ view: 'audit' })} aria-current={place.view === 'audit' && 'page'}>
+          Audit log
+        </a>
+      </nav>
+      {value && <span class="dim wide">{`as ${value.self.name} sees it`}</span>}
+      {failure ? <Badge tone="bad" word="Not live" /> : value && <Badge tone="good" word="Live" />}
+      <Theme />
+    </header>
+  )
+}
+
+const headlines: Partial<Record<Failure['code'], string>> = {
+  'no-token': 'This page has no valid token.',
+  'no-server': 'The dashboard has stopped.',
+  'no-daemon': 'The daemon is gone.',
+}
+
+function Outage({ live: { value, failure, atMs = 0 } }: { live: Live<Mesh> }): JSX.Element | null {
+  if (!failure) return null
+  return (
+    <p role="alert" class="notice bad outage">
+      <b>{headlines[failure.code] ?? 'The daemon does not answer.'}</b> <Message text={sentence(failure.message)} />.
+      {value && ` What you see is from ${clock(atMs)}.`}
+    </p>
+  )
+}
+
+function View({ mesh, place }: { mesh: Mesh; place: Place }): JSX.Element {
+  switch (place.view) {
+    case 'overview':
+      return <Overview mesh={mesh} />
+    case 'audit':
+      return <AuditPage mesh={mesh} />
+    case 'node':
+      return <NodePage mesh={mesh} id={place.key} />
+    case 'workload':
+      return <WorkloadPage mesh={mesh} name={place.key} />
+  }
+}
+
+export function Page(): JSX.Element {
+  const live = useMesh()
+  const place = usePlace()
+  const [question, ask] = useState<Question>()
+  const [news, setNews] = useState<{ text: string }>()
+  const main = useRef<HTMLElement>(null)
+  const { value: mesh, failure } = live
+  const href = hrefOf(place)
+  const chosen = (view: Place['view']): string | undefined =>
+    place.view === view && 'key' in place ? place.key : undefined
+
+  useEffect(() => {
+    const timer = setTimeout(() => setNews(undefined), newsMs)
+    return () => clearTimeout(timer)
+  }, [news])
+  useLayoutEffect(() => {
+    main.current?.focus({ preventScroll: true })
+    scrollTo(0, 0)
+  }, [href])
+  useEffect(() => {
+    const trouble = failure ? 'Not live' : mesh?.unsettled.length ? `${mesh.unsettled.length} unsettled` : undefined
+    document.title = [trouble, chosen('workload'), 'Berth', mesh?.self.name].filter(Boolean).join(' · ')
+  })
+
+  return (
+    <DeskContext.Provider value={{ ask, tell: (text) => setNews({ text }), open: !failure }}>
+      <Masthead live={live} place={place} />
+      <Outage live={live} />
+      {mesh && (
+        <div class={`columns ${place.view} ${failure ? 'stale' : ''}`}>
+          <aside>
+            <Picture mesh={mesh} chosen={chosen('node')} />
+            <Workloads workloads={mesh.workloads} chosen={chosen('workload')} />
+          </aside>
+          <main ref={main} tabIndex={-1}>
+            {mesh.doubt && mesh.workloads.value && !failure && (
+              <p class="notice warn">
+                <Message text={`Some of this may be out of date: ${mesh.doubt.message}`} />
+              </p>
+            )}
+            <Unsettled mesh={mesh} />
+            <View key={href} mesh={mesh} place={place} />
+          </main>
+        </div>
+      )}
+      {question && <Confirm question={question} closed={() => ask(undefined)} />}
+      <div role="status" class="news">
+        {news && <p>{news.text}</p>}
+      </div>
+    </DeskContext.Provider>
+  )
+}

@@ -1,0 +1,70 @@
+import { holding, remarkOf, runsOnce } from '../cli/standing.ts'
+import type { DecisionView, InstanceView, NodeView, WorkloadView } from '../model/views.ts'
+
+/** A colour, and a shape for those who cannot tell colours apart. */
+export type Tone = 'good' | 'busy' | 'warn' | 'bad' | 'idle'
+
+export interface Standing {
+  tone: Tone
+  word: string
+}
+
+/** What needs a person comes first. */
+export const urgency: Record<Tone, number> = { bad: 0, warn: 1, busy: 2, good: 2, idle: 3 }
+
+export function workloadStanding(view: WorkloadView): Standing {
+  const { reason } = remarkOf(view)
+  if (holding(view, 'Failed')) return { tone: 'bad', word: 'Failed' }
+  if (holding(view, 'Degraded')) return { tone: reason === 'Unsettled' ? 'warn' : 'bad', word: reason }
+  if (view.deleting) return { tone: 'busy', word: 'Deleting' }
+  if (holding(view, 'Complete')) return { tone: 'idle', word: 'Complete' }
+  if (holding(view, 'Suspended')) return { tone: 'idle', word: 'Suspended' }
+  if (runsOnce(view) && holding(view, 'Ready')) return { tone: 'busy', word: 'Running' }
+  if (holding(view, 'Progressing')) return { tone: 'busy', word: reason }
+  if (holding(view, 'Ready')) return { tone: 'good', word: reason === 'Reconciled' ? 'Ready' : reason }
+  return { tone: reason === 'OwnerAway' ? 'warn' : 'busy', word: reason }
+}
+
+/** The model's `isHost` would bring its schemas, and their library, into the page. */
+export function hosts({ role }: NodeView): boolean {
+  return role === 'peer' || role === 'worker'
+}
+
+export function nodeStanding(node: NodeView): Standing {
+  // A laptop that is away is no trouble.
+  if (!node.online) return { tone: node.role === 'client' ? 'idle' : 'bad', word: 'Offline' }
+  if (!hosts(node)) return { tone: 'good', word: 'Online' }
+  if (node.draining) return node.instances > 0 ? { tone: 'busy', word: 'Draining' } : { tone: 'idle', word: 'Drained' }
+  if (node.cordoned) return { tone: 'idle', word: 'Cordoned' }
+  return node.ready ? { tone: 'good', word: 'Ready' } : { tone: 'warn', word: 'Not ready' }
+}
+
+export function instanceStanding({ state, healthy, exitCode, reason }: InstanceView): Standing {
+  switch (state) {
+    case 'running':
+      return healthy ? { tone: 'good', word: 'healthy' } : { tone: 'warn', word: 'not healthy' }
+    case 'exited':
+      return { tone: exitCode === 0 ? 'idle' : 'bad', word: `exited ${exitCode ?? `(${reason})`}` }
+    case 'unknown':
+      return { tone: 'warn', word: state }
+    case 'backoff':
+      return { tone: 'bad', word: state }
+    default:
+      return { tone: 'busy', word: state }
+  }
+}
+
+const decisionTones: Record<DecisionView['state'], Tone> = {
+  sent: 'busy',
+  unsettled: 'warn',
+  placed: 'good',
+  adopted: 'good',
+  refused: 'bad',
+  unloading: 'idle',
+  unloaded: 'idle',
+  ended: 'idle',
+}
+
+export function decisionStanding({ state, exitCode }: Pick<DecisionView, 'state' | 'exitCode'>): Standing {
+  return { tone: state === 'ended' && exitCode !== 0 ? 'bad' : decisionTones[state], word: state }
+}

@@ -1,0 +1,36 @@
+import type { JSX } from 'preact'
+import type { DecisionView } from '../../model/views.ts'
+import { call } from '../data/api.ts'
+import { polled, useLive } from '../data/live.ts'
+import { hrefOf } from '../data/place.ts'
+import { clock } from '../format.ts'
+import { Awaited, Badge, Empty, Message, Panel } from '../parts/basics.tsx'
+import { type Column, Table } from '../parts/lists.tsx'
+import { decisionStanding } from '../standing.ts'
+
+const mostShown = 10
+const everyMs = 3000
+
+const latest = polled(async (signal) => (await call('GET /v1/decisions', { signal })).slice(-mostShown).reverse())
+
+const columns: Column<DecisionView>[] = [
+  { title: 'Made', cell: ({ madeAt }) => clock(madeAt), class: 'wide dim' },
+  {
+    title: 'Slot',
+    cell: ({ workload, slot }) => <a href={hrefOf({ view: 'workload', key: workload })}>{`${workload}/${slot}`}</a>,
+  },
+  { title: 'Node', cell: ({ node }) => node },
+  { title: 'State', cell: (decision) => <Badge {...decisionStanding(decision)} /> },
+  { title: 'Why', cell: ({ reason = '' }) => <Message text={reason} />, class: 'wide text dim' },
+]
+
+export function Decisions(): JSX.Element {
+  const { value, failure } = useLive('decisions', latest, everyMs)
+  return (
+    <Panel title="Latest decisions">
+      {!value && <Awaited failure={failure} />}
+      {value &&
+        (value.length > 0 ? <Table rows={value} columns={columns} keyOf={({ id }) => id} /> : <Empty>None.</Empty>)}
+    </Panel>
+  )
+}

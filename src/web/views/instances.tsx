@@ -1,0 +1,47 @@
+import type { JSX } from 'preact'
+import type { InstanceView } from '../../model/views.ts'
+import { hrefOf } from '../data/place.ts'
+import { Badge, Empty, Message, Panel } from '../parts/basics.tsx'
+import { type Column, Table, useListing } from '../parts/lists.tsx'
+import { instanceStanding, urgency } from '../standing.ts'
+
+const others: Record<'node' | 'workload', Column<InstanceView>> = {
+  node: { title: 'Node', cell: ({ node, nodeId }) => <a href={hrefOf({ view: 'node', key: nodeId })}>{node}</a> },
+  workload: {
+    title: 'Workload',
+    cell: ({ workload }) => <a href={hrefOf({ view: 'workload', key: workload })}>{workload}</a>,
+  },
+}
+
+function portsOf({ ports }: InstanceView): string {
+  return Object.entries(ports)
+    .map(([name, port]) => `${name}:${port}`)
+    .join(' ')
+}
+
+/** `naming` is what the instances do not have in common. */
+export function Instances(props: { instances: InstanceView[]; naming: keyof typeof others }): JSX.Element {
+  const { instances, naming } = props
+  const rank = (instance: InstanceView): number => urgency[instanceStanding(instance).tone]
+  const { shown, filter, pager } = useListing(
+    instances.toSorted((a, b) => rank(a) - rank(b)),
+    'instances',
+    20,
+    (one) => `${one.workload}/${one.slot} ${one.node} ${one.state} ${instanceStanding(one).word}`,
+  )
+  const columns: Column<InstanceView>[] = [
+    { title: 'Slot', cell: ({ slot }) => slot },
+    others[naming],
+    { title: 'State', cell: (instance) => <Badge {...instanceStanding(instance)} /> },
+    { title: 'Restarts', cell: ({ restarts }) => restarts, class: 'wide' },
+    { title: 'Ports', cell: portsOf, class: 'wide mono' },
+    { title: 'Decision', cell: ({ decision }) => decision, class: 'wide mono dim' },
+    { title: 'Note', cell: ({ message = '' }) => <Message text={message} />, class: 'text dim' },
+  ]
+  return (
+    <Panel title="Instances" tools={filter}>
+      {instances.length > 0 ? <Table rows={shown} columns={columns} keyOf={({ id }) => id} /> : <Empty>None.</Empty>}
+      {pager}
+    </Panel>
+  )
+}

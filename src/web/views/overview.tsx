@@ -1,0 +1,97 @@
+import type { JSX } from 'preact'
+import { remarkOf } from '../../cli/standing.ts'
+import type { NodeView, WorkloadView } from '../../model/views.ts'
+import type { Mesh } from '../data/mesh.ts'
+import { hrefOf } from '../data/place.ts'
+import { Badge, Labels, Message, Panel } from '../parts/basics.tsx'
+import { type Column, Table, useListing } from '../parts/lists.tsx'
+import { hosts, nodeStanding, urgency, workloadStanding } from '../standing.ts'
+import { Decisions } from './decisions.tsx'
+import { Usage } from './node.tsx'
+import { linkWords } from './picture.tsx'
+
+/** Every node has these, and its own page shows them. */
+const usualLabels = ['name', 'os', 'arch']
+
+const nodeColumns: Column<NodeView>[] = [
+  { title: 'Name', cell: ({ id, name }) => <a href={hrefOf({ view: 'node', key: id })}>{name}</a> },
+  { title: 'State', cell: (node) => <Badge {...nodeStanding(node)} /> },
+  { title: 'Role', cell: ({ role }) => role },
+  { title: 'Link', cell: ({ link }) => linkWords[link], class: 'wide' },
+  { title: 'Instances', cell: (node) => hosts(node) && (node.online ? node.instances : '?') },
+  { title: 'CPU reserved', cell: (node) => <Usage node={node} resource="cpu" />, class: 'wide' },
+  { title: 'Memory reserved', cell: (node) => <Usage node={node} resource="memory" />, class: 'wide' },
+  {
+    title: 'Labels',
+    cell: ({ labels }) => <Labels labels={Object.entries(labels).filter(([key]) => !usualLabels.includes(key))} />,
+    class: 'wide text',
+  },
+]
+
+const troubleColumns: Column<WorkloadView>[] = [
+  { title: 'Workload', cell: ({ name }) => <a href={hrefOf({ view: 'workload', key: name })}>{name}</a> },
+  { title: 'State', cell: (view) => <Badge {...workloadStanding(view)} /> },
+  { title: 'Why', cell: (view) => <Message text={remarkOf(view).message} />, class: 'text' },
+]
+
+function Figure({ label, part, whole }: { label: string; part: number; whole?: number }): JSX.Element {
+  return (
+    <div>
+      <dt>{label}</dt>
+      <dd>
+        {part.toLocaleString('en')}
+        {whole !== undefined && <small>{` of ${whole.toLocaleString('en')}`}</small>}
+      </dd>
+    </div>
+  )
+}
+
+export function Overview({ mesh: { nodes, workloads, instances, unsettled } }: { mesh: Mesh }): JSX.Element {
+  const rank = (node: NodeView): number => urgency[nodeStanding(node).tone]
+  const members = useListing(
+    nodes.toSorted((a, b) => rank(a) - rank(b)),
+    'nodes',
+    25,
+    (node) =>
+      [
+        node.name,
+        node.role,
+        nodeStanding(node).word,
+        ...Object.entries(node.labels).map((pair) => pair.join('=')),
+      ].join(' '),
+  )
+  const all = workloads.value ?? []
+  const troubled = all.filter((view) => urgency[workloadStanding(view).tone] <= urgency.warn)
+  const troubles = useListing(troubled, 'workloads in trouble', 5, ({ name }) => name)
+  const live = instances.filter(({ state }) => state !== 'exited')
+  return (
+    <>
+      <h1 class="unseen">Overview</h1>
+      <dl class="figures">
+        <Figure
+          label="Hosts ready"
+          part={nodes.filter(({ ready }) => ready).length}
+          whole={nodes.filter(hosts).length}
+        />
+        {workloads.value && (
+          <>
+            <Figure label="Instances healthy" part={live.filter(({ healthy }) => healthy).length} whole={live.length} />
+            <Figure label="Workloads in trouble" part={troubled.length} whole={all.length} />
+            <Figure label="Decisions unsettled" part={unsettled.length} />
+          </>
+        )}
+      </dl>
+      {troubled.length > 0 && (
+        <Panel title="In trouble" tools={troubles.filter}>
+          <Table rows={troubles.shown} columns={troubleColumns} keyOf={({ uid }) => uid} />
+          {troubles.pager}
+        </Panel>
+      )}
+      <Panel title="Nodes" tools={members.filter}>
+        <Table rows={members.shown} columns={nodeColumns} keyOf={({ id }) => id} />
+        {members.pager}
+      </Panel>
+      {workloads.value && <Decisions />}
+    </>
+  )
+}

@@ -1,0 +1,69 @@
+import type { JSX } from 'preact'
+import { runsOnce } from '../../cli/standing.ts'
+import type { WorkloadView } from '../../model/views.ts'
+import type { Live } from '../data/live.ts'
+import { hrefOf } from '../data/place.ts'
+import { compareText } from '../format.ts'
+import { Awaited, Badge, Bar, Empty, Panel } from '../parts/basics.tsx'
+import { useListing } from '../parts/lists.tsx'
+import { urgency, workloadStanding } from '../standing.ts'
+
+/** How far a roll-out or a job has come: as a fraction, in words, and as the parts of a bar. */
+export function progressOf(view: WorkloadView): { fraction: string; words: string; bar: JSX.Element } {
+  const { wanted, healthy, updated, succeeded, failed } = view.status.slots
+  if (view.status.observedGeneration === 0) {
+    return { fraction: '?', words: 'not reported yet', bar: <Bar whole={0} parts={{}} /> }
+  }
+  if (view.spec.kind === 'job') {
+    const whole = wanted + succeeded + failed
+    return {
+      fraction: runsOnce(view) ? `${succeeded}/${whole}` : `${succeeded} done`,
+      words: `${succeeded} succeeded, ${failed} failed, ${healthy} running`,
+      bar: <Bar whole={whole} parts={{ good: succeeded, bad: failed, busy: healthy }} />,
+    }
+  }
+  return {
+    fraction: `${healthy}/${wanted}`,
+    words: `${healthy} of ${wanted} healthy, ${updated} up to date`,
+    bar: <Bar whole={wanted} parts={{ good: updated, 'good older': healthy - updated }} />,
+  }
+}
+
+export function kindOf({ spec }: WorkloadView): string {
+  return spec.schedule === undefined ? String(spec.kind) : 'scheduled job'
+}
+
+export function Workloads({ workloads, chosen }: { workloads: Live<WorkloadView[]>; chosen?: string }): JSX.Element {
+  const rows = (workloads.value ?? [])
+    .map((view) => ({ view, ...workloadStanding(view) }))
+    .sort((a, b) => urgency[a.tone] - urgency[b.tone] || compareText(a.view.name, b.view.name))
+  const listing = useListing(rows, 'workloads', 12, ({ view, word }) => `${view.name} ${kindOf(view)} ${word}`)
+  return (
+    <Panel title="Workloads" tools={listing.filter}>
+      {!workloads.value && <Awaited failure={workloads.failure} />}
+      {workloads.value?.length === 0 && (
+        <Empty>
+          Nothing runs yet. Try <code class="command">berth run -- uname -a</code>
+        </Empty>
+      )}
+      <ul class="workloads">
+        {listing.shown.map(({ view, tone, word }) => {
+          const { fraction, bar } = progressOf(view)
+          return (
+            <li key={view.uid}>
+              <a href={hrefOf({ view: 'workload', key: view.name })} aria-current={view.name === chosen && 'page'}>
+                <span class="name">
+                  <b>{view.name}</b> <small>{kindOf(view)}</small>
+                </span>
+                <Badge tone={tone} word={word} />
+                {bar}
+                <small>{fraction}</small>
+              </a>
+            </li>
+          )
+        })}
+      </ul>
+      {listing.pager}
+    </Panel>
+  )
+}

@@ -1,0 +1,333 @@
+import { readFileSync } from 'node:fs'
+import { type IncomingMessage, request } from 'node:http'
+import { text } from 'node:stream/consumers'
+import type { Browser, Locator, Page } from 'playwright-core'
+import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
+import { sharedCluster, type TestNode } from '../support/cluster.ts'
+import { launch, noBrowser, startUi } from './browser.ts'
+
+// One mesh and one browser for all. n1 serves the page, n2 owns the workloads, and w1 is a worker.
+
+const cluster = sharedCluster({ proxied: true })
+const markup = '<img src=/planted onerror=alert(1)><b>bold</b>'
+let n1: TestNode
+let n2: TestNode
+let w1: TestNode
+let ui: Awaited<ReturnType<typeof startUi>>
+
+beforeAll(async () => {
+  n1 = await cluster.add('n1')
+  ;[n2, w1, ui] = await Promise.all([
+    cluster.add('n2'),
+    cluster.add('w1', { role: 'worker', labels: { zone: 'edge' } }),
+    startUi(cluster, n1),
+  ])
+  await cluster.linked(n2, w1)
+})
+
+describe('the server', () => {
+  async function ask(path: string, headers: Record<string, string> = {}, method = 'GET') {
+    const answer = await new Promise<IncomingMessage>((resolve, reject) => {
+      request({ host: '127.0.0.1', port: ui.port, path, method, headers, agent: false }, resolve)
+        .on('error', reject)
+        .end()
+    })
+    return { status: answer.statusCode, headers: answer.headers, body: await text(answer) }
+  }
+  const bearer = () => ({ authorization: `Bearer ${ui.token}` })
+
+  test('listens on loopback only', () => {
+    const port = ui.port.toString(16).toUpperCase().padStart(4, '0')
+    const table = readFileSync('/proc/net/tcp', 'utf8')
+    const listening = [...table.matchAll(new RegExp(`(\\w+):${port} 0+:0000 0A`, 'g'))].map(([, address]) => address)
+    expect(listening).toEqual(['0100007F'])
+  })
+
+  test('answers with data only to the token, and only in its header', async () => {
+    expect(JSON.parse((await ask('/v1/self', bearer())).body).name).toBe('n1')
+    for (const path of ['/v1/self', '/verdict', `/v1/self?token=${ui.token}`])
+      expect((await ask(path)).status).toBe(401)
+    expect((await ask('/v1/self', { authorization: `Bearer ${ui.token}x` })).status).toBe(401)
+    expect((await ask('/v1/nodes/w1/drain', {}, 'POST')).status).toBe(401)
+    expect((await n1.sees(w1))?.draining).toBe(false)
+  })
+
+  test('refuses another Host or Origin even with the token, and allows a tunnel', async () => {
+    const foreign: Record<string, string>[] = [
+      { host: 'berth.example' },
+      { host: `127.0.0.1.example:${ui.port}` },
+      { origin: 'http://berth.example' },
+      { origin: `http://127.0.0.1:${ui.port + 1}` },
+      { origin: 'null' },
+    ]
+    for (const headers of foreign) {
+      for (const path of ['/', '/v1/self']) expect((await ask(path, { ...bearer(), ...headers })).status).toBe(403)
+    }
+    expect(
+      (await ask('/v1/self', { ...bearer(), host: 'localhost:9000', origin: 'http://localhost:9000' })).status,
+    ).toBe(200)
+  })
+
+  test('passes on no route that the page does not need', async () => {
+    const others = ['POST /v1/invites', 'GET /v1/secrets', 'PUT /v1/workloads/x', 'POST /v1/nodes/w1/forget']
+    for (const [method, path = ''] of [...others, 'GET /v1/nodes/../secrets'].map((route) => route.split(' '))) {
+      expect((await ask(path, bearer(), method)).body).toContain('the dashboard has no such route')
+    }
+    const slashed = await ask('/v1/nodes/w1%2Fforget%3F/drain', bearer(), 'POST')
+    expect(JSON.parse(slashed.body).message).toContain('there is no node "w1/forget?"')
+  })
+
+  test('sends its policy with the page, with data and with a refusal', async () => {
+    for (const { headers } of [await ask('/'), await ask('/v1/self', bearer()), await ask('/v1/self')]) {
+      expect(headers['content-security-policy']).toMatch(
+        /^default-src 'none'; script-src 'self';.*frame-ancestors 'none'/,
+      )
+      expect(headers['content-security-policy']).not.toMatch(/unsafe|\*|http|data:/)
+    }
+  })
+
+  test('says so when its port is taken', async () => {
+    const { status, stderr } = await n1.cli('ui', '--port', String(ui.port))
+    expect([status, stderr]).toEqual([1, expect.stringMatching(/cannot listen on port \d+.*Give another --port/)])
+  })
+})
+
+describe.skipIf(noBrowser)('the page (needs chromium on PATH)', () => {
+  let browser: Browser
+  let page: Page
+  const faults: string[] = []
+
+  const panel = (name: string | RegExp) => page.getByRole('region', { name, exact: true })
+  const button = (name: string, within: Page | Locator = page) => within.getByRole('button', { name, exact: true })
+  const shows = (where: Locator, wanted: string | RegExp) => where.filter({ hasText: wanted }).first().waitFor()
+  const open = (hash: string) => page.goto(`${ui.origin}/#/${hash}`)
+  const confirm = async (verb: string) => {
+    await button(verb).click()
+    await button(verb, page.getByRole('dialog')).click()
+  }
+
+  beforeAll(async () => {
+    const talk = 'printf "\\033[31m%s\\033[0m\\n" "$0"; printf "bell\\a\\n" >&2; until [ -e "$1" ]; do sleep 0.2; done'
+    const command = ['sh', '-c', `${talk}; echo later; exec sleep 600`, markup, `${cluster.dir}/go`]
+    await n2.apply({ name: 'talker', command, nodes: ['n2'] })
+    await n2.apply({ name: 'web', command: ['sleep', '600'], nodes: ['n1', 'w1'], prefer: 'zone=edge' })
+    browser = await launch()
+    page = await (await browser.newContext()).newPage()
+    page.setDefaultTimeout(45_000)
+    page.on('pageerror', (error) => faults.push(String(error)))
+    page.on('console', (message) => /Content Security Policy/i.test(message.text()) && faults.push(message.text()))
+    page.on('request', (asked) => {
+      const url = asked.url().replace(/#.*/, '')
+      if (!url.startsWith(`${ui.origin}/`) || url.includes(ui.token) || url.includes('planted')) faults.push(url)
+    })
+  })
+  afterEach(async () => {
+    cluster.heal()
+    await page.unrouteAll({ behavior: 'wait' })
+    expect(faults.splice(0), 'errors, breaches of the policy, and stray requests').toEqual([])
+  })
+  afterAll(() => browser?.close())
+
+  test('asks for the token, then takes it out of the address and keeps it over a reload', async () => {
+    await page.goto(ui.origin)
+    await shows(page.getByRole('alert'), /no valid token.*berth ui/)
+    await page.goto(ui.url)
+    await panel('Mesh').waitFor()
+    expect(page.url()).toBe(`${ui.origin}/`)
+    await page.reload()
+    await panel('Mesh').waitFor()
+    expect(ui.output.stderr + n1.diagnostics()).not.toContain(ui.token)
+  })
+
+  test('draws each node with its role, readiness and link', async () => {
+    for (const name of ['n1: peer, ready, this node', 'n2: peer, ready, direct', 'w1: worker, ready, direct']) {
+      await panel('Mesh').getByRole('link', { name }).waitFor()
+    }
+    expect(await panel('Mesh').locator('.picture line.direct').count()).toBe(2)
+    await shows(panel('Nodes').getByRole('row', { name: /^w1/ }), 'zone=edge')
+  })
+
+  test("shows a workload's conditions and progress", async () => {
+    await panel('Workloads').getByRole('link', { name: /^web/ }).click()
+    await shows(panel('Status'), /owner n2.*1 of 1 healthy, 1 up to date/)
+    const conditions = await page.getByRole('list', { name: 'Conditions' }).locator('span').allTextContents()
+    expect(conditions).toEqual([
+      'Ready True',
+      'Progressing False',
+      'Degraded False',
+      'Suspended False',
+      'RuntimeReady True',
+    ])
+  })
+
+  test("shows a lost answer with its remedy, and then its adoption, from another peer's log", async () => {
+    await n2.apply({ name: 'lost', command: ['sleep', '600'], nodes: ['w1'], replicas: 0 })
+    await open('workload/lost')
+    await cluster.until(async () => (await n2.sees(w1))?.ready)
+    for (const peer of [n1, n2]) cluster.traffic(w1, peer, 'swallow')
+    await n2.api('POST', '/v1/workloads/lost/changes', { do: 'scale', replicas: 1 })
+    await shows(panel('1 unsettled decision'), /lost\/0 was sent to w1.*berth node forget w1/)
+    await shows(panel('Timeline'), /no answer.*may be running there/)
+    await panel('Mesh').getByRole('link', { name: 'w1: worker, offline' }).waitFor()
+    cluster.heal()
+    await shows(panel('Timeline'), /The answer from w1 was lost. n2 found the copy there/)
+    const steps = await panel('Timeline').locator('ol li').allTextContents()
+    expect(steps.map((step) => step.replace(/ \d.*/, ''))).toEqual(['sent', 'no answer', 'adopted'])
+    await panel(/unsettled/).waitFor({ state: 'detached' })
+    expect(cluster.copies('lost')).toEqual(['w1'])
+  })
+
+  test('follows output as it is written, and keeps it text', async () => {
+    await open('workload/talker')
+    await button('Follow').click()
+    await shows(page.getByRole('log'), 'bell')
+    cluster.file('go', '')
+    await shows(page.getByRole('log'), 'later')
+    const lines = await page.getByRole('log').locator('div').allTextContents()
+    expect(lines.sort()).toEqual([markup, 'bell\\u{7}', 'later'])
+    expect(await page.locator('main img').count()).toBe(0)
+  })
+
+  test('scales by keyboard alone, and only once it is confirmed', async () => {
+    await open('workload/web')
+    await page.getByRole('heading', { name: 'web', exact: true }).waitFor()
+    for (const key of ['Tab', 'Enter']) await page.keyboard.press(key)
+    await page.getByRole('dialog', { name: 'Scale web?' }).waitFor()
+    for (const key of ['ArrowUp', 'ArrowUp', 'Escape']) await page.keyboard.press(key)
+    await page.locator('dialog').waitFor({ state: 'detached' })
+    await page.keyboard.press('Enter')
+    await page.getByRole('dialog').waitFor()
+    for (const key of ['ArrowUp', 'Enter']) await page.keyboard.press(key)
+    await shows(page.getByRole('status'), 'web is scaled to 2')
+    await shows(panel('Status'), /generation 2.*2 of 2 healthy/)
+    expect(cluster.copies('web')).toHaveLength(2)
+  })
+
+  test('refuses a restart that was asked of an older generation, and carries out the next', async () => {
+    await button('Restart').click()
+    await n1.api('POST', '/v1/workloads/web/changes', { do: 'scale', replicas: 1 })
+    await button('Restart', page.getByRole('dialog')).click()
+    await shows(page.getByRole('dialog').getByRole('alert'), 'web is at generation 3, not 2')
+    await button('Cancel').click()
+    await shows(panel('Status'), /generation 3.*1 of 1 healthy/)
+    const before = (await n2.instances('web')).map(({ id }) => id)
+    await confirm('Restart')
+    await cluster.until(async () =>
+      (await n2.instances('web')).some(({ id, healthy }) => healthy && !before.includes(id)),
+    )
+    await shows(panel('Timeline').getByRole('listitem'), /Slot 0.*unloaded.*placed/)
+  })
+
+  test('deletes once it is confirmed, and not on a second Enter', async () => {
+    await open('workload/lost')
+    await page.getByRole('heading', { name: 'lost', exact: true }).waitFor()
+    await button('Delete').press('Enter')
+    await page.getByRole('dialog').waitFor()
+    await page.keyboard.press('Enter')
+    await page.locator('dialog').waitFor({ state: 'detached' })
+    expect((await n1.workload('lost'))?.deleting).toBe(false)
+    await confirm('Delete')
+    await shows(page.getByRole('main'), 'There is no workload called lost')
+    expect(cluster.copies('lost')).toEqual([])
+  })
+
+  test('drains a node, and uncordons it', async () => {
+    expect(cluster.copies('web')).toEqual(['w1'])
+    await panel('Mesh').getByRole('link', { name: /^w1:/ }).click()
+    await confirm('Drain')
+    await shows(panel('Drain'), 'Done')
+    expect(cluster.copies('web')).toEqual(['n1'])
+    await confirm('Uncordon')
+    await cluster.until(async () => (await n1.sees(w1))?.ready)
+  })
+
+  test('verifies every log, and pages through their entries as text', async () => {
+    await open('audit')
+    await shows(panel('Verification'), /entries in 3 logs passed every check/)
+    await page.getByLabel('Log', { exact: true }).selectOption({ label: 'Log of n2' })
+    await shows(panel('Entries').getByRole('row'), /decision\.made/)
+    const rows = panel('Entries').locator('tbody tr')
+    const top = async () => Number(await rows.locator('td').first().textContent())
+    const seen = await rows.allTextContents()
+    expect(seen).toHaveLength(30)
+    for (let index = await top(); index >= 30; index = await top()) {
+      await button('Older').click()
+      await cluster.until(async () => (await top()) < index)
+      seen.push(...(await rows.allTextContents()))
+    }
+    expect(seen.at(-1)).toMatch(/^0/)
+    expect(seen.join()).toContain(markup)
+    await shows(panel('Entries').getByRole('row'), /witnessed/)
+    await page.getByLabel('Log', { exact: true }).selectOption({ label: 'Log of n1' })
+    await shows(panel('Entries'), 'asked for service web')
+  })
+
+  test('vouches for no entry once verification fails', async () => {
+    const problems = [{ log: 'n1', index: 1, message: `was changed: ${markup}` }]
+    await page.route('**/verdict', (route) => route.fulfill({ json: { ok: false, logs: [], problems, caveats: [] } }))
+    await button('Verify again').click()
+    await shows(panel('Verification'), `n1: entry 1 was changed: ${markup}`)
+    await page.getByText('Verification failed').waitFor()
+    await shows(panel('Entries').getByRole('row'), 'in doubt')
+    expect(await panel('Entries').getByText('witnessed', { exact: true }).count()).toBe(0)
+  })
+
+  test("follows the system's theme unless one is chosen", async () => {
+    const isDark = () => page.evaluate('Number(/\\d+/.exec(getComputedStyle(document.body).backgroundColor)) < 128')
+    expect(await isDark()).toBe(false)
+    await page.emulateMedia({ colorScheme: 'dark' })
+    expect(await isDark()).toBe(true)
+    await page.getByLabel('Theme').selectOption('light')
+    await cluster.until(async () => !(await isDark()))
+  })
+
+  test('fits a phone in every view', async () => {
+    onTestFinished(() => page.setViewportSize({ width: 1280, height: 720 }))
+    await page.setViewportSize({ width: 360, height: 740 })
+    const views = {
+      '': 'Latest decisions',
+      'workload/web': 'Timeline',
+      [`node/${await n1.id()}`]: 'Instances',
+      audit: 'Entries',
+    }
+    for (const [hash, name] of Object.entries(views)) {
+      await open(hash)
+      await panel(name).locator('tbody tr, li').first().waitFor()
+      expect(await page.evaluate('document.documentElement.scrollWidth'), hash).toBe(360)
+    }
+  })
+
+  test('draws one page of 1,000 instances, with the one in trouble first', async () => {
+    // Copies of a real one: starting a thousand would take the time of the whole suite.
+    const [real] = await n1.instances('web')
+    const changes = Array.from({ length: 1000 }, (_, slot) => ({
+      type: 'added',
+      object: { ...real, id: `copy-${slot}`, slot, ...(slot === 777 && { state: 'backoff', message: markup }) },
+    }))
+    const body = [...changes, { type: 'synced' }].map((line) => `${JSON.stringify(line)}\n`).join('')
+    await page.route('**/v1/watch/instances', (route) => route.fulfill({ body }))
+    await open('workload/web')
+    await page.reload()
+    const rows = panel('Instances').locator('tbody tr')
+    await shows(panel('Instances'), '1–20 of 1,000')
+    expect(await rows.count()).toBe(20)
+    expect(await rows.first().textContent()).toMatch(/^777.*backoff.*<b>bold<\/b>$/)
+    await button('Next', panel('Instances')).click()
+    await shows(panel('Instances'), '21–40 of 1,000')
+    await page.getByLabel('Filter instances').fill('web/999')
+    await shows(panel('Instances'), '1–1 of 1')
+  })
+
+  test('says when the daemon is gone, comes back with it, and says when the dashboard has stopped', async () => {
+    await n1.kill()
+    await shows(page.getByRole('alert'), /The daemon is gone.*What you see is from \d\d:\d\d:\d\d/)
+    expect(await button('Delete').isDisabled()).toBe(true)
+    await n1.start()
+    await page.getByRole('alert').waitFor({ state: 'detached' })
+    await n2.apply({ name: 'after', command: 'true', replicas: 0 })
+    await shows(panel('Workloads'), 'after')
+    ui.child.kill('SIGINT')
+    expect((await ui.done).status).toBe(0)
+    await shows(page.getByRole('alert'), 'The dashboard has stopped')
+  })
+})
