@@ -3,6 +3,7 @@ import { type IncomingMessage, request } from 'node:http'
 import { text } from 'node:stream/consumers'
 import type { Browser, Locator, Page } from 'playwright-core'
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
+import { timing } from '../../src/model/limits.ts'
 import { sharedCluster, type TestNode } from '../support/cluster.ts'
 import { launch, noBrowser, startUi } from './browser.ts'
 
@@ -316,6 +317,17 @@ describe.skipIf(noBrowser)('the page (needs chromium on PATH)', () => {
     await shows(panel('Instances'), '21–40 of 1,000')
     await page.getByLabel('Filter instances').fill('web/999')
     await shows(panel('Instances'), '1–1 of 1')
+  })
+
+  test('stops looking live when its requests hang', async () => {
+    const other = await page.context().newPage()
+    onTestFinished(() => other.close())
+    await other.clock.install()
+    await other.goto(ui.origin)
+    await other.getByText('Live', { exact: true }).waitFor()
+    await new Promise((held) => other.route('**/v1/nodes', held))
+    await other.clock.fastForward(timing.cliMs + timing.callMs)
+    await shows(other.getByRole('alert'), '"berth ui" does not answer')
   })
 
   test('says when the daemon is gone, comes back with it, and says when the dashboard has stopped', async () => {

@@ -1,5 +1,6 @@
 import { useMemo } from 'preact/hooks'
 import type { AnswerOf } from '../../api/client.ts'
+import { timing } from '../../model/limits.ts'
 import type { DecisionView, InstanceView, NodeView, WorkloadView } from '../../model/views.ts'
 import { compareText } from '../format.ts'
 import { call, type Failure, lines } from './api.ts'
@@ -16,7 +17,11 @@ export interface Mesh {
   doubt: Failure | undefined
 }
 
-const roster = polled(async (signal) => {
+/** Longer than `berth ui` waits for the daemon. Without it, a dead tunnel would leave the page looking live. */
+const patienceMs = timing.cliMs + timing.callMs
+
+const roster = polled(async (stopped) => {
+  const signal = AbortSignal.any([stopped, AbortSignal.timeout(patienceMs)])
   const [self, nodes] = await Promise.all([call('GET /v1/self', { signal }), call('GET /v1/nodes', { signal })])
   return { self, nodes: nodes.sort((a, b) => compareText(a.name, b.name)) }
 })
