@@ -168,6 +168,8 @@ describe.skipIf(noBrowser)('the page (needs chromium on PATH)', () => {
     for (const peer of [n1, n2]) cluster.traffic(w1, peer, 'swallow')
     await n2.api('POST', '/v1/workloads/lost/changes', { do: 'scale', replicas: 1 })
     await shows(panel('1 unsettled decision'), /lost\/0 was sent to w1.*berth node forget w1/)
+    await button('Ask again now').click()
+    await shows(page.getByRole('status'), '0 of 1 decision settled')
     await shows(panel('Timeline'), /no answer.*may be running there/)
     await panel('Mesh').getByRole('link', { name: 'w1: worker, offline' }).waitFor()
     cluster.heal()
