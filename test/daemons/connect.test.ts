@@ -189,7 +189,7 @@ describe('connect', () => {
     await cluster.linked(peer, near, far)
     for (const node of ['peer', 'near']) {
       await db('a-db', node)
-      await cluster.until(async () => (await peer.instances('a-db')).every((instance) => instance.node === node))
+      await cluster.until(async () => (await peer.instances('a-db')).some((one) => one.node === node && one.healthy))
       expect(await servedBy(port)).toBe(node)
     }
   })
