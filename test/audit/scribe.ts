@@ -1,0 +1,87 @@
+import { rosterFormat } from '../../src/audit/bundle.ts'
+import { cosign, formatCheckpoint, signHead, verifierKey } from '../../src/audit/checkpoint.ts'
+import { type Event, formatEntry, leafOf, noLeaf } from '../../src/audit/entry.ts'
+import { type Edge, grow, rootOf } from '../../src/audit/merkle.ts'
+import { sha256 } from '../../src/model/hash.ts'
+import { identityFromSeed, meshIdOf } from '../../src/wire/keys.ts'
+import { Notary, toBase64 } from '../../src/wire/seal.ts'
+import type { Files } from './simulated.ts'
+
+const identityOf = (name: string) => identityFromSeed(Buffer.from(sha256(name), 'hex'))
+export const mesh = meshIdOf(identityOf('p').id)
+export const subject = { workload: 'web', uid: 'a'.repeat(32), slot: '0' }
+export const program = { command: ['serve'] }
+export const template = 'b'.repeat(24)
+
+/** A node that holds its own key, and writes whatever a test tells it to. The founder is called `p`. */
+export class Scribe {
+  readonly notary: Notary
+  readonly id: string
+  readonly actor: { node: string; id: string }
+  readonly lines: Uint8Array[] = []
+  private edge?: Edge
+  private leaf = noLeaf
+
+  constructor(readonly name: string) {
+    this.notary = new Notary(identityOf(name), mesh)
+    this.id = this.notary.id
+    this.actor = { node: name, id: this.id }
+  }
+
+  log(event: Event, wallMs = 0) {
+    const index = this.edge?.size ?? 0
+    const line = formatEntry(index, this.leaf, wallMs, event)
+    this.lines.push(line)
+    this.leaf = leafOf(line)
+    this.edge = grow(this.edge, this.leaf)
+    return { index, hash: this.leaf }
+  }
+
+  record(value: object) {
+    return toBase64(this.notary.seal('record', value))
+  }
+
+  admit({ id, name }: Scribe, role: string) {
+    return this.record({ kind: 'admission', node: id, name, role })
+  }
+
+  /** Logs a decision, and returns the host's entry for its request. */
+  decide(host: Scribe, decision: string, { method = 'place', epoch = 1, wallMs = 0 } = {}): Event {
+    const placement = { ...subject, decision, epoch, generation: 1, template }
+    const type = method === 'place' ? 'decision.made' : 'decision.unloading'
+    const entry = this.log({ type, ...placement, actor: this.actor, node: host.name, nodeId: host.id }, wallMs)
+    const about = { ...placement, round: 0, try: 1, entry }
+    const ticket = { run: template, at: 0 }
+    const header = this.notary.seal('request', { method, to: host.id, ticket, nonce: decision, body: noLeaf, about })
+    const answer =
+      method === 'place' ? ({ type: 'place.accepted', ...program } as const) : ({ type: 'unload.accepted' } as const)
+    return { ...answer, ...subject, decision, actor: this.actor, header: toBase64(header) }
+  }
+
+  head() {
+    return signHead(this.notary.identity, mesh, { size: this.edge?.size ?? 0, root: rootOf(this.edge) })
+  }
+
+  checkpoint(...witnesses: Scribe[]) {
+    const head = this.head()
+    const cosignatures = witnesses.map(({ id, notary }) => ({
+      witness: id,
+      ...cosign(notary.identity, mesh, this.id, head, 1000),
+    }))
+    return formatCheckpoint({ mesh, node: this.id, head, cosignatures })
+  }
+}
+
+export function rosterOf(records: string[]) {
+  return `${[`${rosterFormat} ${mesh}`, ...records].join('\n')}\n`
+}
+
+export function filesOf(records: string[], scribes: Scribe[], witnessed = ''): Files {
+  const logs = scribes.map((scribe) => ({
+    folder: scribe.name,
+    key: `${verifierKey(mesh, scribe.id)}\n`,
+    checkpoint: scribe.checkpoint(),
+    events: Buffer.concat(scribe.lines.flatMap((line) => [line, Buffer.from('\n')])),
+  }))
+  return { roster: rosterOf(records), witnessed, logs }
+}

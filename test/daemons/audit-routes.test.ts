@@ -1,0 +1,119 @@
+import { connect } from 'node:net'
+import { Readable } from 'node:stream'
+import { text } from 'node:stream/consumers'
+import { beforeAll, expect, test } from 'vitest'
+import { BerthClient } from '../../src/api/client.ts'
+import { routes } from '../../src/api/routes/index.ts'
+import { sharedCluster, type TestNode } from '../support/cluster.ts'
+
+const cluster = sharedCluster()
+let [n1, n2]: TestNode[] = []
+
+beforeAll(async () => {
+  n1 = await cluster.add('n1')
+  const hooks = { afterUnload: { command: 'exit 1', onFailure: 'halt' } }
+  n2 = await cluster.add('n2', { role: 'worker', config: { hooks } })
+})
+
+const [web, onN2] = [{ params: { name: 'web' } }, { params: { name: 'n2' } }]
+const spec = {
+  name: 'web',
+  command: 'exec sleep 600',
+  nodes: ['n2'],
+  ports: { http: 'auto' },
+  volumes: { data: '/data' },
+}
+const drain = async (lines: AsyncIterable<unknown>) => {
+  for await (const _ of lines);
+}
+
+/** For each route, in an order in which they work: the entry that it must cause, and a use of it. */
+const uses: Record<string, [type: string, use: (client: BerthClient) => Promise<unknown>]> = {
+  'POST /v1/invites': ['invite.created', (c) => c.call('POST /v1/invites', { body: { role: 'worker' } })],
+  'PUT /v1/secrets/:name': [
+    'secret.changed',
+    (c) => c.call('PUT /v1/secrets/:name', { ...web, bytes: Readable.from([Buffer.from('value')]) }),
+  ],
+  'DELETE /v1/secrets/:name': ['secret.changed', (c) => c.call('DELETE /v1/secrets/:name', web)],
+  'POST /v1/workloads': [
+    'workload.applied',
+    (c) => c.call('POST /v1/workloads', { body: [{ name: 'idle', command: 'true', replicas: 0 }] }),
+  ],
+  'POST /v1/workloads/:name/changes': [
+    'workload.applied',
+    (c) => c.call('POST /v1/workloads/:name/changes', { params: { name: 'idle' }, body: { do: 'suspend' } }),
+  ],
+  'PUT /v1/workloads/:name': [
+    'workload.applied',
+    async (c) => {
+      await c.call('PUT /v1/workloads/:name', { ...web, body: spec })
+      await cluster.until(async () => (await n1.condition('web', 'Ready'))?.status === 'True')
+    },
+  ],
+  'GET /v1/workloads/:name/logs': ['access.granted', (c) => drain(c.lines('GET /v1/workloads/:name/logs', web))],
+  'GET /v1/workloads/:name/files': ['access.granted', (c) => drain(c.lines('GET /v1/workloads/:name/files', web))],
+  'POST /v1/workloads/:name/forward': [
+    'access.granted',
+    async (c) => {
+      const local = await cluster.port()
+      const events = c.lines('POST /v1/workloads/:name/forward', { ...web, body: { local, port: 'http' } })
+      await events.next()
+      // Nothing listens at the far end, so the connection is granted and then closed.
+      await text(connect(local, '127.0.0.1')).catch(() => undefined)
+      await events.return(undefined)
+    },
+  ],
+  'DELETE /v1/workloads/:name': [
+    'workload.deleted',
+    async (c) => {
+      await c.call('DELETE /v1/workloads/:name', web)
+      await cluster.until(async () => (await entries()).some(({ type }) => type === 'hook.finished'))
+    },
+  ],
+  'DELETE /v1/volumes/:name': [
+    'volume.deleted',
+    (c) => c.call('DELETE /v1/volumes/:name', { params: { name: 'data' } }),
+  ],
+  'POST /v1/nodes/:name/ready': ['node.changed', (c) => c.call('POST /v1/nodes/:name/ready', onN2)],
+  'PATCH /v1/nodes/:name/labels': [
+    'node.changed',
+    (c) => c.call('PATCH /v1/nodes/:name/labels', { ...onN2, body: { zone: 'a' } }),
+  ],
+  'POST /v1/nodes/:name/cordon': ['node.changed', (c) => c.call('POST /v1/nodes/:name/cordon', onN2)],
+  'POST /v1/nodes/:name/drain': ['node.changed', (c) => c.call('POST /v1/nodes/:name/drain', onN2)],
+  'POST /v1/nodes/:name/uncordon': ['node.changed', (c) => c.call('POST /v1/nodes/:name/uncordon', onN2)],
+  'POST /v1/nodes/:name/forget': ['node.forgotten', (c) => c.call('POST /v1/nodes/:name/forget', onN2)],
+}
+
+/** Routes that are no GET, and decide nothing themselves. */
+const exempt = [
+  // It only brings forward questions that the controller asks anyway, and the controller logs each outcome.
+  'POST /v1/settle',
+  // It fills a cache. Nothing can use the files until an apply, whose entry has their hash.
+  'POST /v1/files',
+]
+
+async function entries() {
+  const logs = await Promise.all([n1, n2].map(async ({ client }) => text(await client.stream('GET /v1/audit/log'))))
+  return logs
+    .join('')
+    .split('\n')
+    .filter(Boolean)
+    .map((line) => JSON.parse(line))
+}
+
+test('every route that changes state or rights is tried here', () => {
+  const changing = routes.filter(({ method, changes }) => changes || method !== 'GET')
+  const untried = changing.map(({ method, path }) => `${method} ${path}`).filter((name) => !Object.hasOwn(uses, name))
+  expect(untried.sort()).toEqual(exempt.toSorted())
+})
+
+test.for(Object.keys(uses))('%s is logged with its actor by the time that it answers', async (name) => {
+  const [type, use] = uses[name]
+  const user = `user ${Object.keys(uses).indexOf(name)}`
+  await use(new BerthClient({ dir: n1.dir, user }))
+  const actor = { node: 'n1', id: await n1.id(), user }
+  expect((await entries()).filter((entry) => entry.actor?.user === user)).toContainEqual(
+    expect.objectContaining({ type, actor }),
+  )
+})
