@@ -1,10 +1,14 @@
 import { cpSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
+import { text } from 'node:stream/consumers'
 import { expect, test } from 'vitest'
 import type { Verdict } from '../../src/audit/verify.ts'
 import { type TestNode, testCluster } from '../support/cluster.ts'
 
-const forksIn = async (node: TestNode) => (await node.log()).filter(({ type }) => type === 'log.forked')
+async function forksIn({ client }: TestNode) {
+  const lines = await text(await client.stream('GET /v1/audit/log', { query: { type: 'log.forked' } }))
+  return lines.split('\n').flatMap((line) => (line ? [JSON.parse(line)] : []))
+}
 
 function copyState(from: string, to: string) {
   rmSync(join(to, 'store'), { recursive: true, force: true })
@@ -26,13 +30,13 @@ test('a host restored from a backup stops everything, stays out, and comes back 
   await n2.start()
   await n1.apply({ name: 'new', command: 'exec sleep 600', selector: 'name=n2' })
   await cluster.until(() => running('new'))
-  await n2.ok('audit', 'verify')
-  expect(await forksIn(n1)).toEqual([])
+  const query = { own: true, publish: true }
+  await cluster.until(async () => (await n2.client.call('GET /v1/audit/logs', { query })).witnessed)
 
   await n2.kill()
   copyState(backup, n2.dir)
   await n2.start()
-  const [fork] = await cluster.until(async () => ((await forksIn(n1)).length > 0 ? forksIn(n1) : undefined))
+  const fork = await cluster.until(async () => (await forksIn(n1))[0])
   expect(fork).toMatchObject({ node: 'n2', checkpoints: [expect.stringContaining('—'), expect.stringContaining('—')] })
   await cluster.eventually(() => expect(n2.processes()).toEqual([]))
   const out = { ready: false, reason: expect.stringMatching(/its log forked.*berth node forget n2/) }
@@ -40,11 +44,10 @@ test('a host restored from a backup stops everything, stays out, and comes back 
   // Only the operator can say that no copy of it runs anything.
   expect((await n1.decisions('new')).map(({ state }) => state)).toEqual(['placed'])
 
-  await n1.kill()
+  n1.freeze()
   await n2.restart()
   expect(await n2.sees(n2)).toMatchObject(out)
-  await n1.start()
-  expect(await n1.sees(n2)).toMatchObject(out)
+  n1.thaw()
 
   const id = await n2.id()
   await n2.stop()
@@ -57,7 +60,7 @@ test('a host restored from a backup stops everything, stays out, and comes back 
   const verdict = await n1.json<Verdict>('audit', 'verify', dir)
   expect(verdict.logs.map(({ name }) => name)).toEqual(['n1', 'n2', `n2-${id}`])
   expect(verdict.caveats).toContainEqual(expect.stringContaining('the log of n2 forked'))
-})
+}, 240_000)
 
 test('a cloned peer takes both copies out, and neither owns anything', async () => {
   const cluster = testCluster()

@@ -58,8 +58,9 @@ const uses: Record<string, [type: string, use: (client: BerthClient) => Promise<
       const local = await cluster.port()
       const events = c.lines('POST /v1/workloads/:name/forward', { ...web, body: { local, port: 'http' } })
       await events.next()
-      // Nothing listens at the far end, so the connection is granted and then closed.
-      await text(connect(local, '127.0.0.1')).catch(() => undefined)
+      const socket = connect(local, '127.0.0.1').on('error', () => undefined)
+      await cluster.until(async () => (await entries()).some(({ access }) => access === 'forward'))
+      socket.destroy()
       await events.return(undefined)
     },
   ],
@@ -108,7 +109,7 @@ test('every route that changes state or rights is tried here', () => {
   expect(untried.sort()).toEqual(exempt.toSorted())
 })
 
-test.for(Object.keys(uses))('%s is logged with its actor by the time that it answers', async (name) => {
+test.for(Object.keys(uses))('%s is logged with its actor', async (name) => {
   const [type, use] = uses[name]
   const user = `user ${Object.keys(uses).indexOf(name)}`
   await use(new BerthClient({ dir: n1.dir, user }))

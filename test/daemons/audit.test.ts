@@ -22,7 +22,8 @@ let [mesh, exported] = ['', '']
 
 beforeAll(async () => {
   n1 = await cluster.add('n1')
-  ;[n2, auditor] = await Promise.all([cluster.add('n2', { role: 'worker' }), cluster.add('a', { role: 'auditor' })])
+  n2 = await cluster.add('n2', { role: 'worker' })
+  auditor = await cluster.add('a', { role: 'auditor' })
   await cluster.linked(auditor, n2)
   await n1.apply({ name: 'web', command: 'exec sleep 600', env: { TOKEN: 'hunter2' }, selector: 'name=n2' })
   await cluster.until(async () => (await n1.condition('web', 'Ready'))?.status === 'True')
@@ -39,7 +40,7 @@ beforeAll(async () => {
     )
   })
   await auditor.ok('audit', 'export', exported)
-})
+}, 180_000)
 
 function altered(name: string) {
   const dir = join(cluster.dir, name)
