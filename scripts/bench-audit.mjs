@@ -101,6 +101,7 @@ async function verify(node, dir, mesh, what) {
 
 console.log(`${cpus().length} x ${cpus()[0].model}, Node ${process.version}, load ${loadavg()[0].toFixed(1)}`)
 const sandbox = new Sandbox('bench', 120_000, (launch, patience) => new LocalNode(launch, patience))
+for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => sandbox.close().finally(() => process.exit(1)))
 try {
   for (const hosted of [false, true]) {
     const node = await sandbox.prepare({ name: hosted ? 'hosting' : 'deciding' })

@@ -11,6 +11,7 @@ export interface LogFiles {
   folder: string
   key: string
   checkpoint: string
+  /** A chunk may be overwritten once the next is asked for. */
   events(): AsyncIterable<Uint8Array>
 }
 

@@ -1,9 +1,10 @@
-import { createReadStream } from 'node:fs'
-import { readdir, readFile, stat } from 'node:fs/promises'
+import { open, readdir, readFile, stat } from 'node:fs/promises'
 import { join } from 'node:path'
 import { BerthError, messageOf } from '../model/errors.ts'
 import { limits } from '../model/limits.ts'
 import { type Bundle, fileNames, type LogFiles } from './bundle.ts'
+
+const chunkBytes = 512 * 1024
 
 /** Opens what `berth audit export` wrote. A file that is absent reads as empty, which no check accepts for a log. */
 export async function openExport(dir: string): Promise<Bundle & { eventBytes: number }> {
@@ -27,7 +28,7 @@ export async function openExport(dir: string): Promise<Bundle & { eventBytes: nu
       checkpoint: await textOf(join(dir, folder, fileNames.checkpoint)),
       async *events() {
         try {
-          if (bytes > 0) yield* createReadStream(path)
+          if (bytes > 0) yield* chunksOf(path)
         } catch (cause) {
           throw unreadable(path, cause)
         }
@@ -36,6 +37,20 @@ export async function openExport(dir: string): Promise<Bundle & { eventBytes: nu
   }
   const roster = await textOf(join(dir, fileNames.roster))
   return { roster, witnessed: await textOf(join(dir, fileNames.witnessed)), logs, eventBytes }
+}
+
+async function* chunksOf(path: string): AsyncGenerator<Uint8Array> {
+  const file = await open(path)
+  const buffer = Buffer.alloc(chunkBytes)
+  try {
+    for (;;) {
+      const { bytesRead } = await file.read(buffer)
+      if (bytesRead === 0) return
+      yield buffer.subarray(0, bytesRead)
+    }
+  } finally {
+    await file.close()
+  }
 }
 
 /** Only a plain file has a size: a pipe or a device could be read for ever. */

@@ -11,26 +11,30 @@ export function plainText(text: string): string {
   return /(?<!\r)\n/.test(rest) ? rest : rest.replaceAll('\r\n', '\n')
 }
 
-/** The lines of each chunk, without their ends. It throws at a line that is too long, or not ended as the first is. */
+/**
+ * The lines of each chunk, without their ends, good until the next are asked for. It throws at a line that is too long,
+ * or not ended as the first is.
+ */
 export async function* splitLines(chunks: AsyncIterable<Uint8Array>): AsyncGenerator<Buffer[]> {
   let rest: Buffer = Buffer.alloc(0)
   let crlf: boolean | undefined
   for await (const chunk of chunks) {
-    const bytes = Buffer.concat([rest, chunk])
+    const bytes = Buffer.from(chunk.buffer, chunk.byteOffset, chunk.length)
     const lines: Buffer[] = []
     let start = 0
-    for (let end = bytes.indexOf(0x0a, rest.length); end >= 0; end = bytes.indexOf(0x0a, start)) {
-      if (crlf === undefined && mark.equals(bytes.subarray(0, mark.length))) start = mark.length
-      crlf ??= bytes[end - 1] === 0x0d
-      if (crlf && bytes[end - 1] !== 0x0d) {
+    for (let end = bytes.indexOf(0x0a); end >= 0; end = bytes.indexOf(0x0a, start)) {
+      let line = start === 0 ? Buffer.concat([rest, bytes.subarray(0, end)]) : bytes.subarray(start, end)
+      if (crlf === undefined && mark.equals(line.subarray(0, mark.length))) line = line.subarray(mark.length)
+      crlf ??= line.at(-1) === 0x0d
+      if (crlf && line.at(-1) !== 0x0d) {
         yield lines
         throw new BerthError('malformed', 'does not end as the first line does')
       }
-      lines.push(bytes.subarray(start, crlf ? end - 1 : end))
+      lines.push(crlf ? line.subarray(0, -1) : line)
       start = end + 1
     }
     yield lines
-    rest = bytes.subarray(start)
+    rest = Buffer.concat(start === 0 ? [rest, bytes] : [bytes.subarray(start)])
     if (rest.length > limits.entryBytes) throw new BerthError('malformed', 'is longer than any entry')
   }
   if (rest.length > 0) throw new BerthError('malformed', 'has no line end: the file is cut short')

@@ -1,5 +1,4 @@
 import { z } from 'zod'
-import { Cache } from '../model/cache.ts'
 import { BerthError } from '../model/errors.ts'
 import type { NodeId } from '../model/node.ts'
 import { requestHeaderSchema } from '../wire/frames.ts'
@@ -28,7 +27,7 @@ const recordKinds = new Map<EntryType, string>([
 ])
 
 /** A decision follows its workload's entry closely, so the latest are enough to compare. */
-const programsKept = 16_384
+const programsKept = 8192
 
 /** Replays the protocol's rules over one log. What needs another log is left in `references`. */
 export class Replay {
@@ -43,7 +42,9 @@ export class Replay {
   private readonly barred = new Set<unknown>()
   /** For each workload, the last epoch that this log's node claimed. */
   private readonly claimed = new Map<unknown, unknown>()
-  private readonly programs = new Cache<unknown, string>(programsKept)
+  /** By template, in two generations: dropping one entry of a map at a time takes far longer. */
+  private programs = new Map<unknown, string>()
+  private earlierPrograms = new Map<unknown, string>()
 
   constructor(
     private readonly members: Members,
@@ -54,7 +55,7 @@ export class Replay {
   take(entry: Entry, leaf: string): void {
     const { type, decision } = entry
     if (recordKinds.has(type)) this.checkRecord(entry, recordKinds.get(type))
-    else if (type === 'workload.applied') this.programs.set(entry.template, programOf(entry))
+    else if (type === 'workload.applied') this.remember(entry)
     else if (type === 'decision.made' || type === 'decision.unloading') this.decide(entry, leaf)
     else if (type === 'decision.unsettled' && entry.header) this.cite(entry, 'place', entry.nodeId)
     else if (type === 'place.accepted') this.accept(entry)
@@ -70,6 +71,11 @@ export class Replay {
     } else if ((type === 'instance.exited' || type === 'instance.fenced') && entry.final) this.live.delete(decision)
   }
 
+  private remember(entry: Entry): void {
+    if (this.programs.size >= programsKept) [this.earlierPrograms, this.programs] = [this.programs, new Map()]
+    this.programs.set(entry.template, programOf(entry))
+  }
+
   private decide(entry: Entry, leaf: string): void {
     const { index, uid, decision, slot, nodeId, workload, epoch, generation, template } = entry
     const facts = [leaf, uid, decision, slot, nodeId]
@@ -77,7 +83,7 @@ export class Replay {
       this.references.decide({ index, facts: ['unload', ...facts] })
       return
     }
-    const program = this.programs.get(template)
+    const program = this.programs.get(template) ?? this.earlierPrograms.get(template)
     this.references.decide({ index, facts: ['place', ...facts, workload, epoch, generation, template], program })
     demand(this.members.get(this.node)?.role === 'peer', 'is a decision, and its node is not a peer')
     demand(epoch === 1 || this.claimed.get(uid) === epoch, 'is a decision under an epoch that its node had not claimed')

@@ -124,9 +124,10 @@ export class Heartbeats {
 
   private receive(connection: Connection, frame: FrameOf<'beat'>): void {
     const { roster, presence, links, notary, forks, positions } = this.mesh
-    if (!this.started || !roster.self || forks.has(connection.node)) return
+    if (!this.started || !roster.self) return
     const fresh = connection.run === undefined
     if (fresh) this.mergeRoster(frame.chain)
+    if (!roster.self || forks.has(connection.node)) return
     if (!roster.member(connection.node)) {
       this.turnAway(connection, frame.chain ?? [])
       return

@@ -1,3 +1,4 @@
+import { isSignedHead } from '../audit/checkpoint.ts'
 import { BerthError } from '../model/errors.ts'
 import { compareRanks } from '../model/hash.ts'
 import { limits } from '../model/limits.ts'
@@ -48,7 +49,10 @@ export class Roster {
     records.define('forget', {
       feed: 'roster',
       key: keyOf,
-      admits: ({ signer, value }) => this.member(signer)?.role === 'peer' && signer !== value.node,
+      admits: ({ signer, value }) =>
+        this.member(signer)?.role === 'peer' &&
+        signer !== value.node &&
+        (!value.checkpoint || isSignedHead(notary.identity.verify, notary.mesh, value.node, value.checkpoint)),
       rank: ({ value }) => [-value.stands.length, value.checkpoint?.size ?? 0],
       stored: (tx, record) => this.storeForget(tx, record),
     })
