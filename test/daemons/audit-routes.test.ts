@@ -18,7 +18,8 @@ beforeAll(async () => {
 const [web, onN2] = [{ params: { name: 'web' } }, { params: { name: 'n2' } }]
 const spec = {
   name: 'web',
-  command: 'exec sleep 600',
+  command: [process.execPath, '-e', "require('net').createServer().listen(process.env.BERTH_PORT_HTTP, '127.0.0.1')"],
+  health: { tcp: 'http' },
   nodes: ['n2'],
   ports: { http: 'auto' },
   volumes: { data: '/data' },
