@@ -3,11 +3,14 @@ import { setTimeout as delay } from 'node:timers/promises'
 import { beforeAll, describe, expect, test } from 'vitest'
 import type { TestNode } from '../support/cluster.ts'
 import { lacksNamespaces, networkedCluster } from '../support/networked.ts'
+import type { Spec } from '../support/node.ts'
 
 describe.skipIf(lacksNamespaces)('onLost: fence (needs root, iproute2 and nftables)', () => {
   const cluster = networkedCluster()
   const nodes: Record<string, TestNode> = {}
   let refusedWithTwoPeers: Promise<unknown>
+  /** A lease bears a gap of 45 % of its length, so what counts as quick depends on how fast a daemon starts here. */
+  let leaseMs: number
 
   const faults: [string, string, (host: TestNode) => unknown][] = [
     ['w1', 'is frozen', (host) => host.freeze()],
@@ -21,14 +24,15 @@ describe.skipIf(lacksNamespaces)('onLost: fence (needs root, iproute2 and nftabl
     refusedWithTwoPeers = nodes.p1.apply({ name: 'early', command: 'true', onLost: 'fence' })
     await refusedWithTwoPeers.catch(() => {})
     nodes.p3 = await cluster.add('p3')
-    for (const name of ['steady', ...faults.map(([name]) => name)])
-      nodes[name] = await cluster.add(name, { role: 'worker' })
+    const beganAtMs = performance.now()
+    for (const [name] of faults) nodes[name] = await cluster.add(name, { role: 'worker' })
+    const startMs = (performance.now() - beganAtMs) / faults.length
+    leaseMs = Math.max(10_000, Math.round(5 * startMs))
     await cluster.whole()
-  })
+  }, 240_000)
 
   /** Starts a copy that ignores SIGTERM, and that may move to p3. */
-  async function fenced(owner: TestNode, host: TestNode, lostAfter: string) {
-    const name = `on-${host.name}`
+  async function fenced(owner: TestNode, host: TestNode, { name = `on-${host.name}`, ...rest }: Partial<Spec> = {}) {
     const tally = cluster.tally()
     const command = tally.command(`trap '' TERM; echo $BERTH_FENCING_TOKEN >>${tally.dir}/tokens; exec sleep 600`)
     const tokens = () => readFileSync(`${tally.dir}/tokens`, 'utf8').trim().split('\n').map(Number)
@@ -38,7 +42,8 @@ describe.skipIf(lacksNamespaces)('onLost: fence (needs root, iproute2 and nftabl
       nodes: [host.name, 'p3'],
       prefer: `name=${host.name}`,
       onLost: 'fence',
-      lostAfter,
+      lostAfter: `${Math.min(leaseMs * 0.6, 20_000).toFixed()}ms`,
+      ...rest,
     })
     await cluster.until(async () => (await owner.condition(name, 'Ready'))?.status === 'True' && tokens())
     expect(tally.nodes()).toEqual([host.name])
@@ -60,20 +65,12 @@ describe.skipIf(lacksNamespaces)('onLost: fence (needs root, iproute2 and nftabl
     expect(await nodes.p1.workloads()).toEqual([])
   })
 
-  // A lease is renewed after a quarter and acted on after 70 %, so these bear a stall of 3.6 s.
-  const lostAfter = '8s'
-
-  test.concurrent.each(faults)('has one copy at most when %s is cut off and its daemon %s', async (name, _, fault) => {
-    const { failedOver } = await fenced(nodes.p1, nodes[name], lostAfter)
-    cluster.isolate(nodes[name])
-    await fault(nodes[name])
-    await failedOver()
-  })
-
-  test('losing an arbiter moves the copy that it hosted and owned, and no healthy one, even if that stalls or restarts', async () => {
-    const { p1, p2, steady } = nodes
-    const leaseMs = 16_000
-    const [kept, moved] = await Promise.all([fenced(p1, steady, `${leaseMs}ms`), fenced(p2, p2, lostAfter)])
+  test('the copy on a lost owner and arbiter moves, and a healthy one stays through a restart and stalls', async () => {
+    const { p1, p2, w1: steady } = nodes
+    const [kept, moved] = await Promise.all([
+      fenced(p1, steady, { name: 'kept', nodes: ['w1'], lostAfter: `${leaseMs}ms` }),
+      fenced(p2, p2),
+    ])
     const before = steady.processes(kept.name)
     cluster.isolate(p2)
     await steady.kill()
@@ -81,18 +78,25 @@ describe.skipIf(lacksNamespaces)('onLost: fence (needs root, iproute2 and nftabl
     const expiresAtMs = performance.now() + leaseMs
     await steady.start()
     await cluster.whole([p1, nodes.p3, steady])
-    // A busy machine, without the cost of one: the daemon gets a fifth of the time.
+    // A busy machine, without the cost of one: the daemon stands still for two thirds of the time.
     while (performance.now() < expiresAtMs) {
       steady.freeze()
-      await delay(1600)
+      await delay(leaseMs / 6)
       steady.thaw()
-      await delay(400)
+      await delay(leaseMs / 12)
     }
     expect(before).toHaveLength(1)
     expect(steady.processes(kept.name)).toEqual(before)
-    expect(kept.tally.nodes()).toEqual(['steady'])
+    expect(kept.tally.nodes()).toEqual(['w1'])
     await moved.failedOver()
     expect((await p1.workload(moved.name))?.epoch).toBe(2)
+  }, 240_000)
+
+  test.concurrent.each(faults)('has one copy at most when %s is cut off and its daemon %s', async (name, _, fault) => {
+    const { failedOver } = await fenced(nodes.p1, nodes[name])
+    cluster.isolate(nodes[name])
+    await fault(nodes[name])
+    await failedOver()
   })
 
   test('hosts that return leave the new copies alone, and log that theirs were fenced', async () => {
