@@ -20,6 +20,8 @@ export interface Connection {
   readonly node: NodeId
   readonly openedAtMs: number
   heardAtMs: number
+  /** When it was last heard after having been quiet. */
+  resumedAtMs?: number
   /** The other daemon's run id, once one of its heartbeats has been taken. The connection is then up. */
   run?: string
   /** Whether the other side has taken one of ours. */
@@ -34,7 +36,7 @@ export class Links implements NetworkUser {
   readonly opened = new Signal<[Connection]>()
   readonly received = new Signal<[Connection, Frame]>()
   readonly streamed = new Signal<[Connection, Duplex]>()
-  /** A link to the node came up, and any others that it has are quiet. What was sent before may not have arrived. */
+  /** A link to the node came up, and any others are or just were quiet. What was sent before may not have arrived. */
   readonly up = new Signal<[NodeId]>()
   readonly down = new Signal<[NodeId]>()
   /** How many frames and requests have been refused, by code. */
@@ -131,7 +133,12 @@ export class Links implements NetworkUser {
     const { node, link } = connection
     for (const other of this.byNode.get(node) ?? []) if (other.run !== run) this.close(other)
     const others = this.byNode.get(node) ?? []
-    const anew = others.length === 0 || this.isQuiet(node)
+    const now = this.env.clock.now()
+    // Each direction resends by itself, so a link that is heard again may still hold back what was sent on it.
+    const anew = others.every(
+      ({ heardAtMs, resumedAtMs }) =>
+        now - heardAtMs > quietMs || (resumedAtMs !== undefined && now - resumedAtMs < timing.callMs),
+    )
     connection.run = run
     link.maxFrameBytes = limits.frameBytes
     this.byNode.set(node, [...others, connection])
@@ -181,7 +188,9 @@ export class Links implements NetworkUser {
   }
 
   private hear(connection: Connection): void {
-    connection.heardAtMs = this.env.clock.now()
+    const now = this.env.clock.now()
+    if (now - connection.heardAtMs > quietMs) connection.resumedAtMs = now
+    connection.heardAtMs = now
     this.heardAtMs.set(connection.node, connection.heardAtMs)
   }
 

@@ -1,5 +1,7 @@
 import { expect, test } from 'vitest'
 import { timing } from '../../src/model/limits.ts'
+import { encode } from '../../src/wire/codec.ts'
+import { status } from '../../src/wire/methods.ts'
 import type { Machine } from './machine.ts'
 import { specOf, World } from './world.ts'
 
@@ -60,4 +62,23 @@ test('a relay is tried before a direct dial that meets silence has timed out', a
   const askedAtMs = world.nowMs
   await world.finish(client.berth.mesh.reach(worker.berth.mesh.id))
   expect(world.nowMs - askedAtMs).toBeLessThan(timing.callMs / 2)
+})
+
+test('a call does not wait out a link that resumed in one direction, once a new link is up', async () => {
+  const world = await meshOf(1, 'peer', 'worker')
+  const [peer, worker] = world.machines
+  const [{ link: back }] = linksOf(worker, peer)
+  const { send } = back
+  const { mesh } = peer.berth
+  stall(peer, worker)
+  await world.pass(2000)
+  const call = mesh.caller
+    .call(worker.berth.mesh.id, status, { workloads: [], inventory: false })
+    .catch((error) => error)
+  // A frame gets through on the old link while the new one is being dialled.
+  mesh.dialer.urge(worker.berth.mesh.id)
+  await world.pass(0.1)
+  back.send = send
+  back.send(encode({ t: 'refusal', code: 'busy', message: 'any frame will do' }))
+  expect((await world.finish(call)).message).toContain('was replaced')
 })
