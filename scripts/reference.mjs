@@ -1,6 +1,5 @@
 // Writes the part of docs/cli.md and docs/api.md that is made from the commands and the routes.
 // With --check it writes nothing, and fails if either page is out of date.
-import { execFileSync } from 'node:child_process'
 import { readFileSync, writeFileSync } from 'node:fs'
 import { routes } from '../dist/api/routes/index.js'
 import { nameOf } from '../dist/cli/command.js'
@@ -66,8 +65,7 @@ const pages = { 'cli.md': commandReference(leavesOf(await allCommands(), 'berth'
 for (const [name, parts] of Object.entries(pages)) {
   const path = `docs/${name}`
   const old = readFileSync(path, 'utf8')
-  const input = `${[old.split(marker)[0].trimEnd(), marker, ...parts].join('\n\n')}\n`
-  const text = execFileSync('node_modules/.bin/biome', ['format', `--stdin-file-path=${path}`], { input }).toString()
+  const text = `${[old.split(marker)[0].trimEnd(), marker, ...parts].join('\n\n')}\n`
   if (text === old) continue
   if (!process.argv.includes('--check')) writeFileSync(path, text)
   else {

@@ -13,6 +13,8 @@ interface Seat {
 }
 
 const sweepMs = 60_000
+/** An arbiter may have missed many holders, but no host may use up the tokens. */
+const mostTokenRise = 1_000_000
 
 /** Grants each slot of an `onLost: fence` workload to one decision at a time, whatever any controller believes. */
 export class Arbiter {
@@ -56,6 +58,7 @@ export class Arbiter {
       if (holds) this.write(key, { token: seat.token })
       return answer(true)
     }
+    if (token > seat.token + mostTokenRise) return answer(false)
     if (step === 'take' && token <= seat.token && !(holds && token === seat.token)) return answer(false)
     if (!holds && !this.wasPlaced(node, request)) return answer(false)
     if (

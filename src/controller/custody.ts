@@ -156,7 +156,12 @@ export class Custody {
     // A stand-in's look fences nobody, so it has to claim and then ask again.
     const needed = observing ? this.polled(workload, rights) : missing
     const away = needed.filter((node) => !presence.isAble(node)).map((node) => roster.nameOf(node))
-    if (away.length === 0) return asking
+    if (away.length === 0) {
+      const [first] = missing
+      return first
+        ? { ...asking, remark: { reason: 'Census', message: `waits for an answer from ${roster.nameOf(first)}` } }
+        : asking
+    }
     const names = away.length > 3 ? `${away.slice(0, 3).join(', ')} and ${away.length - 3} more` : away.join(', ')
     const message = `waits for an answer from ${names}, where a copy may be running. Wait, or for a node that is gone for good: berth node forget ${away[0]}`
     return { remark: { reason: 'HostLost', message }, lasting: true, census: false }
@@ -177,7 +182,7 @@ export class Custody {
   }
 
   /** A peer that is cut off from the arbiters would only start contenders that cannot win, and depose a sound owner. */
-  private noQuorum({ origin }: Workload): Blocker | undefined {
+  noQuorum({ origin }: Workload): Blocker | undefined {
     const { presence, roster } = this.mesh
     const away = origin.lease?.arbiters.filter((node) => !roster.member(node) || !presence.isOnline(node)) ?? []
     if (away.length < 2) return undefined

@@ -22,6 +22,8 @@ interface Asked {
 
 interface Agenda {
   uids: Set<string>
+  /** Those whose last answer did not count. They are asked about again only after a pause. */
+  behind: Set<string>
   inventory: boolean
   asking: boolean
   inventoriedAtMs: number
@@ -32,6 +34,7 @@ interface Agenda {
 export class Inquirer {
   private readonly agendas = new LazyMap<NodeId, Agenda>((node) => ({
     uids: new Set(),
+    behind: new Set(),
     inventory: false,
     asking: false,
     inventoriedAtMs: Number.NEGATIVE_INFINITY,
@@ -62,7 +65,7 @@ export class Inquirer {
 
   ask(node: NodeId, uid: string): void {
     const agenda = this.agendas.of(node)
-    if (agenda.uids.has(uid) || agenda.uids.size >= 4 * limits.instancesPerHost) return
+    if (agenda.uids.has(uid) || agenda.behind.has(uid) || agenda.uids.size >= 4 * limits.instancesPerHost) return
     agenda.uids.add(uid)
     void agenda.worker.wake()
   }
@@ -104,18 +107,17 @@ export class Inquirer {
     const { mesh } = this.parts
     const agenda = this.agendas.of(node)
     for (const { uid } of this.undecided(node)) agenda.uids.add(uid)
-    const behind: string[] = []
+    for (const uid of agenda.behind) agenda.uids.add(uid)
+    agenda.behind.clear()
     while ((agenda.uids.size > 0 || agenda.inventory) && mesh.presence.isOnline(node) && mesh.roster.self) {
-      behind.push(...(await this.askPage(node, agenda)))
+      await this.askPage(node, agenda)
     }
-    for (const uid of behind) agenda.uids.add(uid)
-    if (mesh.presence.isOnline(node) && (behind.length > 0 || this.undecided(node).length > 0)) {
+    if (mesh.presence.isOnline(node) && (agenda.behind.size > 0 || this.undecided(node).length > 0)) {
       throw new BerthError('outcome-unknown', `${mesh.roster.nameOf(node)} has more to say`)
     }
   }
 
-  /** Returns the workloads for which the answer did not count, and that must be asked about again later. */
-  private async askPage(node: NodeId, agenda: Agenda): Promise<string[]> {
+  private async askPage(node: NodeId, agenda: Agenda): Promise<void> {
     const { mesh, fleet } = this.parts
     const uids = [...agenda.uids].slice(0, limits.page)
     const { inventory } = agenda
@@ -130,18 +132,17 @@ export class Inquirer {
         workloads: asked.map(({ question }) => question),
         inventory,
       })
-      if (!mesh.roster.member(node)) return []
+      if (!mesh.roster.member(node)) return
       fleet.hear(node, run, body.load)
       // A census must not end while the node knows of a member that this one does not.
       const merged = (): boolean => mesh.replication.hasRosterOf(node, body.roster)
       if (asked.some(({ poll }) => poll?.observing === false) && !merged()) await mesh.replication.pullFrom(node)
-      const behind = asked
-        .slice(0, body.workloads.length)
-        .filter((one, at) => !this.take(node, one, body.workloads[at], merged()))
+      for (const [at, one] of asked.slice(0, body.workloads.length).entries()) {
+        if (!this.take(node, one, body.workloads[at], merged())) agenda.behind.add(one.question.uid)
+      }
       answered = body.workloads.length
       if (body.inventory) this.reconcileInventory(node, body.inventory)
       if (answered === 0 && uids.length > 0) throw new BerthError('malformed', 'no question was answered')
-      return behind.map(({ question }) => question.uid)
     } catch (error) {
       agenda.inventory ||= inventory
       throw error

@@ -10,7 +10,7 @@ import { requestHeaderSchema } from '../wire/frames.ts'
 import type { News } from '../wire/methods.ts'
 import { toBase64 } from '../wire/seal.ts'
 import type { ControllerParts } from './parts.ts'
-import { spentTry } from './plan/jobs.ts'
+import { isLastTry, spentTry } from './plan/jobs.ts'
 import { closingState } from './plan/settle.ts'
 
 type Found = Omit<Decision, 'entry' | 'state'>
@@ -106,7 +106,16 @@ export class Intake {
 
   private recordTry(tx: Transaction, workload: Workload, decision: Decision, exit: Exit): void {
     const { uid, slot, round, id, node } = decision
-    this.parts.mesh.results.record(tx, { uid, slot, round, try: decision.try, decision: id, node, exit })
+    this.parts.mesh.results.record(tx, {
+      uid,
+      slot,
+      round,
+      try: decision.try,
+      decision: id,
+      node,
+      exit,
+      final: isLastTry(workload, decision.try),
+    })
     if (!succeeded(exit) && exit.reason !== 'Stopped') this.parts.setbacks(workload).failedTry(slot, decision.try)
   }
 

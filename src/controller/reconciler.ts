@@ -50,7 +50,7 @@ export class Reconciler {
   ) {
     this.statuses = parts.mesh.store.table('status')
     this.reservations = new Reservations(parts.decisions)
-    this.rollouts = new Rollouts(parts.mesh.store)
+    this.rollouts = new Rollouts(parts.mesh.store, parts.mesh.self)
   }
 
   /** Returns in how many milliseconds to look again. */
@@ -76,7 +76,7 @@ export class Reconciler {
     const epoch = mesh.store.epoch(uid)
     const unheard = custody.survey(workload, role === 'stand-in')
     for (const node of unheard) this.helpers.inquirer.ask(node, uid)
-    const situation = situationOf(this.parts, this.reservations, workload, role)
+    const situation = situationOf(this.parts, this, workload, role)
     const planned = plan(situation)
     const busy = planned.slots.some(({ state }) => state !== 'succeeded' && state !== 'failed')
     const fires = origin.scheduled && !situation.deleted && !version.suspended && !version.cancelled
@@ -237,7 +237,7 @@ export class Reconciler {
 
   /** Results replicate, so every peer can say how a finished job ended, and none needs to own it. */
   private noteFinished(workload: ReadableWorkload): number {
-    const situation = situationOf(this.parts, this.reservations, workload, 'none')
+    const situation = situationOf(this.parts, this, workload, 'none')
     this.parts.mesh.store.commit((tx) => {
       this.writeStatus(tx, situation, plan(situation))
       this.retire(tx, workload.uid)
@@ -247,6 +247,7 @@ export class Reconciler {
 
   private standBy(uid: string): number {
     this.parts.custody.endPoll(uid)
+    this.rollouts.drop(uid)
     this.reserve(uid, undefined)
     return never
   }
@@ -260,7 +261,6 @@ export class Reconciler {
       }
       if (this.statuses.get(uid)) this.statuses.delete(tx, uid)
       tx.after(() => this.statusChanged.emit(uid))
-      this.rollouts.drop(tx, uid)
       custody.drop(tx, uid)
       if (decisions.of(uid).length === 0) this.retire(tx, uid)
     })

@@ -47,7 +47,8 @@ export function rolledBack(workload: ReadableWorkload, to: Revision, user: strin
   const previous = { spec: version.spec, restarts: version.restarts }
   return nextVersion(workload, 'rollback', user, {
     spec,
-    restarts: to.restarts,
+    // A job's tries are counted by it, so there it never goes back.
+    restarts: workload.origin.kind === 'job' ? version.restarts : to.restarts,
     previous,
     promoted: allStages,
     rolledBack: why.slice(0, 2000),

@@ -1,24 +1,29 @@
 import type { Remark } from '../model/conditions.ts'
 import { parseDuration } from '../model/duration.ts'
-import type { NodeId } from '../model/node.ts'
-import type { Revision } from '../model/workload.ts'
+import { type Epoch, sameEpoch } from '../model/epoch.ts'
+import { prohibition } from '../model/fit.ts'
+import type { Member, NodeId } from '../model/node.ts'
+import { type Revision, readTemplate } from '../model/workload.ts'
 import type { Store } from '../store/store.ts'
 import type { Table } from '../store/table.ts'
 import type { Transaction } from '../store/transaction.ts'
+import { mismatch } from './plan/chooser.ts'
 import { isAway, type Plan, type Situation } from './plan/situation.ts'
 
-interface Rollout {
-  template: string
-  /** `rolling` until every slot that can be has been steady on it once. */
-  phase: 'rolling' | 'done'
-  /** Whether it replaces copies of another spec, and so can be rolled back. */
-  update: boolean
-  /** The most slots that have been steady on it. */
-  steady: number
-  /** The time since then is `spentMs`, and while the clock runs, all since the `Store.age` `sinceMs`. */
-  spentMs: number
-  sinceMs?: number
-}
+type Rollout = { template: string; epoch: Epoch } & (
+  | { phase: 'done'; generation: number }
+  | {
+      /** Until every slot that can be has been steady on the template once. */
+      phase: 'rolling'
+      /** Whether it replaces copies of another spec, and so can be rolled back. */
+      update: boolean
+      /** The most slots that have been steady on it. */
+      steady: number
+      /** The time since then is `spentMs`, and while the clock runs, all since the `Store.age` in `since`. */
+      spentMs: number
+      since?: { ageMs: number; life: number }
+    }
+)
 
 export interface Progress {
   overdue?: Remark
@@ -27,89 +32,110 @@ export interface Progress {
   wakeInMs: number
 }
 
-/** What an owner keeps about changes under way, so that they carry on after a restart. */
+const never: Progress = { wakeInMs: Number.POSITIVE_INFINITY }
+
+/** What an owner keeps about changes under way, so that they carry on after a restart. None of it outlasts its epoch. */
 export class Rollouts {
   private readonly rollouts: Table<Rollout>
   /** The last spec that was rolled out in full. */
-  private readonly good: Table<Revision>
-  /** The slots that a drain has emptied and that are not yet healthy again, with the node that each left. */
-  private readonly drained: Table<Record<string, NodeId>>
+  private readonly good: Table<Revision & { epoch: Epoch }>
+  /** The slots that an update or a drain has emptied and that are not yet healthy again, with the node that each left. */
+  private readonly vacancies: Table<Record<string, NodeId>>
 
-  constructor(private readonly store: Store) {
+  constructor(
+    private readonly store: Store,
+    private readonly self: Member,
+  ) {
     this.rollouts = store.table('rollout')
     this.good = store.table('good')
-    this.drained = store.table('drained')
+    this.vacancies = store.table('vacated')
   }
 
   /** An update fails when `deadline` passes with no further slot steady. A pause, or a node that is away, stops the clock. */
   track(tx: Transaction, situation: Situation, plan: Plan, firstEpoch: boolean): Progress {
     const { workload, decisions, deleted } = situation
     const { uid, template, version, origin } = workload
-    const never = { wakeInMs: Number.POSITIVE_INFINITY }
     if (origin.kind === 'job' || deleted) return never
-    this.trackDrain(tx, uid, plan)
+    this.trackVacancies(tx, uid, plan)
+    const key = { template: template.hash, epoch: this.store.epoch(uid) }
     const stored = this.rollouts.get(uid)
-    const old = stored?.template === template.hash ? stored : undefined
-    if (old?.phase === 'done') return never
-    const now = this.store.age()
-    const update = old?.update || decisions.some((decision) => decision.template !== template.hash)
+    const old = stored?.template === key.template && sameEpoch(stored.epoch, key.epoch) ? stored : undefined
+    if (old?.phase === 'done' && old.generation === version.generation) return never
     const steady = plan.slots.filter((slot) => slot.steady && slot.updated).length
     const outstanding = plan.slots.find(
       (slot) => !slot.excused && !(slot.steady && (slot.updated || slot.state === 'resting')),
     )
     if (!outstanding && !plan.paused && steady > 0) {
-      this.rollouts.put(tx, uid, { template: template.hash, phase: 'done', update, steady, spentMs: 0 })
-      this.good.put(tx, uid, { spec: version.spec, restarts: version.restarts })
+      this.rollouts.put(tx, uid, { ...key, phase: 'done', generation: version.generation })
+      this.good.put(tx, uid, { spec: version.spec, restarts: version.restarts, epoch: key.epoch })
       return never
     }
+    if (old?.phase === 'done') return never
+    const update = old?.update || decisions.some((decision) => decision.template !== template.hash)
     // A later owner cannot tell an update that stalled from a spec that ran well until lately.
     if (!update && !firstEpoch) return never
+
+    const now = { ageMs: this.store.age(), life: this.store.life }
     const waitsForNode = plan.slots.some((slot) => !slot.excused && slot.node && isAway(situation.host(slot.node)))
     const running = outstanding !== undefined && !waitsForNode
-    const advanced = !old || steady > old.steady || !outstanding
-    const spentMs = advanced ? 0 : old.spentMs + (now - (old.sinceMs ?? now))
-    if (!old || steady > old.steady || running !== (old.sinceMs !== undefined)) {
-      const clock = { spentMs, sinceMs: running ? now : undefined }
-      const most = Math.max(steady, old?.steady ?? 0)
-      this.rollouts.put(tx, uid, { template: template.hash, phase: 'rolling', update, steady: most, ...clock })
+    // Time in which this daemon was down is not the update's fault.
+    const since = old?.since?.life === now.life ? old.since : undefined
+    const advanced = !old || steady > old.steady
+    const spentMs = advanced || !outstanding ? 0 : old.spentMs + now.ageMs - (since ?? now).ageMs
+    if (advanced || running !== (since !== undefined)) {
+      const clock = { steady: Math.max(steady, old?.steady ?? 0), spentMs, since: running ? now : undefined }
+      this.rollouts.put(tx, uid, { ...key, phase: 'rolling', update, ...clock })
     }
     if (!outstanding || !running) return never
     const { deadline, rollback } = template.spec.update
     const leftMs = parseDuration(deadline) - spentMs
     if (leftMs > 0) return { wakeInMs: leftMs }
-    const culprit =
-      plan.slots.find((slot) => slot.state === 'troubled' && !slot.excused) ??
-      plan.slots.find((slot) => slot.updated && !slot.steady)
-    const overdue = {
-      reason: 'DeadlineExceeded',
-      message: `no progress within ${deadline}: ${(culprit ?? outstanding).remark.message}`,
-    }
-    const mayRollBack = rollback && update && version.rolledBack === undefined
     // A first placement that waits for room keeps the reason that says so.
     if (!update && outstanding.node === undefined) return never
-    return { ...never, overdue, rollBackTo: mayRollBack ? this.lastGood(uid, version) : undefined }
+    const { remark } = plan.slots.find((slot) => slot.updated && !slot.steady && !slot.excused) ?? outstanding
+    const overdue = { reason: 'DeadlineExceeded', message: `no progress within ${deadline}: ${remark.message}` }
+    const mayRollBack = rollback && update && version.rolledBack === undefined
+    return { ...never, overdue, rollBackTo: mayRollBack ? this.wayBack(situation) : undefined }
   }
 
-  drainedFrom(uid: string): Record<string, NodeId> {
-    return this.drained.get(uid) ?? {}
+  vacated(uid: string): Record<string, NodeId> {
+    return this.vacancies.get(uid) ?? {}
   }
 
-  drop(tx: Transaction, uid: string): void {
-    for (const table of [this.rollouts, this.good, this.drained]) if (table.get(uid)) table.delete(tx, uid)
+  /** For when this peer stops acting for the workload: what it kept would be stale by the time that it acts again. */
+  drop(uid: string): void {
+    const holding = [this.rollouts, this.good, this.vacancies].filter((table) => table.get(uid))
+    if (holding.length === 0) return
+    this.store.commit((tx) => {
+      for (const table of holding) table.delete(tx, uid)
+    })
   }
 
-  private lastGood(uid: string, version: Revision & { previous?: Revision }): Revision | undefined {
+  /** This peer signs the rollback, so it must lend the spec no right that its author lacked, and lose it none. */
+  private wayBack({ workload, signerName, hosts }: Situation): Revision | undefined {
+    const { uid, version, previous } = workload
     const good = this.good.get(uid)
-    return good && (good.spec !== version.spec || good.restarts !== version.restarts) ? good : version.previous
+    const current = good && sameEpoch(good.epoch, this.store.epoch(uid))
+    const differs = good?.spec !== version.spec || good.restarts !== version.restarts
+    const revision = current && differs ? good : previous && version.previous
+    const template = revision && readTemplate(revision)
+    if (!template) return undefined
+    const author = { id: workload.signer, name: signerName }
+    const treatsAlike = hosts().every((host) => {
+      const allows = (signer: typeof author): boolean => !host.facts || !prohibition(host.facts, template.spec, signer)
+      return mismatch(workload, template, host) !== undefined || allows(author) === allows(this.self)
+    })
+    return treatsAlike ? revision : undefined
   }
 
-  private trackDrain(tx: Transaction, uid: string, { slots, unload }: Plan): void {
-    const before = Object.entries(this.drainedFrom(uid))
-    const pending = before.filter(([left, node]) =>
-      slots.some((slot) => slot.slot === left && !(slot.healthy && slot.node !== node)),
+  private trackVacancies(tx: Transaction, uid: string, { slots, unload }: Plan): void {
+    const before = Object.entries(this.vacated(uid))
+    const pending = before.filter(([left]) => slots.some(({ slot, healthy }) => slot === left && !healthy))
+    const leaving = unload.flatMap(({ decision, vacates }) =>
+      vacates ? [[decision.slot, decision.node] as const] : [],
     )
-    const leaving = unload.flatMap(({ decision, drain }) => (drain ? [[decision.slot, decision.node] as const] : []))
-    if (pending.length < before.length || leaving.length > 0)
-      this.drained.put(tx, uid, Object.fromEntries([...pending, ...leaving]))
+    if (pending.length < before.length || leaving.length > 0) {
+      this.vacancies.put(tx, uid, Object.fromEntries([...pending, ...leaving]))
+    }
   }
 }

@@ -6,11 +6,12 @@ import type { Role } from './ownership.ts'
 import type { ControllerParts } from './parts.ts'
 import type { HostState, Situation } from './plan/situation.ts'
 import type { Reservations } from './reservations.ts'
+import type { Rollouts } from './rollouts.ts'
 
 /** Gathers what the planner needs. A stand-in plans from what it has observed. */
 export function situationOf(
   parts: ControllerParts,
-  reservations: Reservations,
+  { reservations, rollouts }: { reservations: Reservations; rollouts: Rollouts },
   workload: ReadableWorkload,
   role: Role,
 ): Situation {
@@ -44,6 +45,8 @@ export function situationOf(
     blocker: custody.blocker(workload, role === 'stand-in', deleted),
     avoided: (node) => setbacks.avoided(node) ?? reservations.against(workload, node),
     missingSecret: (template) => missing.of(template),
+    standstill: custody.noQuorum(workload)?.remark,
+    vacated: origin.kind === 'job' ? {} : rollouts.vacated(uid),
     retryInMs: (slot) => setbacks.retryInMs(slot),
     fetched: setbacks.fetched,
     ageMs: mesh.store.age(),

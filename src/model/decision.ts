@@ -83,6 +83,8 @@ export const resultSchema = z.object({
   decision: field.hex12,
   node: field.hex32,
   exit: exitSchema,
+  /** No try was left, and a later generation's `retries` grants none. */
+  final: z.boolean().optional(),
 })
 export type Result = z.infer<typeof resultSchema>
 

@@ -16,7 +16,13 @@ export function progressOf(
 ): 'succeeded' | 'failed' | { nextTry: number } {
   if (!result || result.round < roundOf(workload)) return { nextTry: 1 }
   if (succeeded(result.exit)) return 'succeeded'
-  return result.try > (workload.template.spec.retries ?? 0) ? 'failed' : { nextTry: result.try + 1 }
+  // A later round is one that lost to a rival generation. No try of this round could be recorded over it.
+  const spent = result.final || result.round > roundOf(workload) || isLastTry(workload, result.try)
+  return spent ? 'failed' : { nextTry: result.try + 1 }
+}
+
+export function isLastTry({ template }: Workload, attempt: number): boolean {
+  return attempt > (template?.spec.retries ?? 0)
 }
 
 /** The exit that uses up the decision's try, if the report does. Only "never started" or a refusal gives it back. */

@@ -72,9 +72,9 @@ class Planner {
     for (const decision of decisions) {
       const reason = this.unwanted.get(decision)
       const step = settle(decision, reason === undefined)
-      const drain = bySlot.has(decision.slot) && (this.situation.host(decision.node)?.settings.draining ?? false)
+      const vacates = bySlot.has(decision.slot)
       if (step === 'adopt') this.result.adopt.push(decision)
-      if (step === 'unload') this.result.unload.push({ decision, reason: reason ?? 'its host is stopping it', drain })
+      if (step === 'unload') this.result.unload.push({ decision, reason: reason ?? 'its host is stopping it', vacates })
     }
     return this.result
   }
@@ -202,7 +202,10 @@ class Planner {
     if (!isCandidate(choice)) {
       result.hungry = true
       if (!own) this.noNode = choice
-      const away = replacing || this.chooser.candidates.some(({ rejection }) => !own && rejection?.reason === 'Offline')
+      // An update that has emptied the slot itself cannot blame some other node for being away.
+      const left = situation.vacated[slot]
+      const someAway = this.chooser.candidates.some(({ rejection }) => !own && rejection?.reason === 'Offline')
+      const away = replacing || (left === undefined ? someAway : isAway(situation.host(left)))
       const remark = { ...choice, message: `${this.label(slot)}: ${choice.message}` }
       return { ...empty, state: 'troubled', remark, excused: away && choice.reason !== 'NotReady' }
     }
@@ -225,8 +228,13 @@ class Planner {
     const waiting = working('Updating', `${this.label(slot.slot)} is to be replaced: ${reason}`)
     if (slot.state === 'resting') Object.assign(slot, waiting)
     // One that is down already takes nothing away.
-    const down = result.slots.filter(({ steady, excused }) => !steady && !excused).length
-    if (slot.healthy && (!slot.steady || down >= update.parallel)) return
+    const down = result.slots.filter(({ steady, excused }) => !steady && !excused)
+    const held = slot.healthy && (!slot.steady || down.length >= update.parallel)
+    const obstacle = held
+      ? down.find((other) => other !== slot && other.state === 'troubled')?.remark
+      : situation.standstill
+    if (obstacle) this.stick(slot, obstacle, reason)
+    if (held || obstacle) return
     const startFirst = update.order === 'start-first' && slot.healthy
     chooser.adjust(copy, -1, !startFirst)
     const staged = this.templateFor(situation.host(copy.node)) === template

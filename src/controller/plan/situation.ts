@@ -51,6 +51,10 @@ export interface Situation {
   avoided(node: NodeId): Refusal | undefined
   /** Why one of the spec's secrets cannot be had. */
   missingSecret(template: Template): string | undefined
+  /** Why no copy could be started anywhere just now, so that none may be stopped to make way. */
+  standstill?: Remark
+  /** The slots that an update or a drain has emptied, with the node that each left. */
+  vacated: Record<string, NodeId>
   /** How long a job's slot still waits before its next try. */
   retryInMs(slot: string): number
   /** The nodes that have the present files and image. */
@@ -83,8 +87,8 @@ export interface Place {
 export interface Unload {
   decision: Decision
   reason: string
-  /** It makes way for a drain, which waits for its replacement. */
-  drain: boolean
+  /** Its slot is still wanted, and will need another copy. */
+  vacates: boolean
 }
 
 export interface Plan {

@@ -78,7 +78,7 @@ export function serveQueries(controller: Controller): void {
 }
 
 function situationFor(controller: Controller, workload: ReadableWorkload): Situation {
-  return situationOf(controller, controller.reconciler.reservations, workload, controller.ownership.roleFor(workload))
+  return situationOf(controller, controller.reconciler, workload, controller.ownership.roleFor(workload))
 }
 
 function inspectOne(controller: Controller, from: Member, uid: string, withInstances: boolean): Inspection {
@@ -118,7 +118,7 @@ function holdUpsOf(controller: Controller, node: NodeId): HoldUp[] {
     const workload = mesh.catalog.get(uid)
     if (!workload || !isReadable(workload) || ownership.roleFor(workload) === 'none') return []
     const situation = situationFor(controller, workload)
-    const left = Object.entries(reconciler.rollouts.drainedFrom(uid)).flatMap(([slot, from]) =>
+    const left = Object.entries(reconciler.rollouts.vacated(uid)).flatMap(([slot, from]) =>
       from === node ? [slot] : [],
     )
     const slots = new Set([...situation.decisions.flatMap((copy) => (copy.node === node ? [copy.slot] : [])), ...left])

@@ -38,12 +38,24 @@ export const hosts: Scenarios = {
     const failing = { ...job, command: ['exit', '1', '1'], retries: 2 }
     await s.apply(n1, failing)
     await s.pass(10_000)
-    await s.apply(n1, { ...failing, env: { CHANGED: 'yes' } })
+    await s.apply(n1, { ...failing, retries: 5 })
     await s.pass(10_000)
     equal(s.starts('job').length, 3)
+    await s.apply(n1, failing)
     s.invariants.restarts.set((await s.change(n1, 'job', 'restart')).uid, 1)
     await s.pass(10_000)
     equal(s.starts('job').length, 6)
+  },
+
+  async 'a rollback of a restarted job does not make it run for ever'() {
+    const [s, n1] = await mesh('peer', 'worker')
+    await s.apply(n1, { ...job, retries: 1 })
+    await s.logs(n1, 'decision.ended')
+    s.invariants.restarts.set((await s.change(n1, 'job', 'restart')).uid, 1)
+    await s.pass(1000)
+    await s.change(n1, 'job', 'rollback')
+    await s.pass(30_000)
+    deepEqual([s.starts('job').length, (await s.conditions(n1, 'job')).Complete], [2, 'True Completed'])
   },
 
   async 'after a reboot a host waits 10 s for a peer, and then restarts its services by itself'() {

@@ -1,4 +1,7 @@
 import { deepEqual, equal, ok, rejects } from 'node:assert/strict'
+import type { Host } from '../../../src/host/host.ts'
+import type { Assignment } from '../../../src/host/parts.ts'
+import { lease } from '../../../src/wire/methods.ts'
 import { mesh, type Scenarios, type Stage } from '../stage.ts'
 
 const db = { name: 'db', onLost: 'fence', command: ['stubborn'], selector: 'name in (n4, n5)', prefer: 'name=n4' }
@@ -91,6 +94,29 @@ export const leases: Scenarios = {
     await s.logs(n1, 'decision.unloaded')
     await s.pass(30_000)
     deepEqual([s.starts('db'), s.running('db')], [['n4'], ['n4']])
+  },
+
+  async 'an owner that cannot reach two arbiters stops no copy for an update'() {
+    const [s, n1, n2, n3] = await five()
+    s.network.relays = false
+    await s.deploy(n1, { ...db, replicas: 2 })
+    s.split([n1], [n2, n3])
+    await s.pass(7000)
+    await s.change(n1, 'db', 'restart')
+    await s.pass(30_000)
+    deepEqual([s.running('db').length, s.starts('db').length], [2, 2])
+  },
+
+  async 'a host cannot use up the fencing tokens'() {
+    const [s, n1, n2, n3, n4] = await five()
+    await s.deploy(n1, db)
+    const [{ launch }] = s.processes('db')
+    const { workload, evidence } = (n4.berth.host as Host).assignment(launch.id) as Assignment
+    const request = { origin: workload.version.origin, slot: '0', decision: launch.id, evidence }
+    const slots = [{ ...request, step: 'keep' as const, token: Number.MAX_SAFE_INTEGER }]
+    for (const { identity } of [n1, n2, n3]) await s.finish(n4.berth.mesh.caller.call(identity.id, lease, { slots }))
+    n4.destroy()
+    await s.until(() => s.running('db').includes('n5'), 'it moves', 12_000)
   },
 
   async 'an instance that has ended releases its slot, so an update does not wait out a lease'() {

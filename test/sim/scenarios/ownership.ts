@@ -113,6 +113,24 @@ export const ownership: Scenarios = {
     deepEqual([n3.berth.mesh.roster.members.length, s.running('web')], [3, ['n2', 'n4']])
   },
 
+  async 'a host whose answer cannot be checked is asked again with backoff, and is named'() {
+    const [s, n1, n2, n3] = await mesh('peer', 'worker', 'peer')
+    await s.deploy(n1, web)
+    const {
+      host,
+      mesh: { store },
+    } = n2.berth
+    const [{ launch }] = s.processes('web')
+    store.commit((tx) => host?.instances.papers.put(tx, launch.id, { evidence: Buffer.alloc(200), previous: false }))
+    let questions = 0
+    s.meddle({ method: 'status', part: 'request', caller: 'n3', target: 'n2' }, () => void questions++)
+    n1.destroy()
+    await s.forget(n3, n1)
+    await s.pass(20_000)
+    ok(questions < 40, `${questions} questions`)
+    match((await s.get(n3, 'web')).status.conditions[1].message, /waits for an answer from n2/)
+  },
+
   async "a deposed owner closes nothing on its host's word"() {
     const [s, n1, n2, n3, , n5] = await mesh('peer', 'worker', 'peer', 'worker', 'worker')
     s.network.relays = false

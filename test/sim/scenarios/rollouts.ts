@@ -1,6 +1,7 @@
 import { deepEqual, equal, match, ok } from 'node:assert/strict'
 import type { Machine } from '../machine.ts'
 import { mesh, type Scenarios, type Stage, worker } from '../stage.ts'
+import { specOf } from '../world.ts'
 
 const checked = { ports: { http: 'auto' }, health: { tcp: true } }
 const web = (V: string, more = {}) => ({ name: 'web', replicas: 3, selector: 'name!=n1', env: { V }, ...more })
@@ -121,8 +122,110 @@ export const rollouts: Scenarios = {
     await s.apply(n1, web('x', { command: ['missing'], update: { deadline: '20s' } }))
     await s.pass(15_000)
     await s.restart(n1)
-    await s.until(() => versions(s) === '222', 'it is rolled back on time', 7000)
+    await s.until(() => versions(s) === '222', 'it is rolled back', 22_000)
     equal(seen()[0], 2)
+  },
+
+  async "an owner's downtime does not count against an update's deadline"() {
+    const [s, n1] = await mesh('peer')
+    await s.deploy(n1, web('1', { selector: undefined }))
+    await s.apply(n1, web('2', { selector: undefined, update: { deadline: '10s' } }))
+    await s.until(() => versions(s).includes('2'))
+    n1.crash()
+    await s.pass(60_000)
+    n1.start()
+    await s.pass(20_000)
+    deepEqual([versions(s), (await s.get(n1, 'web')).generation], ['222', 2])
+  },
+
+  async 'a peer that once stood in during an update does not roll it back long afterwards'() {
+    const [s, n1, , n3] = await mesh('peer', 'worker', 'peer')
+    const style = { replicas: 2, onLost: 'replace', selector: 'name=n2', update: { deadline: '30s' } }
+    await s.deploy(n1, web('1', style))
+    await s.apply(n1, web('2', { ...style, ...checked }))
+    await s.until(() => versions(s).includes('2'))
+    const { env } = s.processes('web')[1].launch
+    env.HEALTH = 'bad'
+    n1.crash()
+    await s.pass(8000)
+    equal((await s.get(n3, 'web')).standIn, 'n3')
+    await s.restart(n1)
+    await s.pass(3000)
+    env.HEALTH = 'good'
+    await s.until(() => versions(s) === '22')
+    await s.pass(60_000)
+    n1.crash()
+    await s.pass(20_000)
+    const { generation, epoch } = await s.get(n3, 'web')
+    deepEqual([versions(s), generation, epoch], ['22', 2, 1])
+  },
+
+  async 'an offline node is no excuse for a slot that the update itself has emptied'() {
+    const hooked = worker({ hooks: { beforePlace: { command: ['exit', '0', '1'] } } })
+    const [s, n1, ...hosts] = await mesh('peer', hooked, hooked, hooked, 'worker')
+    hosts[3].crash()
+    await s.pass(100)
+    await s.deploy(n1, web('1', { ports: { http: 80 } }))
+    for (const { runtime } of hosts) runtime.hook = () => ['exit', '1', '1']
+    const seen = extremes(s)
+    await s.apply(n1, web('x', { ports: { http: 80 } }))
+    await s.pass(60_000)
+    equal(seen()[0], 2)
+  },
+
+  async 'a rollback keeps a change that needed no new copies'() {
+    const [s, n1] = await four()
+    await s.deploy(n1, web('1'))
+    await s.deploy(n1, web('1', { prefer: 'ring' }))
+    await s.apply(n1, web('x', { prefer: 'ring', command: ['missing'], update: { deadline: '5s' } }))
+    await s.pass(10_000)
+    const { generation, spec } = await s.get(n1, 'web')
+    deepEqual([generation, spec.prefer], [4, 'ring'])
+  },
+
+  async 'the owner signs no rollback that its hosts would refuse for its signature'() {
+    const [s, , , n3] = await mesh('peer', worker({ allow: { signers: ['n3'] } }), 'client')
+    await s.deploy(n3, web('1'))
+    await s.apply(n3, web('x', { command: ['missing'], update: { deadline: '5s' } }))
+    await s.pass(10_000)
+    equal((await s.conditions(n3, 'web')).Progressing, 'False DeadlineExceeded')
+    await s.change(n3, 'web', 'rollback')
+    await s.until(() => versions(s) === '111', 'it is back', 2000)
+  },
+
+  async 'the owner signs no rollback to a previous spec that it could not read and check'() {
+    const [s, n1, , n3] = await mesh('peer', 'worker', { role: 'client', scope: 'web' })
+    await s.apply(n3, web('x', { command: ['missing'] }))
+    const {
+      authoring,
+      mesh: { records },
+    } = n3.berth
+    const { version } = authoring.draft(
+      specOf(web('x', { command: ['exit', '1', '1'], update: { deadline: '2s' } })),
+      {},
+    )
+    const spec = JSON.stringify({ ...specOf(web('x')), secrets: { KEY: 'root-key' }, replicas: -1 })
+    await s.finish(
+      authoring.publish((tx) => [
+        records.sign(tx, { kind: 'workload', ...version, previous: { spec, restarts: 0 } }).sealed,
+      ]),
+    )
+    await s.pass(20_000)
+    deepEqual(
+      [(await s.get(n1, 'web')).generation, (await s.conditions(n1, 'web')).Progressing],
+      [2, 'False DeadlineExceeded'],
+    )
+  },
+
+  async 'a drain that waits for a failing replica says that it is stuck, and on what'() {
+    const [s, n1, , n3] = await four()
+    await s.deploy(n1, web('1', checked))
+    for (const { launch } of n3.runtime.running) launch.env.HEALTH = 'bad'
+    await s.pass(20_000)
+    await s.finish(n1.berth.maintenance.drain('n2', {}))
+    const [holdUp] = (await drainState(s, n1, 'n2')).holdUps
+    ok(holdUp.stuck)
+    match(holdUp.message, /on n3 is not healthy/)
   },
 
   async 'scale, suspend, resume and restart do what they say'() {
