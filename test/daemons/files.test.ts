@@ -126,7 +126,8 @@ test('peers keep the present and the previous files, and sweep the rest', async 
     hashes.push(await upload(p1, folderWith(data)))
     await p1.apply({ name: 'kept', command: 'exec sleep 600', files: hashes.at(-1), nodes: ['worker'] })
     await onPeers(hashes.at(-1) as string)
-    await cluster.until(async () => (await p1.cli('wait', 'kept', '--for', 'condition=Ready')).status === 0)
+    // The old copy keeps it Ready while the new files are fetched.
+    await cluster.until(async () => (await p1.json('get', 'kept')).status.slots.updated === 1)
     for (const node of [p2, worker]) utimesSync(blob(node, hashes.at(-1) as string), longAgo, longAgo)
   }
   const held = (node: TestNode) => hashes.map((hash) => existsSync(blob(node, hash)))
