@@ -192,7 +192,7 @@ export class Faults {
     const { dice } = this.world
     const { disk, runtime, name } = this.machine()
     this.world.note(name, 'starts, fetches and writes are slow')
-    Object.assign(runtime, { startMs: 4000, fetchMs: 6000, fetchFails: dice.chance(0.3) })
+    Object.assign(runtime, { startMs: 4000, fetchMs: 6000, fetchFails: dice.chance(0.6) })
     disk.latencyMs = dice.pick([20, 400])
     const mend = () => {
       Object.assign(runtime, { startMs: 5, fetchMs: 300, fetchFails: false })

@@ -45,6 +45,8 @@ async function playScenarios(text: string): Promise<never> {
 }
 
 const options = readOptions()
+// Most errors are routine refusals, whose stacks nobody reads. A replay has them.
+if (options.runs > 1) Error.stackTraceLimit = 0
 if (options.scenario !== undefined) await playScenarios(options.scenario)
 const reached = new Map(paths.map((path) => [path, 0]))
 const trace = createHash('sha256')

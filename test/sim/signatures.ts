@@ -19,7 +19,7 @@ function memoisedKey(label: string): Identity {
   const nonce = toNumber(expanded.subarray(32)) % order
   const prefix = Buffer.concat([Point.BASE.multiply(nonce).toBytes(), Buffer.from(real.id, 'hex')])
   const sign = (message: Uint8Array) => {
-    const challenge = toNumber(hash('sha512', Buffer.concat([prefix, message]), 'buffer'))
+    const challenge = toNumber(Buffer.from(hash('sha512', Buffer.concat([prefix, message]), 'hex'), 'hex'))
     const signature = Buffer.from(prefix)
     signature.write(((nonce + challenge * secret) % order).toString(16).padStart(64, '0'), 32, 'hex')
     signature.subarray(32).reverse()

@@ -16,6 +16,7 @@ export class User {
   readonly doomed = new Set<string>()
   private readonly shapes = new Map<string, Input>()
   private revision = 0
+  private races = 0
   private stopped = false
 
   constructor(
@@ -122,6 +123,7 @@ export class User {
         [8, (machine) => this.apply(machine, name)],
         [3, (machine) => this.delete(machine, name)],
         [kind === 'job' ? 3 : 1, (machine) => this.restart(machine, name)],
+        [0.4, () => this.race()],
         [0.5, change('suspend')],
         [1, change('resume')],
         [0.5, change(kind === 'job' ? 'cancel' : 'rollback')],
@@ -148,11 +150,24 @@ export class User {
     )
   }
 
+  /** Two peers ask at the same moment for room that one host has only once. */
+  private race(): void {
+    const { dice, machines } = this.world
+    const selector = `name=${dice.pick(machines.slice(0, 4)).name}`
+    for (const on of machines.slice(0, 2).filter((machine) => this.isUsable(machine))) {
+      const name = `race${++this.races}`
+      const spec = specOf({ name, kind: 'job', selector, command: ['exit', '0', '500'], resources: { memory: '3Gi' } })
+      void this.ask(on, `applies ${name}`, name, ({ changes }) => changes.apply([spec], author))
+    }
+  }
+
+  private isUsable({ node, options, life }: Machine): boolean {
+    return node !== undefined && options.role !== 'worker' && (life?.frozenUntilMs ?? 0) <= this.world.nowMs
+  }
+
   private on(act: (machine: Machine) => unknown): void {
-    const { dice, machines, nowMs } = this.world
-    const usable = machines.filter(
-      ({ node, options, life }) => node && options.role !== 'worker' && (life?.frozenUntilMs ?? 0) <= nowMs,
-    )
+    const { dice, machines } = this.world
+    const usable = machines.filter((machine) => this.isUsable(machine))
     if (usable.length > 0 && !this.stopped) act(dice.pick(usable))
   }
 
