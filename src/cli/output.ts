@@ -11,6 +11,7 @@ export interface OutputOptions {
   follow?: boolean
   tail?: number
   slot?: string
+  previous?: boolean
   /** Stops the reading, which then rejects with the signal's reason. */
   signal?: AbortSignal
 }

@@ -73,7 +73,10 @@ async function followRollout({ client }: Context, applied: Applied, signal: Abor
     if (view.generation === generation) earlierRollback = view.rolledBack
     if (view.deleting) break
     if (view.rolledBack !== undefined && view.generation > generation && view.rolledBack !== earlierRollback) {
-      return { status: exit.failed, line: `${name} was rolled back: ${view.rolledBack}. See: berth logs ${name}` }
+      return {
+        status: exit.failed,
+        line: `${name} was rolled back: ${view.rolledBack}. See: berth logs ${name} --previous`,
+      }
     }
     const verdict = verdictOf(view)
     if (!verdict && isCurrent(view)) progress.show(`${name}: ${countsOf(view)}; ${remarkOf(view).message}`)

@@ -128,6 +128,8 @@ export class Reconciler {
       mesh.records.sign(tx, {
         kind: 'workload',
         ...rolledBack(workload, progress.rollBackTo, undefined, progress.overdue.message),
+        // A spec that has failed is not one to go back to.
+        previous: undefined,
       })
       return
     }

@@ -18,6 +18,12 @@ export class Strays {
   private checkSelf(): void {
     const { env, mesh, instances, runtime } = this.host
     if (mesh.roster.self) return
+    if (mesh.roster.isOut(mesh.id)) {
+      env.diagnostics.warn(
+        {},
+        'this node has been forgotten, and stops its instances. Join again from a new state folder',
+      )
+    }
     this.stop(() => instances.all(), 'this node is out of the mesh', {})
     // A store that was restored from a backup does not know what was started since.
     if (mesh.forks.has(mesh.id)) attempt(env, 'stopping everything', () => runtime.stopEverything())

@@ -52,7 +52,10 @@ export function requireTrusted(member: Member, action: string): void {
 export function requireUse(member: Member, name: string): void {
   if (mayUse(member, name)) return
   const why = member.role === 'client' ? `its names must start with "${member.scope}"` : 'use a peer or a client'
-  throw new BerthError('forbidden', `${member.name} is a ${member.role}, and may not use "${name}": ${why}`)
+  throw new BerthError(
+    'forbidden',
+    `${member.name} is a ${member.role}, and may not ${name ? `use "${name}"` : 'read workloads'}: ${why}`,
+  )
 }
 
 const amounts = z.record(z.string().max(64), field.count)

@@ -2,7 +2,7 @@ import { mkdirSync, readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { beforeAll, describe, expect, test } from 'vitest'
 import type { Applied } from '../../src/model/views.ts'
-import { sharedCluster, type TestNode } from '../support/cluster.ts'
+import { sharedCluster, type TestNode, testCluster } from '../support/cluster.ts'
 import type { Spec } from '../support/node.ts'
 import { berth, berthWords, execute, standIn } from './program.ts'
 
@@ -67,8 +67,10 @@ describe.concurrent('apply --wait', () => {
       status: 0,
       stdout: expect.stringContaining('web is ready: 1 of 1'),
     })
-    const bad = await apply({ ...spec, command: 'exit 1', update: { deadline: '3s' } }, '--wait')
+    const bad = await apply({ ...spec, command: 'echo broken; exit 1', update: { deadline: '3s' } }, '--wait')
     expect(bad).toMatchObject(saying(1, /web: 0 of 1 healthy.*web was rolled back: no progress within 3s/s))
+    await n1.ok('wait', 'web', '--for', 'condition=Ready')
+    expect(await n1.ok('logs', 'web', '--previous')).toMatch(/^(broken\n)+$/)
   })
 
   test('ends with 1 past the deadline, and with 3 and the reason at its own time-out', async () => {
@@ -181,4 +183,17 @@ test('--watch prints each change, also of what another peer owns', async () => {
   await cluster.until(() => /^removed +watched/m.test(table.output.stdout) && events().at(-1).type === 'removed')
   expect(events()[0].type).toBe('added')
   for (const { child } of [table, lines]) child.kill()
+})
+
+test('ps and logs do not say that nothing runs while no peer acts for a workload', async () => {
+  const own = testCluster()
+  const peer = await own.add('peer')
+  const client = await own.add('laptop', { role: 'client' })
+  await client.apply({ name: 'web', command })
+  await client.ok('wait', 'web', '--for', 'condition=Ready')
+  await peer.kill()
+  for (const words of [['ps'], ['ps', 'web']]) {
+    expect(await client.cli(...words)).toMatchObject({ ...saying(1, 'where web runs is not known'), stdout: '' })
+  }
+  expect(await client.cli('logs', 'web')).toMatchObject(saying(1, 'no peer can be reached'))
 })

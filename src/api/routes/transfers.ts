@@ -32,7 +32,7 @@ export const transferRoutes = [
     summary: "Read the output of a workload's instances",
     changes: false,
     params: named,
-    query: z.object({ follow: flag.optional(), tail: whole.optional(), slot }),
+    query: z.object({ follow: flag.optional(), tail: whole.optional(), slot, previous: flag.optional() }),
     line: outputEventSchema,
     handle: ({ daemon, params, query, user, signal }) =>
       openLogs(partsOf(daemon), { ...params, ...query, follow: query.follow ?? false, user }, signal),

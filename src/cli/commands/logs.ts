@@ -13,6 +13,7 @@ export const command: Command<OutputOptions, [name: string]> = {
     { flags: '-f, --follow', description: 'go on until a job has finished, or a service is deleted' },
     { flags: '--tail <lines>', description: 'start this many lines before the end of each', parse: parseWhole },
     { flags: '--slot <slot>', description: 'only this slot, as "berth ps" shows it' },
+    { flags: '--previous', description: 'of the last copy that has ended in each slot, as after a rollback' },
   ],
   examples: ['berth logs web -f --tail 20', 'berth logs train --slot 3'],
   async run({ client, json }, options, name) {

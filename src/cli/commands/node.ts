@@ -99,7 +99,7 @@ export const command: Group = {
     simple('cordon', 'cordoned', 'Place nothing new on a node'),
     simple('uncordon', 'uncordoned', 'End a cordon or a drain; what has moved stays where it is'),
     drain,
-    simple('ready', 'is no longer halted', 'Let a node take work again after a failed hook halted it'),
+    simple('ready', 'is not halted now', 'Let a node take work again after a failed hook halted it'),
     label,
     forget,
   ],

@@ -1,3 +1,5 @@
+import type { BerthClient } from '../../api/client.ts'
+import { BerthError, hasCode } from '../../model/errors.ts'
 import type { InstanceView } from '../../model/views.ts'
 import type { Command } from '../command.ts'
 import { type Cell, type Columns, pairs, sayList } from '../table.ts'
@@ -20,6 +22,21 @@ const columns: Columns<InstanceView> = {
   MESSAGE: ({ message }) => message,
 }
 
+/** While no peer acts for a workload, an empty list would wrongly say that nothing of it runs. */
+async function requireObserved(client: BerthClient, name: string | undefined): Promise<void> {
+  const asked =
+    name === undefined
+      ? client.call('GET /v1/workloads', {})
+      : client.call('GET /v1/workloads/:name', { params: { name } }).then((view) => [view])
+  // A worker lists only what it runs itself, and may not ask.
+  const workloads = await asked.catch((error: unknown) => (hasCode(error, 'forbidden') ? [] : Promise.reject(error)))
+  for (const { name, status } of workloads) {
+    const [ready] = status.conditions
+    if (ready?.status === 'Unknown')
+      throw new BerthError('unavailable', `where ${name} runs is not known: ${ready.message}`)
+  }
+}
+
 export const command: Command<{ watch?: boolean }, [name?: string]> = {
   usage: 'ps [name]',
   summary: 'List the instances of every workload, or of one',
@@ -31,6 +48,7 @@ export const command: Command<{ watch?: boolean }, [name?: string]> = {
       return sayChanges(context, context.client.lines('GET /v1/watch/instances', { query: { workload } }), columns)
     }
     const instances = await context.client.call('GET /v1/instances', { query: { workload } })
+    if (instances.length === 0) await requireObserved(context.client, workload)
     sayList(context, instances, columns, 'There are no instances.')
   },
 }

@@ -165,7 +165,10 @@ export class Changes {
         return next({ promoted: version.promoted + 1 })
       case 'rollback':
         if (!version.previous || !workload.previous)
-          throw new BerthError('conflict', `${name} has no earlier spec to go back to`)
+          throw new BerthError(
+            'conflict',
+            `${name} ${version.rolledBack ? 'has been rolled back already, and ' : ''}has no earlier spec to go back to`,
+          )
         return rolledBack(workload, version.previous, user, 'it was asked for')
       case 'suspend':
         return version.suspended ? undefined : next({ suspended: true })

@@ -7,7 +7,7 @@ import type { OutputEvent } from '../../model/transfers.ts'
 import { type Emit, eventStream } from './events.ts'
 import { OutputReader, type ReadAsk } from './output-reader.ts'
 import type { ServiceParts } from './parts.ts'
-import { type Copy, nothingStarted, presentCopies, type Sighting, sight } from './sightings.ts'
+import { type Copy, nothingStarted, presentCopies, previousCopies, type Sighting, sight } from './sightings.ts'
 
 /** The least time between two looks at a workload whose status keeps changing. */
 const lookEveryMs = 20
@@ -15,6 +15,8 @@ const lookEveryMs = 20
 export interface LogsAsk extends ReadAsk {
   name: string
   slot?: string
+  /** The copies that were replaced, in place of the present ones. */
+  previous?: boolean
 }
 
 /** The output of a workload's instances, wherever they are. */
@@ -23,7 +25,12 @@ export async function openLogs(
   ask: LogsAsk,
   gone: AbortSignal,
 ): Promise<AsyncIterable<OutputEvent>> {
+  if (ask.previous && ask.follow)
+    throw new BerthError('invalid', 'a copy that has ended cannot be followed. Leave -f out')
   const first = await sight(parts, ask.name, ask.slot)
+  if (ask.previous && !first.unobserved && previousCopies(first).length === 0) {
+    throw new BerthError('not-found', `no copy of ${ask.name} has ended. Leave --previous out`)
+  }
   if (ask.follow && first.copies.filter(({ open }) => open).length > limits.followedInstances) {
     const most = limits.followedInstances
     throw new BerthError('oversized', `at most ${most} instances can be followed at once. Pick one with --slot`)
@@ -62,7 +69,7 @@ class Logs {
 
   async run(first: Sighting): Promise<void> {
     const { name, slot, follow, tail } = this.ask
-    const present = presentCopies(first)
+    const present = this.ask.previous ? previousCopies(first) : presentCopies(first)
     if (follow && first.several) await this.expectSeveral()
     for (const copy of present) await this.noteSlot(copy)
     for (const copy of follow ? present : present.toSorted(bySlot)) {

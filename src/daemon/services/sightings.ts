@@ -32,6 +32,8 @@ export interface Sighting {
   finished: boolean
   /** What its status says that it waits for, or how it ended. */
   remark: string
+  /** No peer acts for it just now, so it may have copies that are not listed. */
+  unobserved?: boolean
   resourceVersion: number
 }
 
@@ -54,7 +56,14 @@ export function presentCopies({ copies, job }: Sighting): Copy[] {
   return copies.filter((copy) => copy.open || (!filled.has(copy.slot) && latest.get(copy.slot) === copy))
 }
 
-export function nothingStarted(name: string, slot: string | undefined, { finished, remark }: Sighting): BerthError {
+/** Of each slot, the last copy that has ended. */
+export function previousCopies({ copies }: Sighting): Copy[] {
+  return [...new Map(copies.flatMap((copy) => (copy.open ? [] : [[copy.slot, copy] as const]))).values()]
+}
+
+export function nothingStarted(name: string, slot: string | undefined, seen: Sighting): BerthError {
+  const { finished, remark } = seen
+  if (seen.unobserved) return new BerthError('unavailable', `where ${name} runs is not known: ${remark}`)
   const what = slot === undefined ? name : `slot ${JSON.stringify(slot)} of ${name}`
   const why = slot === undefined ? `${remark && `: ${remark}`}. See: berth explain ${name}` : `. See: berth ps ${name}`
   return new BerthError('not-started', `${what} ${finished ? 'never started' : 'has not started yet'}${why}`)
@@ -79,6 +88,7 @@ async function sightInMesh(parts: ServiceParts, name: string, slot?: string, aft
     several: origin.scheduled || (template?.spec.replicas ?? 1) > 1,
     finished: job && ((current && !origin.scheduled && isOver(view)) || instances.some(spent)),
     remark: conditionOf(view.status, 'Progressing')?.message ?? '',
+    unobserved: conditionOf(view.status, 'Ready')?.status === 'Unknown',
     resourceVersion: view.status.resourceVersion,
   }
 }

@@ -1,4 +1,4 @@
-import { deepEqual, equal, match, ok } from 'node:assert/strict'
+import { deepEqual, equal, match, ok, rejects } from 'node:assert/strict'
 import type { Machine } from '../machine.ts'
 import { mesh, type Scenarios, type Stage, worker } from '../stage.ts'
 import { specOf } from '../world.ts'
@@ -59,6 +59,7 @@ export const rollouts: Scenarios = {
       const { generation, rolledBack } = await s.get(n1, 'web')
       deepEqual([versions(s), seen()[0], generation], ['111', 2, 3])
       match(String(rolledBack), /no progress within 20s/)
+      await rejects(s.change(n1, 'web', 'rollback'), /rolled back already/)
     }
   },
 
