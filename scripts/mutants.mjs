@@ -186,7 +186,7 @@ export const mutants = [
   mutant(
     'a stand-in claims at once',
     'without raising the epoch',
-    'controller/reconciler',
+    'controller/takeover',
     'planned.needsCensus ||',
     'true ||',
   ),

@@ -1,6 +1,5 @@
 import { randomId } from '../model/clock.ts'
 import { type Remark, type Status, statusOf } from '../model/conditions.ts'
-import { isLive } from '../model/decision.ts'
 import { timing } from '../model/limits.ts'
 import type { NodeId } from '../model/node.ts'
 import { Signal } from '../model/signal.ts'
@@ -11,7 +10,7 @@ import type { Inquirer } from './inquirer.ts'
 import type { Intake } from './intake.ts'
 import type { ControllerParts } from './parts.ts'
 import { Copies } from './plan/copies.ts'
-import { type Dues, duesOf, progressOf, spentTry } from './plan/jobs.ts'
+import { type Dues, duesOf, progressOf } from './plan/jobs.ts'
 import { plan } from './plan/plan.ts'
 import { settle } from './plan/settle.ts'
 import type { Plan, Situation } from './plan/situation.ts'
@@ -21,6 +20,7 @@ import { rolledBack } from './revisions.ts'
 import { type Progress, Rollouts } from './rollouts.ts'
 import type { Sender } from './sender.ts'
 import { situationOf } from './situations.ts'
+import { shouldClaim } from './takeover.ts'
 
 const never = Number.POSITIVE_INFINITY
 /** A slot that waits for a node is woken by each change that could help, and after this long in any case. */
@@ -94,7 +94,7 @@ export class Reconciler {
       const progress = this.rollouts.track(tx, situation, planned, role === 'owner' && epoch.counter === 1)
       this.writeStatus(tx, situation, planned, progress.overdue ?? this.lostArbiter(workload))
       if (role === 'owner') this.carryOut(tx, situation, planned, progress, dues)
-      else if (this.shouldClaim(situation, planned, progress, dues, unheard)) mesh.claims.take(tx, uid)
+      else if (shouldClaim(this.parts, situation, planned, progress, dues, unheard)) mesh.claims.take(tx, uid)
       return progress
     })
 
@@ -175,35 +175,6 @@ export class Reconciler {
     const copies = new Copies(situation, () => undefined)
     const waived = situation.workload.origin.onLost === 'replace'
     return situation.decisions.every((copy) => waived && copies.isLost(copy)) && !situation.blocker('')
-  }
-
-  /** A stand-in raises the epoch only once it has something that it may send, or can complete a census that it needs. */
-  private shouldClaim(
-    situation: Situation,
-    planned: Plan,
-    progress: Progress,
-    dues: Dues | undefined,
-    unheard: NodeId[],
-  ): boolean {
-    const { mesh, custody } = this.parts
-    const { workload } = situation
-    if (unheard.some((node) => mesh.presence.isAble(node))) return false
-    const all = situation.blocker('')
-    const couldHaveAll = all === undefined || all.census
-    const ended = [...(custody.poll(workload.uid)?.observed.values() ?? [])].flat().flatMap((decision) => {
-      const exit = decision.report && !isLive(decision.report) ? spentTry(workload, {}, decision.report) : undefined
-      return exit ? [{ ...decision, decision: decision.id, exit }] : []
-    })
-    return (
-      planned.place.length + planned.prefetch.size > 0 ||
-      planned.unload.some(
-        ({ decision }) => mesh.presence.isAble(decision.node) && decision.report?.state !== 'stopping',
-      ) ||
-      planned.needsCensus ||
-      progress.rollBackTo !== undefined ||
-      ended.some((result) => mesh.results.isNews(result)) ||
-      ((situation.deleted || (dues?.run.length ?? 0) > 0) && couldHaveAll)
-    )
   }
 
   private writeStatus(tx: Transaction, situation: Situation, planned: ReturnType<typeof plan>, trouble?: Remark): void {

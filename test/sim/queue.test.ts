@@ -1,0 +1,55 @@
+import { expect, test } from 'vitest'
+import { Queue } from '../../src/controller/queue.ts'
+import type { Clock } from '../../src/model/clock.ts'
+import { BerthError } from '../../src/model/errors.ts'
+import { World } from './world.ts'
+
+function queueOf(reconcile: (uid: string) => void) {
+  const world = new World(1)
+  const bugs: string[] = []
+  const runs: [uid: string, atMs: number][] = []
+  const quiet = () => undefined
+  const clock = { after: (ms, run) => world.scheduler.after(ms, undefined, run) } as Clock
+  const diagnostics = { debug: quiet, info: quiet, warn: quiet, error: (_: object, what: string) => bugs.push(what) }
+  const run = (uid: string) => {
+    runs.push([uid, world.nowMs])
+    reconcile(uid)
+    return Number.POSITIVE_INFINITY
+  }
+  return { world, bugs, runs, queue: new Queue({ clock, random: world.dice, diagnostics }, run, (uid) => [uid]) }
+}
+
+test('workloads that are queued together are each reconciled once, in their order', async () => {
+  const { world, runs, queue } = queueOf(() => undefined)
+  for (const uid of ['b', 'a', 'b', 'c', 'a']) queue.add(uid)
+  await world.pass(1000)
+  expect(runs.map(([uid]) => uid)).toEqual(['a', 'b', 'c'])
+})
+
+test('a stale epoch or an exception ends that reconcile alone, and only the exception is a bug', async () => {
+  const failures: Record<string, Error | undefined> = {
+    a: new BerthError('stale-epoch', 'deposed'),
+    b: new Error('bug'),
+  }
+  const { world, bugs, runs, queue } = queueOf((uid) => {
+    const failure = failures[uid]
+    failures[uid] = undefined
+    if (failure) throw failure
+  })
+  for (const uid of ['a', 'b', 'c']) queue.add(uid)
+  await world.pass(60_000)
+  expect(runs.map(([uid]) => uid).sort()).toEqual(['a', 'a', 'b', 'b', 'c'])
+  expect([runs[2], bugs]).toEqual([['c', 0], ['a reconcile failed']])
+})
+
+test('a reconcile that keeps failing backs off to at most 10 s, with jitter', async () => {
+  const { world, runs, queue } = queueOf(() => {
+    throw new BerthError('conflict', 'again')
+  })
+  queue.add('a')
+  await world.pass(200_000)
+  const gaps = runs.slice(1).map(([, atMs], at) => atMs - runs[at][1])
+  const late = gaps.slice(7)
+  expect(gaps[0]).toBeLessThanOrEqual(100)
+  expect([late.every((ms) => ms >= 5000 && ms <= 10_000), new Set(late).size > 5]).toEqual([true, true])
+})
