@@ -213,8 +213,8 @@ export const mutants = [
     'a forgotten node runs on',
     'stops its instances when it learns',
     'host/strays',
-    'if (!mesh.roster.self)',
-    'if (false)',
+    'if (mesh.roster.self) return',
+    'return',
   ),
   mutant(
     'every admission of a forgotten peer stands',
