@@ -227,7 +227,7 @@ export const mutants = [
     'a forget is not signed anew',
     'two forgets cross',
     'mesh/roster',
-    'this.records.sign(tx, { ...record.value, stands })',
+    'this.records.sign(tx, { ...record.value, stands, checkpoint })',
   ),
   mutant('one grant is enough', 'a restarted arbiter waits', 'host/leases', 'const majority = 2', 'const majority = 1'),
   mutant('the kill comes after the lease', 'frozen daemon or not', 'host/leases', '0.9 * ms', '1.5 * ms'),
