@@ -15,6 +15,7 @@ export class User {
   /** The names that the user has ever asked to delete. */
   readonly doomed = new Set<string>()
   private readonly shapes = new Map<string, Input>()
+  private readonly restartVersions = new Set<string | undefined>()
   private revision = 0
   private races = 0
   private stopped = false
@@ -173,7 +174,9 @@ export class User {
 
   private apply(on: Machine, name: string, mayBeBad = true): Promise<void> {
     const { dice } = this.world
-    const shape = this.shapes.get(name) as Input
+    const usual = this.shapes.get(name) as Input
+    // Slow stops and hooks can outlast the usual short deadline, and a mend would then be rolled back for ever.
+    const shape = mayBeBad ? usual : { ...usual, update: { ...(usual.update as object), deadline: '1m' } }
     const bad = mayBeBad && shape.kind !== 'job' && dice.chance(0.15)
     const serve = dice.pick([['serve', '1'], ['serve', '1'], ['serve', '1500'], ['stubborn']])
     const work = ['exit', dice.pick(['0', '0', '0', '1']), dice.pick(['1', '1', '800', '5000'])]
@@ -212,9 +215,11 @@ export class User {
     return this.ask(on, `restarts ${name}`, name, async ({ changes, mesh }) => {
       // Counted for whichever workload has the name when the change is made, since the answer may never come.
       const stop = mesh.catalog.touched.on((_tx, uid) => {
-        const { version, signer, name: touched } = mesh.catalog.get(uid) ?? {}
+        const { version, signer, hash, name: touched } = mesh.catalog.get(uid) ?? {}
         if (touched !== name || version?.change !== 'restart' || signer !== mesh.id) return
-        restarts.set(uid, Math.max(restarts.get(uid) ?? 0, version.restarts))
+        // Each one grants tries, also if its generation is then lost with its machine and the next has the same number.
+        if (!this.restartVersions.has(hash)) restarts.set(uid, (restarts.get(uid) ?? 0) + 1)
+        this.restartVersions.add(hash)
       })
       await changes.change(name, { do: 'restart' }, author).finally(stop)
     })
