@@ -1,8 +1,8 @@
-import { execFileSync } from 'node:child_process'
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs'
+import { mkdtempSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { expect, onTestFinished, type TestContext } from 'vitest'
+import { onTestFinished, type TestContext } from 'vitest'
+import { SmallDisk } from '../support/small-disk.ts'
 
 export function tempFolder() {
   const dir = mkdtempSync(join(tmpdir(), 'berth-test-'))
@@ -17,13 +17,7 @@ export function needRoot(context: TestContext) {
 /** A file system of its own, which `fill` fills up. */
 export function smallDisk(context: TestContext, sizeMiB: number) {
   needRoot(context)
-  const dir = tempFolder()
-  execFileSync('mount', ['-t', 'tmpfs', '-o', `size=${sizeMiB}m`, 'tmpfs', dir])
-  onTestFinished(() => void execFileSync('umount', ['--lazy', dir]))
-  const filler = join(dir, 'filler')
-  return {
-    dir,
-    fill: () => expect(() => writeFileSync(filler, Buffer.alloc(sizeMiB * 1024 * 1024))).toThrow('ENOSPC'),
-    free: () => rmSync(filler),
-  }
+  const disk = new SmallDisk(tempFolder(), sizeMiB)
+  onTestFinished(() => disk.remove())
+  return disk
 }

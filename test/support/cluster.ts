@@ -6,8 +6,6 @@
 //   const tally = cluster.tally()
 //   await n1.apply({ name: 'web', command: tally.command(), selector: 'zone=a' })
 //   await cluster.eventually(() => expect(tally.nodes()).toEqual(['n2']))
-import { spawn } from 'node:child_process'
-import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterAll, expect, onTestFinished } from 'vitest'
@@ -152,7 +150,7 @@ export class Cluster {
   async close() {
     const others = await Promise.all(this.closers.splice(0).map((close) => close()))
     await this.sandbox.halt()
-    for (const node of this.nodes) if (node.supervisorWasKilled) await superviseOnce(node)
+    for (const node of this.nodes) if (node.supervisorWasKilled) await node.superviseOnce()
     const errors = this.nodes.flatMap((node) =>
       [...node.errors(), readText(join(node.dir, 'supervisor/last-crash.txt')) ?? []]
         .flat()
@@ -162,13 +160,6 @@ export class Cluster {
     await this.sandbox.close()
     expect([...errors, ...others.flat()], 'errors in the diagnostics').toEqual([])
   }
-}
-
-async function superviseOnce({ dir }: TestNode) {
-  const argv = [join(program, '../../supervisor/main.js'), dir]
-  const supervisor = spawn(process.execPath, argv, { stdio: ['ignore', 'pipe', 'ignore'] })
-  supervisor.stdout.once('data', () => supervisor.kill('SIGTERM'))
-  await once(supervisor, 'exit')
 }
 
 /** A cluster for the running test. */

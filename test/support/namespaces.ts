@@ -98,6 +98,12 @@ export class Internet {
     this.router?.nft('flush set ip cuts pairs')
   }
 
+  /** Makes these the only cuts, in one step. */
+  cutOnly(cuts: [sender: Machine, receiver: Machine][]) {
+    const additions = cuts.map(([from, to]) => `add element ip cuts pairs { ${pairs([from], [to])} }`)
+    this.router?.nft(['flush set ip cuts pairs', ...additions].join('\n'))
+  }
+
   /** Each namespace goes once the last process in it has ended. */
   async close() {
     for (const { holder } of this.spaces.splice(0)) {

@@ -1,6 +1,9 @@
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { join } from 'node:path'
 import { text } from 'node:stream/consumers'
 import { Transport } from '../../src/api/transport.ts'
-import { LocalNode } from '../../src/cli/demo/local-node.ts'
+import { LocalNode, program } from '../../src/cli/demo/local-node.ts'
 import { poll } from '../../src/cli/demo/poll.ts'
 import type { Applied, DecisionView, InstanceView, NodeView, WorkloadView } from '../../src/model/views.ts'
 import { isAlive, signalProcess } from '../../src/supervisor/processes.ts'
@@ -111,6 +114,14 @@ export class TestNode extends LocalNode {
     this.supervisorWasKilled ||= signal === 'SIGKILL'
     signalProcess(supervisor, signal)
     if (signal === 'SIGKILL') await poll('the supervisor to die', () => !isAlive(supervisor), { timeoutMs: 30_000 })
+  }
+
+  /** Has a supervisor clear up after one that was killed, and leave. */
+  async superviseOnce() {
+    const argv = [join(program, '../../supervisor/main.js'), this.dir]
+    const supervisor = spawn(process.execPath, argv, { stdio: ['ignore', 'pipe', 'ignore'] })
+    supervisor.stdout.once('data', () => supervisor.kill('SIGTERM'))
+    await once(supervisor, 'exit')
   }
 
   /** What its daemons logged at level error or above, and Node's own reports of a crash. */

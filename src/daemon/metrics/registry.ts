@@ -66,6 +66,10 @@ export function registryOf({ env, mesh, host, controller }: BerthNode): Registry
 
   // The library's default metrics would sample the event loop 100 times a second, on an idle node too.
   sampled('process_resident_memory_bytes', 'Resident memory of the daemon.', [], () => process.memoryUsage.rss())
+  sampled('nodejs_heap_size_used_bytes', 'Heap in use, garbage included.', [], () => process.memoryUsage().heapUsed)
+  sampled('nodejs_active_resources', 'Timers, sockets and requests that the event loop waits for.', ['type'], () =>
+    process.getActiveResourcesInfo().map((type) => [{ type }, 1]),
+  )
   sampled(
     'process_start_time_seconds',
     'Unix time at which the daemon started.',
