@@ -122,6 +122,10 @@ export async function checkLogs(asker: TestNode, dir: string, names: string[], w
     const log: Entry[] = linesOf(join(dir, name, 'events.jsonl')).map((line) => JSON.parse(line))
     if (log.length === 0) problems.push(`the export lacks the log of ${name}`)
     entries += log.length
+    // Every command here can be run.
+    for (const { workload, reason, final } of log) {
+      if (reason === 'StartFailed' && final) problems.push(`${workload}: a start that failed on ${name} cost it a try`)
+    }
     for (const { type, decision, node } of log) facts.add(`${type} ${decision} ${node ?? name}`)
   }
   for (const { name, tally } of works) {

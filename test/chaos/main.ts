@@ -3,6 +3,7 @@ import { setMaxListeners } from 'node:events'
 import { availableParallelism, constants, loadavg } from 'node:os'
 import { parseArgs } from 'node:util'
 import { messageOf } from '../../src/model/errors.ts'
+import { lacksCompiler } from '../support/hardware.ts'
 import { lacksNamespaces } from '../support/namespaces.ts'
 import { type Kind, kinds } from './plan.ts'
 import { Run, Violation } from './run.ts'
@@ -56,7 +57,8 @@ function report({ storms, user: { works, requests }, calmsMs, gauges, elder }: R
 }
 
 const { seed, minutes } = readFlags()
-if (lacksNamespaces || process.getuid?.() !== 0) refuse('It needs root, iproute2, nftables and curl')
+if (lacksNamespaces || lacksCompiler || process.getuid?.() !== 0)
+  refuse('It needs root, iproute2, nftables, curl and gcc')
 
 const stopping = new AbortController()
 const { signal } = stopping

@@ -2,9 +2,9 @@ import type { Dice } from '../sim/random.ts'
 
 /** How often each kind is drawn, and what it takes hold of on its node. Two faults never hold one thing. */
 export const kinds = {
-  'kill daemon': { weight: 3, holds: ['daemon'] },
+  'kill daemon': { weight: 2, holds: ['daemon'] },
   'stop daemon': { weight: 1, holds: ['daemon'] },
-  'freeze daemon': { weight: 3, holds: ['daemon'] },
+  'freeze daemon': { weight: 2, holds: ['daemon'] },
   'kill supervisor': { weight: 2, holds: ['supervisor'] },
   'freeze supervisor': { weight: 2, holds: ['supervisor'] },
   'kill both': { weight: 1, holds: ['daemon', 'supervisor'] },
@@ -12,6 +12,9 @@ export const kinds = {
   'split both ways': { weight: 4, holds: [] },
   'split one way': { weight: 3, holds: [] },
   'fill disk': { weight: 3, holds: ['disk'] },
+  'fail syncs': { weight: 2, holds: ['disk'] },
+  'clock ahead': { weight: 1, holds: ['clock'] },
+  'clock at 1970': { weight: 1, holds: ['clock'] },
 } as const
 
 export type Kind = keyof typeof kinds
@@ -32,7 +35,7 @@ export function planStorm(dice: Dice, nodes: string[], elder: string, stormMs: n
   const faults: Fault[] = []
   const heldUntilMs = new Map<string, number>()
   const deck: Kind[] = []
-  for (let atMs = dice.int(0, 2000); atMs < stormMs; atMs += dice.int(0, 5000)) {
+  for (let atMs = dice.int(0, 2000); atMs < stormMs; atMs += dice.int(0, 4500)) {
     // Drawn like cards, so that even one minute has nearly every kind.
     if (deck.length === 0) deck.push(...fullDeck)
     const [kind] = deck.splice(dice.int(0, deck.length - 1), 1)

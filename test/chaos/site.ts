@@ -1,6 +1,7 @@
 import { setTimeout as delay } from 'node:timers/promises'
 import { poll } from '../../src/cli/demo/poll.ts'
 import { Sandbox } from '../../src/cli/demo/sandbox.ts'
+import { Hardware } from '../support/hardware.ts'
 import { Internet, type Machine } from '../support/namespaces.ts'
 import { TestNode } from '../support/node.ts'
 import { SmallDisk } from '../support/small-disk.ts'
@@ -16,11 +17,12 @@ export interface Host {
   node: TestNode
   machine: Machine
   disk: SmallDisk
+  hardware: Hardware
   /** A fault keeps its daemon down. */
   held: boolean
-  /** Whether its disk has been full since its daemon was last started. */
-  wasFull: boolean
-  isFull: boolean
+  /** Whether its disk has been full or failing since its daemon was last started. */
+  diskWasBad: boolean
+  diskIsBad: boolean
   supervisorKills: number
 }
 
@@ -53,27 +55,46 @@ export class Site {
       const machine = await this.internet.machine()
       const invite = await this.nodes[0]?.invite(peerNames.includes(name) ? 'peer' : 'worker')
       const flags = ['--metrics', metricsAddress, ...(invite ? ['--join', invite] : [])]
-      const node = await this.sandbox.prepare({ name, host: '0.0.0.0', prefix: machine.prefix, flags })
+      const hardware = new Hardware(this.dir, name)
+      const node = await this.sandbox.prepare({
+        name,
+        host: '0.0.0.0',
+        prefix: machine.prefix,
+        flags,
+        env: hardware.env,
+      })
       const disk = new SmallDisk(node.dir, diskMiB)
-      const host = { node, machine, disk, held: false, wasFull: false, isFull: false, supervisorKills: 0 }
+      const host = {
+        node,
+        machine,
+        disk,
+        hardware,
+        held: false,
+        diskWasBad: false,
+        diskIsBad: false,
+        supervisorKills: 0,
+      }
       this.hosts.push(host)
       this.start(host)
-      await poll(`${name} to start`, () => node.id(), { timeoutMs: 120_000, signal })
+      await poll(`${name} to start`, () => this.deaths.length > 0 || node.id(), { timeoutMs: 60_000, signal })
+      if (this.deaths.length > 0) throw new Error(this.deaths[0])
     }
   }
 
-  /** As systemd would, it starts the daemon again if it ends by itself, which one on a full disk may. */
+  /** As systemd would, it starts the daemon again if it ends by itself, which one that starts on a bad disk does. */
   start(host: Host) {
     const { node } = host
     if (node.pid || host.held || this.sandbox.patience.signal?.aborted) return
     const seen = node.diagnostics().length
-    host.wasFull = host.isFull
+    host.diskWasBad = host.diskIsBad
     node.spawn()
     void node.exited.then(async (status) => {
       if (host.held || this.sandbox.patience.signal?.aborted) return
       const said = node.diagnostics().slice(seen).trim()
-      const refusedToStart = status === 1 && !said.includes('"msg":"ready"') && /no space left/i.test(said)
-      if (!(host.wasFull && refusedToStart)) this.deaths.push(`${node.name} ended with ${status}: ${said.slice(-500)}`)
+      const refusedToStart =
+        status === 1 && !said.includes('"msg":"ready"') && /no space left|input\/output error|EIO/i.test(said)
+      if (!(host.diskWasBad && refusedToStart))
+        this.deaths.push(`${node.name} ended with ${status}: ${said.slice(-500)}`)
       await delay(restartMs, undefined, { ref: false })
       this.start(host)
     })

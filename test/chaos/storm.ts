@@ -54,7 +54,17 @@ export class Storms {
       case 'split one way':
         return this.split(fault)
       case 'fill disk':
-        return fillDisk(host)
+        return spoilDisk(host, host.disk.fill, host.disk.free)
+      case 'fail syncs':
+        return spoilDisk(
+          host,
+          () => host.hardware.failSyncs(true),
+          () => host.hardware.failSyncs(false),
+        )
+      case 'clock ahead':
+        return stepClock(host, Date.now() + 5 * 3_600_000)
+      case 'clock at 1970':
+        return stepClock(host, 0)
     }
   }
 
@@ -101,13 +111,18 @@ function freezeSupervisor({ node }: Host): Undo {
   return () => signalProcess(supervisor, 'SIGCONT')
 }
 
-function fillDisk(host: Host): Undo {
-  host.isFull = host.wasFull = true
-  host.disk.fill()
+function spoilDisk(host: Host, spoil: () => void, mend: () => void): Undo {
+  host.diskIsBad = host.diskWasBad = true
+  spoil()
   return () => {
-    host.disk.free()
-    host.isFull = false
+    mend()
+    host.diskIsBad = false
   }
+}
+
+function stepClock({ hardware }: Host, wallMs: number): Undo {
+  hardware.setClock(wallMs)
+  return () => hardware.setClock(Date.now())
 }
 
 function both(one: Undo, other: Undo): Undo {

@@ -17,6 +17,7 @@ export interface Machine {
 class Namespace {
   /** Unlike `ip netns exec`, this leaves the cgroups in sight. */
   readonly prefix: string[]
+  private plugs = 0
 
   constructor(readonly holder: ChildProcess) {
     this.prefix = ['nsenter', `--net=/proc/${holder.pid}/ns/net`]
@@ -39,7 +40,8 @@ class Namespace {
   plug(other: Namespace, port: string, subnet: string) {
     this.run(['sh', '-c', 'echo 1 >/proc/sys/net/ipv4/ip_forward'])
     this.ip(
-      `link add name ${port} type veth peer name wan netns ${other.holder.pid}`,
+      // If both ends have one index, Linux takes up to a second to show the link, and a daemon would find no address.
+      `link add name ${port} index ${100 + ++this.plugs} type veth peer name wan netns ${other.holder.pid}`,
       `address add ${subnet}.1/24 dev ${port}`,
       `link set ${port} up`,
     )
