@@ -28,7 +28,8 @@ const statuses: Partial<Record<ErrorCode, number>> = {
 const badGateway = 502
 
 export function statusFor(code: ErrorCode): number {
-  return statuses[code] ?? badGateway
+  // Another node's refusal may have any code, such as "constructor".
+  return (Object.hasOwn(statuses, code) && statuses[code]) || badGateway
 }
 
 export function failureOf(error: unknown, diagnostics: Diagnostics): { status: number; json: string } {

@@ -81,7 +81,7 @@ export class Caller {
     if (outcome instanceof Error) throw outcome
     const { refused, ticket } = outcome.header
     if (refused) throw new BerthError(refused.code as ErrorCode, `${roster.nameOf(node)}: ${refused.message}`)
-    return { body: decode(outcome.body, method.answer), run: ticket?.run }
+    return { body: decode(outcome.body, method.answer, limits.answerValues), run: ticket?.run }
   }
 
   private envelope(to: NodeId, method: string, body: Uint8Array, about?: About): FrameOf<'request'> {

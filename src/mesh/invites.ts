@@ -43,6 +43,10 @@ export class Invites {
     if (terms.scope !== undefined && terms.role !== 'client') {
       throw new BerthError('invalid', 'only a client has a scope. Use --role client, or leave --scope out')
     }
+    if (roster.chainOf(id).length >= limits.chainLength) {
+      const why = `${limits.chainLength} admissions lead from the founder to this peer`
+      throw new BerthError('conflict', `${why}, which is the most. Invite from a peer that joined earlier`)
+    }
     const secret = randomId(this.env.random, 16)
     store.commit((tx) => {
       // Spent invites stay for as long as there is room, so that they are refused for the right reason.

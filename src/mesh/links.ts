@@ -10,8 +10,6 @@ import { type Frame, frameSchema } from '../wire/frames.ts'
 import type { Link, LinkListener, NetworkUser } from './network.ts'
 import type { Roster } from './roster.ts'
 
-/** How many frames a link may carry before its other side has shown that it is a member. */
-const strangerFrames = 64
 /** Unheard for this long, a link has missed a heartbeat. */
 export const quietMs = 1.5 * timing.heartbeatMs
 
@@ -66,6 +64,7 @@ export class Links implements NetworkUser {
     }
     if (this.roster.member(node) || link.dialled) link.maxFrameBytes = limits.frameBytes
     else this.makeRoomForStranger()
+    if (this.roster.member(node)) this.makeRoomFor(node)
     this.all.add(connection)
     // In a later turn, so that the network has its listener before anything is sent.
     this.env.clock.after(0, () => attempt(this.env, 'greeting', () => this.opened.emit(connection)))
@@ -183,7 +182,7 @@ export class Links implements NetworkUser {
   private count(connection: Connection): boolean {
     if (!this.all.has(connection)) return false
     if (connection.run !== undefined) this.hear(connection)
-    else if (!this.roster.member(connection.node) && ++connection.frames > strangerFrames) this.close(connection)
+    else if (!this.roster.member(connection.node) && ++connection.frames > limits.strangerFrames) this.close(connection)
     return this.all.has(connection)
   }
 
@@ -192,6 +191,13 @@ export class Links implements NetworkUser {
     if (now - connection.heardAtMs > quietMs) connection.resumedAtMs = now
     connection.heardAtMs = now
     this.heardAtMs.set(connection.node, connection.heardAtMs)
+  }
+
+  /** A link that is not up goes first, then the oldest that carries no stream. */
+  private makeRoomFor(node: NodeId): void {
+    const own = this.connections().filter((other) => other.node === node)
+    const spare = lowest(own, ({ run, streams, openedAtMs }) => [Number(run !== undefined), streams, openedAtMs])
+    if (spare && own.length >= limits.linksPerMember) this.close(spare)
   }
 
   private makeRoomForStranger(): void {

@@ -1,4 +1,5 @@
 import { Cache } from '../model/cache.ts'
+import { BerthError } from '../model/errors.ts'
 import { compareRanks, sha256 } from '../model/hash.ts'
 import { limits } from '../model/limits.ts'
 import type { Member, NodeId } from '../model/node.ts'
@@ -86,6 +87,8 @@ export class Records {
 
   /** Checks the signature and the form of a record from another node. */
   open(sealed: Uint8Array): SignedRecord {
+    if (sealed.length > limits.recordBytes)
+      throw new BerthError('oversized', `a record may hold at most ${limits.recordBytes} bytes`)
     // A copy, so that holding the record does not hold the whole frame.
     return withHash(this.notary.open('record', Buffer.from(sealed), recordSchema))
   }

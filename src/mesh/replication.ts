@@ -30,7 +30,7 @@ export class Replication {
     private readonly cursors: MemoryTable<Feeds>,
   ) {
     const { records, presence, roster, store } = mesh
-    server.serve(pull, ({ from, body }) => records.page(body.after, from))
+    server.serve(pull, ({ from, body }) => server.inTurn(from, () => records.page(body.after, from)))
     server.serve(offer, ({ from, body }) => ({ accepted: body.records.map((sealed) => this.merge(sealed, from.id)) }))
     presence.beat.on((node) => {
       if (node === mesh.id || !this.follows(node)) return
@@ -140,7 +140,7 @@ export class Replication {
       return records.merge(records.open(sealed), roster.member(from)?.role === 'peer')
     } catch (error) {
       // One that cannot be read is of a later release, or is nonsense. Neither may hold up the rest.
-      if (!hasCode(error, 'malformed', 'forged', 'other-mesh', 'unsupported-version')) throw error
+      if (!hasCode(error, 'oversized', 'malformed', 'forged', 'other-mesh', 'unsupported-version')) throw error
       return false
     }
   }

@@ -1,8 +1,10 @@
+import { pause } from '../model/clock.ts'
 import { attempt, type Environment } from '../model/environment.ts'
 import { BerthError } from '../model/errors.ts'
 import { sha256 } from '../model/hash.ts'
-import { limits } from '../model/limits.ts'
+import { limits, timing } from '../model/limits.ts'
 import type { Member, NodeId } from '../model/node.ts'
+import { LazyMap } from '../model/worker.ts'
 import { decode, encode } from '../wire/codec.ts'
 import { type AnswerHeader, type FrameOf, type RequestHeader, requestHeaderSchema } from '../wire/frames.ts'
 import type { Method } from '../wire/methods.ts'
@@ -28,7 +30,11 @@ export interface Route {
 /** Checks each request, hands it to its method's handler, and signs the answer. */
 export class Server {
   private readonly handlers = new Map<string, Route>()
-  private readonly inProgress = new Map<NodeId, number>()
+  private readonly inProgress = new LazyMap<NodeId, { requests: number; bytes: number }>(() => ({
+    requests: 0,
+    bytes: 0,
+  }))
+  private readonly turns = new Map<NodeId, Promise<void>>()
 
   constructor(
     private readonly env: Environment,
@@ -45,6 +51,23 @@ export class Server {
 
   serve<Body, Answer>(method: Method<Body, Answer>, handle: Handler<Body, Answer>): void {
     this.handlers.set(method.name, { method, handle: handle as Handler<unknown, unknown> })
+  }
+
+  /**
+   * For what a handler does after it has waited, which the network cannot charge to the sender. One member's such work
+   * is done a piece at a time, with a turn for everything else in between.
+   */
+  inTurn<T>({ id }: Member, work: () => T | Promise<T>): Promise<T> {
+    if (id === this.mesh.id) return Promise.resolve(work())
+    const { clock } = this.env
+    const dueMs = clock.now() + timing.callMs
+    const result = (this.turns.get(id) ?? Promise.resolve()).then(() => {
+      if (clock.now() > dueMs) throw new BerthError('busy', 'earlier requests from this node took all the time')
+      return work()
+    })
+    const yieldTurn = (): Promise<void> => pause(clock, 0)
+    this.turns.set(id, result.then(yieldTurn, yieldTurn))
+    return result
   }
 
   /** `remote` is the node that the request's link leads to, and `unproved` that it has yet to prove its log there. */
@@ -94,16 +117,20 @@ export class Server {
     if (!method.from.includes(from.role))
       throw new BerthError('forbidden', `a ${from.role} may not send "${method.name}"`)
     const body = decode(request.body, method.request)
-    const open = this.inProgress.get(remote) ?? 0
-    if (open >= limits.requestsPerMember) throw new BerthError('busy', 'too many requests from this node are open')
-    this.inProgress.set(remote, open + 1)
+    const open = this.inProgress.of(remote)
+    const bytes = request.header.length + request.body.length
+    if (open.requests >= limits.requestsPerMember || open.bytes + bytes > limits.requestBytesPerMember)
+      throw new BerthError('busy', 'too many requests from this node are open')
+    open.requests++
+    open.bytes += bytes
     try {
       const answer = await handle({ from, header, body })
       // The answer may tell of a commit, and must not outlive it.
       if (method.durable) await this.mesh.store.synced()
       return answer
     } finally {
-      this.inProgress.set(remote, (this.inProgress.get(remote) ?? 1) - 1)
+      open.requests--
+      open.bytes -= bytes
     }
   }
 

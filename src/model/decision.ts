@@ -3,6 +3,7 @@ import type { Epoch } from './epoch.ts'
 import { type Exit, exitSchema, succeeded } from './exit.ts'
 import * as field from './fields.ts'
 import type { Needs } from './fit.ts'
+import { limits } from './limits.ts'
 import type { NodeId } from './node.ts'
 
 /** A replica's number, a due time in Unix milliseconds, or a node's key. */
@@ -30,7 +31,7 @@ export const reportSchema = z.object({
   state: z.enum(['in-flight', 'running', 'backoff', 'stopping', 'ended', 'refused', 'never-started']),
   healthy: z.boolean(),
   restarts: field.count,
-  ports: z.record(field.name, field.count),
+  ports: field.mapping(field.name, field.count, limits.ports, 'ports'),
   /** What it waits for, or why it is not healthy. */
   detail: field.remark.optional(),
   /** The last exit. Always there once it has ended. */

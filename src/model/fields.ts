@@ -86,11 +86,21 @@ export const labelValue = z
   .string()
   .regex(labelValuePattern, 'must be at most 63 letters, digits, "-", "_" and ".", with a letter or digit at each end')
 
-export const labels = z
-  .record(labelKey, labelValue)
-  .refine((value) => Object.keys(value).length <= limits.labels, `can hold at most ${limits.labels} labels`)
+/** A mapping with a bound on its keys, which are `things`. */
+export function mapping<Value extends z.ZodType>(
+  key: z.ZodString,
+  value: Value,
+  most: number,
+  things: string,
+): z.ZodRecord<z.ZodString, Value> {
+  return z.record(key, value).refine((all) => Object.keys(all).length <= most, `can hold at most ${most} ${things}`)
+}
+
+export const labels = mapping(labelKey, labelValue, limits.labels, 'labels')
 
 export const count = z.number().int().min(0)
+/** Unix milliseconds that a `Date` can hold. */
+export const wallMs = z.number().min(0).max(8.64e15)
 export const bytes = z.custom<Uint8Array>((value) => value instanceof Uint8Array, 'must be bytes')
 
 /** An Ed25519 public key, or a SHA-256 hash. */

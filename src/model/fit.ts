@@ -31,7 +31,8 @@ export function amountOf(resources: Resources, kind: string): number {
 export function withInstance(load: Load, needs: Needs, sign: 1 | -1): Load {
   const used = { ...load.used }
   for (const [kind, amount] of Object.entries(needs.resources)) {
-    used[kind] = Math.max(0, amountOf(used, kind) + sign * amount)
+    // A spec may ask for none of any kind that it likes, and those would pile up.
+    if (amount > 0) used[kind] = Math.max(0, amountOf(used, kind) + sign * amount)
   }
   const others = needs.ports.length === 0 ? load.ports : load.ports.filter((port) => !needs.ports.includes(port))
   return {

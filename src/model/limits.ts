@@ -1,11 +1,19 @@
 const KiB = 1024
 const MiB = 1024 * KiB
 
-/** Every bound on input. SPEC.md lists them. */
+/** Every bound on input. A test holds the table in SPEC.md to them. */
 export const limits = {
   frameBytes: 16 * MiB,
+  /** Values in one message, and in the body of an answer. Each may take a byte to send and a hundred to hold. */
+  messageValues: 131_072,
+  answerValues: 1_048_576,
+  /** So that a page of records always fits in a frame. */
+  recordBytes: 4 * MiB,
   strangerFrameBytes: 64 * KiB,
   strangerLinks: 256,
+  /** Frames that a link may carry before its other side has shown that it is a member. */
+  strangerFrames: 64,
+  linksPerMember: 16,
   /** Incoming connections that have not proved a key yet. */
   handshakes: 1024,
   /** Frames that wait to leave on one link. */
@@ -26,6 +34,10 @@ export const limits = {
   archiveBytes: 4096 * MiB,
   archiveEntries: 200_000,
   archivePathBytes: 2 * KiB,
+  /** What a host keeps of one instance's output. */
+  outputBytes: 16 * MiB,
+  /** Between a daemon and its supervisor: several times what Linux takes as arguments and environment. */
+  supervisorLineBytes: 8 * MiB,
   nesting: 32,
   specBytes: 256 * KiB,
   /** A workload or node file as it is saved, in YAML's tokens, and with its aliases expanded. */
@@ -39,6 +51,8 @@ export const limits = {
   problemsSought: 500,
   nameLength: 63,
   labels: 64,
+  deviceKinds: 64,
+  ports: 1000,
   replicas: 10_000,
   instancesPerHost: 10_000,
   members: 10_000,
@@ -48,7 +62,9 @@ export const limits = {
   secrets: 10_000,
   secretBytes: 64 * KiB,
   noncesPerMember: 200_000,
+  /** One member's open requests, and their bodies. */
   requestsPerMember: 4096,
+  requestBytesPerMember: 128 * MiB,
   callsPerNode: 4096,
   /** Records or workloads in one message. */
   page: 256,
@@ -56,6 +72,8 @@ export const limits = {
   /** One line of a log, and how many go in one message. */
   entryBytes: 4 * MiB,
   entriesPerPage: 1024,
+  /** What a witness mirrors at once, and then in a day, of the log of a member that is not trusted. */
+  mirrorBytesPerDay: 1024 * MiB,
   /** A file of an export other than the entries. */
   exportTextBytes: 256 * MiB,
   /** A sealed header that is kept as its sender's word for a log position. */
@@ -83,6 +101,8 @@ export const timing = {
   callMs,
   apiMs,
   cliMs: apiMs + callMs,
+  /** How long one node's frames may keep the daemon busy before the others get their turn. */
+  sliceMs: 25,
   heartbeatMs: 1000,
   /** A link that carries nothing for this long is closed, and its node is offline. */
   silenceMs: 5000,

@@ -1,5 +1,6 @@
 import { z } from 'zod'
 import * as field from './fields.ts'
+import { limits } from './limits.ts'
 
 const hook = z.strictObject({
   command: field.command,
@@ -20,10 +21,12 @@ const devices = z
 export const nodeFileSchema = z.strictObject({
   labels: field.labels.default({}),
   capacity: z.strictObject({ cpu: field.cpu.optional(), memory: field.memory.optional() }).default({}),
-  devices: z
-    .record(
+  devices: field
+    .mapping(
       field.name.refine((kind) => kind !== 'cpu' && kind !== 'memory', 'is not a device. Put it under "capacity"'),
       devices,
+      limits.deviceKinds,
+      'kinds of device',
     )
     .default({}),
   user: field.text.min(1).default('nobody'),
@@ -31,7 +34,7 @@ export const nodeFileSchema = z.strictObject({
     .strictObject({
       runtimes: z.array(z.enum(['process', 'container'])).optional(),
       signers: z.array(z.string().max(128)).max(256).optional(),
-      paths: z.array(field.absolutePath).max(64).default([]),
+      paths: z.array(field.absolutePath.max(4096)).max(64).default([]),
     })
     .prefault({}),
   hooks: z

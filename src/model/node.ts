@@ -58,13 +58,15 @@ export function requireUse(member: Member, name: string): void {
   )
 }
 
-const amounts = z.record(z.string().max(64), field.count)
+/** CPU, memory, and the kinds of device that a node has or had when its instances were placed. */
+const amounts = field.mapping(z.string().max(64), field.count, 4 * limits.deviceKinds, 'kinds')
 
 /** What a node says of itself that changes only with a restart. */
 export const factsSchema = z.object({
   addresses: z.array(z.string().max(300)).max(limits.addresses),
   version: z.string().max(64),
-  labels: z.record(field.labelKey, field.labelValue),
+  /** Those of its node file, of its flags, and Berth's own. */
+  labels: field.mapping(field.labelKey, field.labelValue, 3 * limits.labels, 'labels'),
   runtimes: z.array(z.string().max(32)).max(16),
   capacity: amounts,
   signers: z.array(z.string().max(128)).max(256).optional(),

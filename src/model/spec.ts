@@ -78,7 +78,7 @@ const shape = z.strictObject({
     .optional(),
   env: z.record(field.variable, field.text).optional(),
   secrets: z.record(field.variable, field.name).optional(),
-  ports: z.record(field.name, port).optional(),
+  ports: field.mapping(field.name, port, limits.ports, 'ports').optional(),
   connect: z.record(field.name, z.string().regex(/^[\w.-]+:[\w.-]+$/, 'must be WORKLOAD:PORTNAME')).optional(),
   volumes: z.record(field.name, field.absolutePath).optional(),
   mounts: z

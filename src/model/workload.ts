@@ -17,7 +17,7 @@ export const originSchema = z.object({
   /** One more than that of the last workload of this name that its author knew. */
   incarnation: field.count,
   nonce: field.hex16,
-  time: z.number(),
+  time: field.wallMs,
   owner: field.hex32,
   kind: z.string(),
   scheduled: z.boolean(),

@@ -1,4 +1,5 @@
 import { join } from 'node:path'
+import { limits } from '../model/limits.ts'
 import { listFolder } from './system.ts'
 
 /**
@@ -8,7 +9,7 @@ import { listFolder } from './system.ts'
 export const headerBytes = 5
 export const maxFrameBytes = 64 * 1024
 export const segmentBytes = 2 * 1024 * 1024
-export const keptSegments = 8
+export const keptSegments = limits.outputBytes / segmentBytes
 
 /** `lost` stands where the disk would not take some output. Zero is no kind, since power loss leaves zeros. */
 const kinds = [undefined, 'stdout', 'stderr', 'lost'] as const

@@ -1,13 +1,13 @@
 import type { Socket } from 'node:net'
 import type { Deadline, Launch, RunKey } from '../host/runtime.ts'
 import type { Exit } from '../model/exit.ts'
+import { limits } from '../model/limits.ts'
 import type { User } from './user.ts'
 
 /** Raised only for a change that an older supervisor or daemon would get wrong. Unknown fields are ignored. */
 export const protocolVersion = 1
 export const socketName = 'control.sock'
-/** Several times what Linux takes as arguments and environment by default. */
-export const maxLineLength = 8 * 1024 * 1024
+export const maxLineLength = limits.supervisorLineBytes
 
 export interface Engine {
   argv: string[]

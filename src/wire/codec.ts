@@ -18,20 +18,25 @@ export function decodeTrusted<T>(bytes: Uint8Array): T {
 }
 
 /** For bytes from another node. */
-export function decode<T>(bytes: Uint8Array, schema: z.ZodType<T>): T {
-  return conform(decodePlain(bytes), schema)
+export function decode<T>(bytes: Uint8Array, schema: z.ZodType<T>, mostValues?: number): T {
+  return conform(decodePlain(bytes, mostValues), schema, bytes.length)
 }
 
-export function decodePlain(bytes: Uint8Array): unknown {
-  checkPlain(bytes)
+export function decodePlain(bytes: Uint8Array, mostValues: number = limits.messageValues): unknown {
+  checkPlain(bytes, mostValues)
   return unpackr.unpack(bytes)
 }
 
-const compiled = new WeakMap<z.ZodType, z.ZodType>()
+const compiled = new WeakMap<z.ZodType, (value: unknown) => unknown>()
+/** To say what is wrong, zod gathers every fault. In a larger message that could take seconds and gigabytes. */
+const explainedBytes = 8192
 
-export function conform<T>(value: unknown, schema: z.ZodType<T>): T {
-  if (!compiled.has(schema)) compiled.set(schema, z.compile(schema))
-  const result = (compiled.get(schema) as z.ZodType<T>).safeParse(value)
+export function conform<T>(value: unknown, schema: z.ZodType<T>, sizeBytes: number): T {
+  if (!compiled.has(schema)) compiled.set(schema, z.core.compileFn(schema))
+  const parsed = compiled.get(schema)?.(value)
+  if (parsed !== z.INVALID) return parsed as T
+  if (sizeBytes > explainedBytes) throw malformed('a field is missing or wrong')
+  const result = schema.safeParse(value)
   if (result.success) return result.data
   const [issue] = result.error.issues
   throw malformed(`${issue?.path.join('.')}: ${issue?.message}`.slice(0, 200))
@@ -48,8 +53,9 @@ const numberBytes = [4, 8, 1, 2, 4, 8, 1, 2, 4, 8]
  * Checks that the bytes are exactly one value of plain MessagePack. msgpackr cannot be told to refuse its
  * extensions, allocates an array before it has read the items, and recurses without a bound.
  */
-function checkPlain(bytes: Uint8Array): void {
+function checkPlain(bytes: Uint8Array, mostValues: number): void {
   let at = 0
+  let values = 0
   const length = (size: number): number => {
     let value = 0
     for (const end = at + size; at < end; at++) value = value * 256 + (bytes[at] ?? 0)
@@ -60,6 +66,8 @@ function checkPlain(bytes: Uint8Array): void {
   }
   const items = (count: number, depth: number, keyed: boolean): void => {
     if (depth > limits.nesting) throw malformed(`it is nested more than ${limits.nesting} deep`)
+    values += count
+    if (values > mostValues) throw malformed(`it holds more than ${mostValues} values`)
     for (let item = 0; item < count; item++) {
       const tag = bytes[at] ?? 0xa0
       if (keyed && !((tag >= 0xa0 && tag <= 0xbf) || (tag >= 0xd9 && tag <= 0xdb))) throw malformed('a key is not text')

@@ -68,7 +68,7 @@ export const recordSchema = z.discriminatedUnion('kind', [
     version: field.count.min(1),
     by: field.hex32,
     user,
-    time: z.number().min(0).max(8.64e15),
+    time: field.wallMs,
     nonce: field.hex12,
     /** How often peers have encrypted this version anew. */
     rekeyed: field.count,

@@ -46,12 +46,12 @@ export function unseal<T>(
     throw new BerthError('forged', 'the signature does not match')
   }
   const fields = decodePlain(payload)
-  const { v, mesh: theirs } = conform(fields, preamble)
+  const { v, mesh: theirs } = conform(fields, preamble, payload.length)
   if (v !== wireVersion) {
     throw new BerthError('unsupported-version', `the message is of version ${v}. Upgrade this node to read it`)
   }
   if (theirs !== mesh) throw new BerthError('other-mesh', 'the message is of another mesh')
-  return { value: conform(fields, schema), signer, sealed }
+  return { value: conform(fields, schema, payload.length), signer, sealed }
 }
 
 /** Reads what was checked before it was stored. */

@@ -43,9 +43,25 @@ test('on a full connection frames go first, and the other streams take turns', a
   expect(order.slice(1, 3).sort()).toEqual([1, 2])
 })
 
-test('a node that pings and reads no answers is dropped', () => {
+test('a node that pings and reads no answers is dropped', async () => {
   const { connection } = setUp()
   const pings = Buffer.alloc(12 * 100, Buffer.from('000200010000000000000001', 'hex'))
-  for (let i = 0; i < 2000 && connection.status === 'open'; i++) connection.onData(pings)
+  for (let i = 0; i < 2000 && connection.status === 'open'; i++) {
+    connection.onData(pings)
+    await new Promise(setImmediate)
+  }
   expect(connection.status).toBe('aborted')
+})
+
+test('a connection that has used its slice is not read until the next turn, and loses nothing', async () => {
+  const { connection } = setUp()
+  const ping = Buffer.from('000200010000000000000001', 'hex')
+  let pings = 0
+  const before = connection.writeBufferLength
+  for (; connection.readStatus === 'readable' && connection.status === 'open'; pings++) connection.onData(ping)
+  connection.onData(ping)
+  expect(connection.readBufferLength).toBe(ping.length)
+  await new Promise(setImmediate)
+  expect(connection.readStatus).toBe('readable')
+  expect(connection.writeBufferLength - before).toBeGreaterThanOrEqual(pings * ping.length)
 })

@@ -4,7 +4,7 @@ import type { Connection, MessageStream } from '@libp2p/interface'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { parseAddress } from '../../src/daemon/adapters/address.ts'
 import { connect, createNode, peerOf, protocols } from '../../src/daemon/adapters/libp2p-node.ts'
-import { limits } from '../../src/model/limits.ts'
+import { limits, timing } from '../../src/model/limits.ts'
 import { type End, isClosed, networkContract } from '../contract/network.ts'
 import { addNode, dialMs, exchangeFrames, link, type Started, startNode, startProxy, until } from './nodes.ts'
 
@@ -118,6 +118,26 @@ describe('frames', () => {
     await a.stop()
     await until(() => isClosed(far))
     expect(far.frames.map(String)).toEqual(sent)
+  })
+
+  test('a burst of many slices and windows arrives whole and in order, with turns for other work', async () => {
+    const [a, b] = [await startNode(), await addNode()]
+    const got: number[] = []
+    const turns: number[] = []
+    const frame = (bytes: Uint8Array) => {
+      got.push(Number(String(bytes)))
+      if (got.length > 40) return
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, timing.sliceMs / 4)
+      setImmediate(() => turns.push(got.length))
+    }
+    const listener = { frame, oversized() {}, stream() {}, closed() {} }
+    const addresses = await b.network.start({ accept: () => listener, relaysFor: () => false })
+    await a.network.dial(b.key, addresses, dialMs)
+    const sent = Array.from({ length: 10_000 }, (_, i) => i)
+    for (const i of sent) a.user.ends[0]?.link.send(Buffer.from(String(i).padEnd(1000)))
+    await until(() => got.length >= sent.length)
+    expect(got).toEqual(sent)
+    expect(turns[0]).toBeLessThan(15)
   })
 
   test('a link with too much unsent is closed', async () => {

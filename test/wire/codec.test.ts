@@ -81,8 +81,8 @@ describe('encoding', () => {
 describe('bytes from another node', () => {
   test.each([
     ['nothing', hex(''), 'cut short'],
-    ['an array of four billion items', hex('dd ffffffff'), 'cut short'],
-    ['a map of four billion keys', hex('df ffffffff'), 'cut short'],
+    ['an array of four billion items', hex('dd ffffffff'), 'more than 131072 values'],
+    ['a map of four billion keys', hex('df ffffffff'), 'more than 131072 values'],
     ['text of four gigabytes', hex('db ffffffff 61'), 'cut short'],
     ['a second value', hex('01 01'), 'after its end'],
     ['a number as a key', hex('81 01 01'), 'key is not text'],

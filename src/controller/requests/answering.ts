@@ -41,7 +41,9 @@ export function serveQueries(controller: Controller): void {
       await nextSignal(env.clock, reconciler.statusChanged, (uid) => uid === first, watchMs)
     }
     for (const uid of uids) await queue.settled(uid)
-    return { workloads: uids.map((uid) => inspectOne(controller, from, uid, instances)) }
+    return server.inTurn(from, () => ({
+      workloads: [...new Set(uids)].map((uid) => inspectOne(controller, from, uid, instances)),
+    }))
   })
   server.serve(listDecisions, async ({ from, body: { workload, ids, unsettled: onlyUnsettled } }) => {
     if (ids)
@@ -49,7 +51,7 @@ export function serveQueries(controller: Controller): void {
         from,
         ids.flatMap((id) => decisions.find(id) ?? []),
       )
-    const closed = onlyUnsettled ? [] : await decisions.recent(workload)
+    const closed = onlyUnsettled ? [] : await server.inTurn(from, () => decisions.recent(workload))
     const open = onlyUnsettled ? unsettled() : decisions.all()
     return visible(from, [
       ...closed,

@@ -22,7 +22,8 @@ export class FrameReader {
 
   constructor(private readonly sink: FrameSink) {}
 
-  push(chunk: Uint8Array): void {
+  /** Reads up to the end of the next frame, and returns how many bytes of the chunk that took. */
+  take(chunk: Uint8Array): number {
     let offset = 0
     // An empty frame is complete with no further byte.
     while (offset < chunk.length || this.missingBytes === 0) {
@@ -32,8 +33,11 @@ export class FrameReader {
       }
       offset += count
       this.missingBytes -= count
-      if (this.missingBytes === 0) this.advance()
+      if (this.missingBytes > 0) continue
+      this.advance()
+      if (this.reading === 'prefix') break
     }
+    return offset
   }
 
   private advance(): void {

@@ -3,9 +3,11 @@ import type { Connection, Stream } from '@libp2p/interface'
 import type { Link, LinkListener, NetworkUser } from '../../mesh/network.ts'
 import { BerthError, messageOf } from '../../model/errors.ts'
 import { limits } from '../../model/limits.ts'
-import { encodeFrame, FrameReader } from './frames.ts'
+import { encodeFrame } from './frames.ts'
 import { brokenStream, StreamDuplex } from './libp2p-duplex.ts'
+import { Inbox } from './libp2p-inbox.ts'
 import { nodeOf, protocols } from './libp2p-node.ts'
+import type { Share } from './share.ts'
 
 /** How long the frames of a closed link may take to leave. */
 const lingerMs = 1000
@@ -28,6 +30,7 @@ export class Libp2pLink implements Link {
     readonly connection: Connection,
     private readonly frames: Stream,
     user: NetworkUser,
+    shareOf: (link: Link) => Share,
   ) {
     this.remote = nodeOf(connection.remotePeer)
     this.dialled = connection.direction === 'outbound'
@@ -39,7 +42,7 @@ export class Libp2pLink implements Link {
       new Promise((resolve) => connection.addEventListener('close', resolve, { once: true })),
     ])
     this.listener = user.accept(this)
-    this.readFrames()
+    this.readFrames(shareOf)
   }
 
   get isOpen(): boolean {
@@ -82,22 +85,18 @@ export class Libp2pLink implements Link {
     this.frames.close().catch(() => this.abort())
   }
 
-  private readFrames(): void {
+  private readFrames(shareOf: (link: Link) => Share): void {
     const { frames, listener } = this
-    const reader = new FrameReader({
+    new Inbox(frames, {
       maxFrameBytes: () => this.maxFrameBytes,
       frame: (bytes) => this.open && listener.frame(bytes),
       oversized: () => this.open && listener.oversized(),
+      share: () => shareOf(this),
+      ended: () => this.abort(),
     })
-    frames.addEventListener('message', ({ data }) => {
-      for (const chunk of data instanceof Uint8Array ? [data] : data) if (this.open) reader.push(chunk)
-    })
-    // In a microtask, after libp2p has delivered what it still holds and finished with its own state.
     const abortSoon = (): void => queueMicrotask(() => this.abort())
-    frames.addEventListener('remoteCloseWrite', abortSoon)
     frames.addEventListener('close', abortSoon)
     this.connection.addEventListener('close', abortSoon)
-    if (frames.remoteWriteStatus === 'closed') abortSoon()
   }
 
   private track(stream: Stream): Duplex {

@@ -1,6 +1,8 @@
 import type { MessageStream, StreamMuxer, StreamMuxerFactory } from '@libp2p/interface'
 import { yamux } from '@libp2p/yamux'
 import { limits } from '../../model/limits.ts'
+import { setFlow } from './libp2p-flow.ts'
+import { Share } from './share.ts'
 
 const KiB = 1024
 
@@ -22,10 +24,13 @@ export function boundedYamux(kind: 'direct' | 'relayed'): StreamMuxerFactory {
       maxReadBufferLength: 2 * directWindowBytes,
     },
   })()
+  const share = new Share()
   return {
     protocol: factory.protocol,
     createStreamMuxer(connection: MessageStream): StreamMuxer {
-      const muxer = factory.createStreamMuxer(connection)
+      const create = (): StreamMuxer => factory.createStreamMuxer(connection)
+      // A circuit is read within the time of the connection that carries it.
+      const muxer = kind === 'direct' ? paced(connection, share, create) : create()
       const { decoder } = muxer as unknown as { decoder: { buffer: { byteLength: number } } }
       connection.addEventListener('message', () => {
         // Yamux collects a frame of any announced length, up to 4 GiB, before it checks the window.
@@ -39,4 +44,26 @@ export function boundedYamux(kind: 'direct' | 'relayed'): StreamMuxerFactory {
       return muxer
     },
   }
+}
+
+/** Node reads 2 MiB of a socket in one turn, which may be 170,000 frames of Yamux. Past the slice it gets one read. */
+function paced(connection: MessageStream, share: Share, create: () => StreamMuxer): StreamMuxer {
+  let beganAtMs = 0
+  let paused = false
+  // The muxer's own listener comes between these two.
+  connection.addEventListener('message', () => {
+    beganAtMs = performance.now()
+  })
+  const muxer = create()
+  connection.addEventListener('message', () => {
+    share.chargeSince(beganAtMs)
+    if (paused || !share.isSpent) return
+    paused = true
+    setFlow(connection, 'pause')
+    share.wait(() => {
+      setFlow(connection, 'resume')
+      paused = false
+    })
+  })
+  return muxer
 }

@@ -1,14 +1,16 @@
 import type { Connection, Listener, Stream } from '@libp2p/interface'
-import type { Network, NetworkUser } from '../../mesh/network.ts'
+import type { Link, Network, NetworkUser } from '../../mesh/network.ts'
 import type { Diagnostics } from '../../model/diagnostics.ts'
 import { BerthError, messageOf } from '../../model/errors.ts'
 import { limits } from '../../model/limits.ts'
+import { LazyMap } from '../../model/worker.ts'
 import { type Address, formatAddress, parseAddress, parseListenAddress, reachableAddresses } from './address.ts'
 import { Libp2pLink } from './libp2p-link.ts'
 import { listen } from './libp2p-listen.ts'
 import { connect, createNode, handshakeMs, type Node, peerOf, protocols } from './libp2p-node.ts'
 import { type Attempt, race, staggerMs } from './race.ts'
 import { Relay } from './relay.ts'
+import { Share } from './share.ts'
 
 /** Streams that are held for a connection that is not a link yet. */
 const maxEarlyStreams = 8
@@ -39,6 +41,7 @@ export class Libp2pNetwork implements Network {
   /** Connections that are not links yet, each with the streams that overtook its stream of frames. */
   private readonly opening: Map<Connection, { deadline: NodeJS.Timeout; streams: Stream[] }> = new Map()
   private readonly dials: Set<AbortController> = new Set()
+  private readonly shares: LazyMap<string, Share> = new LazyMap(() => new Share())
   private running: Running | undefined
 
   constructor(private readonly options: Libp2pNetworkOptions) {
@@ -111,6 +114,11 @@ export class Libp2pNetwork implements Network {
     return links.map((link) => link.connection).reverse()
   }
 
+  /** A member's links have one share between them. So have all strangers', who can make keys at will. */
+  private shareOf({ remote, maxFrameBytes }: Link): Share {
+    return this.shares.of(maxFrameBytes > limits.strangerFrameBytes ? remote : 'strangers')
+  }
+
   private started(): Running {
     if (!this.running) throw new BerthError('unreachable', 'The network is not running.')
     return this.running
@@ -171,7 +179,7 @@ export class Libp2pNetwork implements Network {
   private establish(connection: Connection, frames: Stream): void {
     const opening = this.opening.get(connection)
     if (!opening) throw new Error('the connection is closed')
-    const link = new Libp2pLink(connection, frames, this.started().user)
+    const link = new Libp2pLink(connection, frames, this.started().user, (own) => this.shareOf(own))
     clearTimeout(opening.deadline)
     this.opening.delete(connection)
     this.links.set(connection, link)

@@ -22,12 +22,15 @@ export interface Manifest {
 export class Exporter {
   constructor(private readonly mesh: Mesh) {
     const { server, mirrors } = mesh
-    const serve = <Body, Answer>(method: Method<Body, Answer>, handle: (body: Body) => Promise<Answer>): void =>
+    const serve = <Body, Answer>(
+      method: Method<Body, Answer>,
+      handle: (body: Body, from: Member) => Promise<Answer>,
+    ): void =>
       server.serve(method, ({ from, body }) => {
         if (!readsLogs(from)) throw new BerthError('forbidden', 'a client with a scope may not read logs')
-        return handle(body)
+        return handle(body, from)
       })
-    serve(listWitnessed, async () => ({ logs: await mirrors.all() }))
+    serve(listWitnessed, async (_, from) => ({ logs: await server.inTurn(from, () => mirrors.all()) }))
     serve(getCheckpoint, ({ publish }) => this.checkpoint(publish))
     serve(readEntries, async (excerpt) => this.excerpt(excerpt))
   }

@@ -2,7 +2,8 @@ import { cosign, isSignedHead } from '../../audit/checkpoint.ts'
 import type { Environment } from '../../model/environment.ts'
 import { BerthError } from '../../model/errors.ts'
 import { limits } from '../../model/limits.ts'
-import { isWitness, type NodeId } from '../../model/node.ts'
+import { isTrusted, isWitness, type Member, type NodeId } from '../../model/node.ts'
+import { formatBytes } from '../../model/quantity.ts'
 import { LazyMap } from '../../model/worker.ts'
 import type { Table } from '../../store/table.ts'
 import type { StoredTree } from '../../store/tree.ts'
@@ -10,6 +11,10 @@ import type { Head } from '../../wire/heads.ts'
 import { type Witnessed, witness } from '../../wire/witnessing.ts'
 import type { MeshParts } from '../parts.ts'
 import type { Server } from '../server.ts'
+
+const dayMs = 24 * 60 * 60_000
+/** About what a line costs beside its own bytes: its key, and its part of the tree. */
+const rowBytes = 128
 
 interface Extension {
   base: Head
@@ -23,6 +28,8 @@ interface Extension {
  */
 export class Mirrors {
   private readonly table: Table<Witnessed>
+  /** For each member that is not trusted, when it has its whole allowance again. */
+  private readonly paidAtMs = new Map<NodeId, number>()
   private readonly trees = new LazyMap<NodeId, StoredTree>((node) =>
     this.mesh.store.mirror(node, this.held(node)?.head.size ?? 0),
   )
@@ -35,7 +42,7 @@ export class Mirrors {
     this.table = mesh.store.table('witnessed')
     mesh.roster.checkpointOf = (node) => this.held(node)?.head
     server.serve(witness, async ({ from, body }) => {
-      const held = this.extend(from.id, body)
+      const held = this.extend(from, body)
       // A cosignature is a promise to refuse any other history, so it must outlast a crash.
       await mesh.store.synced()
       return { held }
@@ -55,7 +62,8 @@ export class Mirrors {
     return this.held(node) && this.trees.of(node)
   }
 
-  private extend(node: NodeId, { base, lines, head }: Extension): Witnessed | undefined {
+  private extend(from: Member, { base, lines, head }: Extension): Witnessed | undefined {
+    const node = from.id
     const { id, roster, store, notary } = this.mesh
     if (!roster.self || !isWitness(roster.self) || node === id) {
       throw new BerthError('forbidden', 'only peers and auditors witness, and only the logs of others')
@@ -65,6 +73,7 @@ export class Mirrors {
     if (base.size !== (held?.head.size ?? 0) || lines.length === 0) return held
     if (!lines.every(isOneLine)) throw new BerthError('malformed', 'an entry is not one line, or is too long')
     this.checkSigned(node, head)
+    if (!isTrusted(from)) this.spend(from, lines)
     const tree = this.trees.of(node)
     return store.commit((tx) => {
       for (const line of lines) tree.append(tx, line)
@@ -75,6 +84,16 @@ export class Mirrors {
       this.table.put(tx, node, next)
       return next
     })
+  }
+
+  /** A mirror is as long as its log, so only its growth can be bounded. What is refused is sent again later. */
+  private spend({ id, name }: Member, lines: Uint8Array[]): void {
+    const now = this.env.clock.now()
+    const bytes = lines.reduce((sum, line) => sum + line.length + rowBytes, 0)
+    const owedMs = Math.max(0, (this.paidAtMs.get(id) ?? now) - now) + (dayMs * bytes) / limits.mirrorBytesPerDay
+    if (owedMs <= dayMs) return void this.paidAtMs.set(id, now + owedMs)
+    const most = formatBytes(limits.mirrorBytesPerDay)
+    throw new BerthError('busy', `the log of ${name} grows by more than ${most} a day, and the rest has to wait`)
   }
 
   /** A checkpoint that is only shorter proves nothing, since it may have come late. */
