@@ -2,7 +2,8 @@ import { attempt, type Environment, every } from '../model/environment.ts'
 import { BerthError } from '../model/errors.ts'
 import { limits, timing } from '../model/limits.ts'
 import type { Load, NodeId } from '../model/node.ts'
-import { type Beat, beatSchema, type FrameOf } from '../wire/frames.ts'
+import { encode } from '../wire/codec.ts'
+import { type Beat, beatSchema, type Frame, type FrameOf } from '../wire/frames.ts'
 import { signerOf } from '../wire/seal.ts'
 import { type Connection, quietMs } from './links.ts'
 import type { MeshParts } from './parts.ts'
@@ -82,16 +83,24 @@ export class Heartbeats {
     this.sentAtMs = this.env.clock.now()
     presence.hear({ value, signer: id, sealed: beat }, true)
     presence.spread({ value, signer: id, sealed: beat }, wasAble)
+    // Nearly every link gets the same bytes.
+    const usual = encode({ t: 'beat', beat, up: true } satisfies Frame)
     for (const connection of connections) {
       if (!roster.member(connection.node) || this.mesh.forks.has(connection.node)) continue
+      const news = this.newsFor(connection.node)
+      const up = connection.run !== undefined
+      if (up && connection.acknowledged && !news) {
+        connection.link.send(usual)
+        continue
+      }
       const card = directory.card(id)
       const chain = connection.acknowledged ? undefined : [...roster.chainOf(id), ...(card ? [card] : [])]
       links.send(connection, {
         t: 'beat',
         beat,
-        up: connection.run !== undefined,
+        up,
         chain,
-        news: this.newsFor(connection.node),
+        news,
         ...this.mesh.positions.fieldsFor(connection),
       })
     }

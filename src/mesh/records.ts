@@ -11,6 +11,8 @@ import type { Feeds } from '../wire/frames.ts'
 import { type MeshRecord, type RecordKind, type RecordOf, recordSchema } from '../wire/records.ts'
 import { type Notary, reopen, type Signed } from '../wire/seal.ts'
 
+const smallRecordBytes = 4096
+
 export type SignedRecord<K extends RecordKind = RecordKind> = Signed<RecordOf<K>> & { hash: string }
 
 /** How one kind of record merges. */
@@ -52,6 +54,8 @@ export class Records {
   private readonly rules = new Map<RecordKind, Rule<RecordKind>>()
   /** `null` for a key that has no record. */
   private readonly recent = new Cache<string, SignedRecord | null>(1024)
+  /** By hash. Each new link shows its chain of admissions again, and each peer offers the same news. */
+  private readonly opened = new Cache<string, SignedRecord>(256)
   private readonly rows: Table<Row>
   private readonly feeds: Table<string>
   private readonly meta: Table<Heads>
@@ -89,8 +93,12 @@ export class Records {
   open(sealed: Uint8Array): SignedRecord {
     if (sealed.length > limits.recordBytes)
       throw new BerthError('oversized', `a record may hold at most ${limits.recordBytes} bytes`)
+    const hash = sha256(sealed)
+    const known = this.opened.get(hash)
+    if (known) return known
     // A copy, so that holding the record does not hold the whole frame.
-    return withHash(this.notary.open('record', Buffer.from(sealed), recordSchema))
+    const record = withHash(this.notary.open('record', Buffer.from(sealed), recordSchema), hash)
+    return sealed.length > smallRecordBytes ? record : this.opened.set(hash, record)
   }
 
   /** Signs a record of this node's own and stores it, unless one that beats it is there. */
@@ -201,9 +209,9 @@ export function isKind<K extends RecordKind>(record: SignedRecord, kind: K): rec
   return record.value.kind === kind
 }
 
-function withHash<T>(signed: Signed<T>): Signed<T> & { hash: string } {
+function withHash<T>(signed: Signed<T>, hash = sha256(signed.sealed)): Signed<T> & { hash: string } {
   const { value, signer, sealed } = signed
-  return { value, signer, sealed, hash: sha256(sealed) }
+  return { value, signer, sealed, hash }
 }
 
 function toggle(digest: string, hash: string): string {

@@ -4,12 +4,26 @@ import { BerthError } from '../model/errors.ts'
 import { limits } from '../model/limits.ts'
 
 const plain = { useRecords: false, mapsAsObjects: true, int64AsType: 'number' } as const
-const packOptions = { ...plain, skipValues: [undefined], encodeUndefinedAsNil: true }
-const packr = new Packr(packOptions)
+const packr = new Packr({ ...plain, variableMapSize: true, encodeUndefinedAsNil: true })
 const unpackr = new Unpackr(plain)
 
 export function encode(value: unknown): Uint8Array {
-  return packr.pack(value)
+  return packr.pack(present(value))
+}
+
+/**
+ * Leaves out undefined fields. msgpackr's `skipValues` does the same, but with a `for in`
+ * that Node 24 compiles and discards without end.
+ */
+function present(value: unknown): unknown {
+  if (typeof value !== 'object' || value === null || value instanceof Uint8Array) return value
+  if (Array.isArray(value)) return value.map(present)
+  const fields = Object.values(value)
+  const kept = fields.map(present)
+  if (kept.every((field, at) => field !== undefined && field === fields[at])) return value
+  const map = new Map<string, unknown>()
+  for (const [at, key] of Object.keys(value).entries()) if (kept[at] !== undefined) map.set(key, kept[at])
+  return map
 }
 
 /** For bytes that this node encoded or has checked before. */

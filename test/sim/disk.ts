@@ -12,7 +12,8 @@ export class FakeDisk {
   onWrite?: () => void
   onSynced?: (changes: Change[]) => void
   private values = new Map<string, Uint8Array>()
-  private keys: string[] = []
+  /** The keys of each table that has been scanned, in order. Most tables never are. */
+  private readonly scanned = new Map<string, string[]>()
 
   constructor(
     private readonly scheduler: Scheduler,
@@ -42,42 +43,52 @@ export class FakeDisk {
 
   /** Takes a backup, and returns a function that restores it. */
   backUp(): () => void {
-    const [values, keys] = [new Map(this.values), [...this.keys]]
+    const values = new Map(this.values)
     return () => {
       this.values = new Map(values)
-      this.keys = [...keys]
+      this.scanned.clear()
     }
   }
 
   private read({ gte, lt, limit = Number.POSITIVE_INFINITY, reverse }: Range): [string, Uint8Array][] {
-    const [from, to] = [this.find(gte), this.find(lt)]
+    const table = tableOf(gte)
+    const all = table && table === tableOf(lt) ? this.keysOf(table) : [...this.values.keys()].sort()
+    const [from, to] = [find(all, gte), find(all, lt)]
     const keys = reverse
-      ? this.keys.slice(Math.max(from, to - limit), to).reverse()
-      : this.keys.slice(from, Math.min(to, from + limit))
+      ? all.slice(Math.max(from, to - limit), to).reverse()
+      : all.slice(from, Math.min(to, from + limit))
     return keys.map((key) => [key, this.values.get(key) as Uint8Array])
+  }
+
+  private keysOf(table: string): string[] {
+    const keys = this.scanned.get(table) ?? [...this.values.keys()].filter((key) => key.startsWith(table)).sort()
+    this.scanned.set(table, keys)
+    return keys
   }
 
   private apply(changes: Change[]): void {
     this.writes++
     for (const [key, value] of changes) {
-      if (value === undefined) {
-        if (this.values.delete(key)) this.keys.splice(this.find(key), 1)
-        continue
-      }
-      if (!this.values.has(key)) this.keys.splice(this.find(key), 0, key)
-      this.values.set(key, value)
+      const { size } = this.values
+      if (value === undefined) this.values.delete(key)
+      else this.values.set(key, value)
+      const keys = size === this.values.size ? undefined : this.scanned.get(tableOf(key))
+      if (value === undefined) keys?.splice(find(keys, key), 1)
+      else keys?.splice(find(keys, key), 0, key)
     }
     this.onSynced?.(changes)
   }
+}
 
-  /** The place of the first key that is not below this one. */
-  private find(key: string): number {
-    let [low, high] = [0, this.keys.length]
-    while (low < high) {
-      const middle = (low + high) >> 1
-      if ((this.keys[middle] as string) < key) low = middle + 1
-      else high = middle
-    }
-    return low
+const tableOf = (key: string) => key.slice(0, key.indexOf('/') + 1)
+
+/** The place of the first key that is not below this one. */
+function find(keys: string[], key: string): number {
+  let [low, high] = [0, keys.length]
+  while (low < high) {
+    const middle = (low + high) >> 1
+    if ((keys[middle] as string) < key) low = middle + 1
+    else high = middle
   }
+  return low
 }

@@ -15,8 +15,7 @@ interface Event {
 
 const before = (a: Event, b: Event) => a.atMs < b.atMs || (a.atMs === b.atMs && a.order < b.order)
 
-/** A tick that is queued from a microtask runs once every microtask has. */
-const microtasks = () => new Promise((resolve) => process.nextTick(resolve))
+const settled = Promise.resolve()
 
 /** The one queue that orders all events, on virtual time. */
 export class Scheduler {
@@ -35,31 +34,42 @@ export class Scheduler {
   }
 
   /** Runs events until `done` holds, or up to `untilMs`. Returns whether it holds. */
-  async run(untilMs: number, done: () => boolean): Promise<boolean> {
-    await Promise.resolve()
-    await microtasks()
-    while (!done()) {
-      const event = this.heap[0]
-      if (!event || event.atMs > untilMs) {
-        this.nowMs = Math.max(this.nowMs, untilMs)
-        return done()
+  run(untilMs: number, done: () => boolean): Promise<boolean> {
+    return new Promise((resolve, reject) => {
+      let last: Life | undefined
+      // A tick that is queued from a microtask runs once every microtask has.
+      const afterMicrotasks = () => process.nextTick(step)
+      const step = () => {
+        try {
+          last?.afterEvent?.()
+          if (done()) return resolve(true)
+          const event = this.take(untilMs)
+          this.nowMs = event?.atMs ?? Math.max(this.nowMs, untilMs)
+          if (!event) return resolve(done())
+          this.events++
+          last = event.life
+          event.run?.()
+          settled.then(afterMicrotasks)
+        } catch (error) {
+          reject(error)
+        }
       }
+      settled.then(afterMicrotasks)
+    })
+  }
+
+  /** The next event that is to run by then. */
+  private take(untilMs: number): Event | undefined {
+    for (let event = this.heap[0]; event && event.atMs <= untilMs; event = this.heap[0]) {
       this.pop()
       const { life, run } = event
       if (!run || (life && !life.alive)) continue
-      if (life && life.frozenUntilMs > event.atMs) {
-        event.atMs = life.frozenUntilMs
-        event.order = this.order++
-        this.push(event)
-        continue
-      }
-      this.nowMs = event.atMs
-      this.events++
-      run()
-      await microtasks()
-      life?.afterEvent?.()
+      if (!life || life.frozenUntilMs <= event.atMs) return event
+      event.atMs = life.frozenUntilMs
+      event.order = this.order++
+      this.push(event)
     }
-    return true
+    return undefined
   }
 
   private push(event: Event): void {

@@ -5,6 +5,7 @@ import { sameBytes } from '../../src/wire/seal.ts'
 
 const order = Point.CURVE().n
 const toNumber = (littleEndian: Buffer) => BigInt(`0x${littleEndian.reverse().toString('hex')}`)
+const [scratch, digest] = [Buffer.alloc(16 * 1024), Buffer.alloc(64)]
 const keys = new Map<string, Identity>()
 
 /**
@@ -19,7 +20,11 @@ function memoisedKey(label: string): Identity {
   const nonce = toNumber(expanded.subarray(32)) % order
   const prefix = Buffer.concat([Point.BASE.multiply(nonce).toBytes(), Buffer.from(real.id, 'hex')])
   const sign = (message: Uint8Array) => {
-    const challenge = toNumber(Buffer.from(hash('sha512', Buffer.concat([prefix, message]), 'hex'), 'hex'))
+    const room = message.length + 64 > scratch.length ? Buffer.alloc(message.length + 64) : scratch
+    room.set(prefix)
+    room.set(message, 64)
+    digest.write(hash('sha512', room.subarray(0, message.length + 64), 'hex'), 'hex')
+    const challenge = toNumber(digest)
     const signature = Buffer.from(prefix)
     signature.write(((nonce + challenge * secret) % order).toString(16).padStart(64, '0'), 32, 'hex')
     signature.subarray(32).reverse()
