@@ -1,0 +1,83 @@
+// Measures Berth, Nomad and a bare spawn, one after the other. docs/performance.md gives the method.
+//   npm run bench -- [PART...] [--no-nomad] [--samples 100] [--instances 200] [--rounds 5] [--idle 20] [--plot FILE]
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { writeFileSync } from 'node:fs'
+import { availableParallelism, cpus, loadavg } from 'node:os'
+import { parseArgs } from 'node:util'
+import { Bare } from './bench/bare.mjs'
+import { Berth } from './bench/berth.mjs'
+import { ps } from './bench/command.mjs'
+import { lacksNamespaces } from './bench/hosts.mjs'
+import { Nomad, nomadVersion } from './bench/nomad.mjs'
+import { plotOf } from './bench/plot.mjs'
+import { rowsOf, tableOf } from './bench/report.mjs'
+import { failover, settle } from './bench/splits.mjs'
+import { Bell, idle, many, one } from './bench/starts.mjs'
+import { transfers } from './bench/transfers.mjs'
+
+const parts = { idle, one, many, ps, transfers, settle, failover }
+const text = (fallback) => ({ type: 'string', default: fallback })
+const counts = { samples: text('100'), instances: text('200'), rounds: text('5'), idle: text('20') }
+const { values, positionals } = parseArgs({
+  options: { ...counts, 'no-nomad': { type: 'boolean' }, plot: { type: 'string' } },
+  allowPositionals: true,
+})
+const [samples, instances, rounds, idleS] = Object.keys(counts).map((name) => Number(values[name]))
+const options = { samples, instances, rounds, idleS }
+if (!Object.values(options).every((count) => Number.isInteger(count) && count > 0) || instances < 4) {
+  console.error('--samples, --rounds and --idle take a count, and --instances one of at least 4')
+  process.exit(2)
+}
+if (!positionals.every((name) => Object.hasOwn(parts, name))) {
+  console.error(`The parts are: ${Object.keys(parts).join(', ')}`)
+  process.exit(2)
+}
+
+// Extra certificates would add the same to the start of every Node.js process, and flatter the ratios.
+delete process.env.NODE_EXTRA_CA_CERTS
+const namespaces = !lacksNamespaces
+// Reaching Nomad takes an interface and a route, which must never be added to the machine's own network.
+if (namespaces && process.env.BERTH_BENCH_PARENT !== String(process.ppid)) {
+  const argv = ['sh', '-c', 'ip link set lo up && exec "$@"', 'sh', process.execPath, ...process.argv.slice(1)]
+  const env = { ...process.env, BERTH_BENCH_PARENT: process.pid }
+  const child = spawn('unshare', ['--net', ...argv], { stdio: 'inherit', env })
+  for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => child.kill(signal))
+  process.exit((await once(child, 'exit'))[0] ?? 1)
+}
+process.on('SIGINT', () => process.exit(130)).on('SIGTERM', () => process.exit(143))
+
+const figures = {}
+const bell = new Bell()
+process.on('exit', () => bell.close())
+
+async function measure(system, names, roles) {
+  const wanted = names.filter((name) => positionals.length === 0 || positionals.includes(name))
+  if (wanted.length === 0) return
+  try {
+    await system.start(roles)
+    for (const name of wanted) {
+      console.error(`${system.name}: ${name}`)
+      figures[system.name] = { ...figures[system.name], ...(await parts[name](system, options, bell)) }
+    }
+  } finally {
+    await system.close()
+  }
+}
+
+const [load] = loadavg()
+const nomad = namespaces && !values['no-nomad'] && nomadVersion()
+if (!namespaces) console.log('Without root, iproute2 and nftables: no Nomad and no splits, and Berth runs on loopback.')
+else if (!nomad) console.log('Without Nomad. To compare with it, put `nomad` on PATH; conda-forge has it.')
+await measure(new Bare(), ['one', 'many'])
+await measure(new Berth({ namespaces }), ['idle', 'one', 'many', 'ps'])
+if (nomad) await measure(new Nomad(), ['idle', 'one', 'many'])
+await measure(new Berth({ namespaces: false }), ['transfers'], ['peer', 'worker'])
+if (namespaces) await measure(new Berth({ namespaces }), ['settle', 'failover'], ['peer', 'peer', 'peer', 'worker'])
+
+const rows = rowsOf(figures, options)
+console.log(tableOf(rows))
+const versions = `Node.js ${process.versions.node}${nomad ? `, Nomad ${nomad}` : ''}`
+console.log(`\n${versions}; ${availableParallelism()} cores of ${cpus()[0].model}; load average ${load} at the start`)
+if (values.plot) writeFileSync(values.plot, plotOf(figures))
+process.exit(rows.every(({ goals }) => goals.every(({ isMet }) => isMet)) ? 0 : 1)
