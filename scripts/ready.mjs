@@ -33,6 +33,7 @@ if (process.argv.includes('--force') || sources.some((path) => changedAt(path) >
   rmSync('dist', { recursive: true, force: true })
   run('node_modules/.bin/tsc')
   await (await import('./build-page.mjs')).buildPage()
-  if (existsSync('dist/cli/main.js')) chmodSync('dist/cli/main.js', 0o755)
+  await (await import('./build-program.mjs')).buildProgram()
+  chmodSync('dist/cli/main.js', 0o755)
   writeFileSync('dist/.built', '')
 }

@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import * as field from '../model/fields.ts'
 
 // Schemas that routes share. In a path or a query every value is text.

@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import { version } from '../model/version.ts'
 import { upgradeName, userHeader } from './protocol.ts'
 import type { Route } from './route.ts'

@@ -1,15 +1,11 @@
-import { createRequire } from 'node:module'
 import { resolve } from 'node:path'
-import type { Command as Parser, Option as ParserOption } from 'commander'
+import { CommanderError, Option, Command as Parser } from 'commander'
 import { BerthClient } from '../api/client.ts'
 import { defaultDir } from '../api/defaults.ts'
 import { BerthError, messageOf } from '../model/errors.ts'
 import { version } from '../model/version.ts'
 import { type Command, type Context, exit, type Flag, type Group } from './command.ts'
 import { printableLines } from './terminal.ts'
-
-// As CommonJS it loads in half the time.
-const commander = createRequire(import.meta.url)('commander') as typeof import('commander')
 
 export const globalFlags: Flag[] = [
   { flags: '--dir <dir>', description: "the node's state folder (or BERTH_DIR)" },
@@ -20,7 +16,7 @@ export const globalFlags: Flag[] = [
 /** Parses `words`, runs the command that they name, and resolves with its exit status. */
 export async function runProgram(commands: (Command | Group)[], words: string[]): Promise<number> {
   let status: number = exit.done
-  const program = new commander.Command('berth')
+  const program = new Parser('berth')
     .description('Runs workloads on a group of machines that has no server.')
     .version(version, '-V, --version', 'print the version')
     .helpOption('-h, --help', 'print this help')
@@ -51,7 +47,7 @@ export async function runProgram(commands: (Command | Group)[], words: string[])
     await program.parseAsync(words, { from: 'user' })
     return status
   } catch (error) {
-    if (!(error instanceof commander.CommanderError)) throw error
+    if (!(error instanceof CommanderError)) throw error
     return error.exitCode === 0 ? exit.done : exit.usage
   }
 }
@@ -63,8 +59,8 @@ function contextOf({ dir: given, json = false, debug = false }: Partial<Context>
   return { dir, json, debug, client: new BerthClient({ dir }) }
 }
 
-function optionOf(flag: Flag): ParserOption {
-  const option = new commander.Option(flag.flags, flag.description).makeOptionMandatory(flag.required ?? false)
+function optionOf(flag: Flag): Option {
+  const option = new Option(flag.flags, flag.description).makeOptionMandatory(flag.required ?? false)
   const parse = (text: string): unknown => {
     try {
       return flag.parse ? flag.parse(text) : text

@@ -2,6 +2,7 @@ import { canonicalJson } from '../model/hash.ts'
 import { type Facts, isTrusted, labelsOf, type NodeId, noSettings, type Settings } from '../model/node.ts'
 import type { Labels } from '../model/selector.ts'
 import { Signal } from '../model/signal.ts'
+import type { Store } from '../store/store.ts'
 import type { Transaction } from '../store/transaction.ts'
 import type { Records, SignedRecord } from './records.ts'
 import type { Roster } from './roster.ts'
@@ -13,6 +14,7 @@ export class Directory {
   private readonly settingRecords = new Map<NodeId, SignedRecord<'settings'>>()
 
   constructor(
+    private readonly store: Store,
     private readonly records: Records,
     private readonly roster: Roster,
     private readonly self: NodeId,
@@ -65,14 +67,16 @@ export class Directory {
   }
 
   /** Signs this node's card, if it has changed. */
-  publish(tx: Transaction, facts: Facts): void {
+  publish(facts: Facts): void {
     const card = this.cards.get(this.self)?.value
-    if (card && canonicalJson(card.facts) === canonicalJson(facts)) return
-    this.records.sign(tx, { kind: 'card', seq: (card?.seq ?? 0) + 1, facts })
+    if (!this.roster.self || (card && canonicalJson(card.facts) === canonicalJson(facts))) return
     const { addresses, labels, runtimes, signers, paths, version } = facts
     const about = { node: this.roster.nameOf(this.self), nodeId: this.self }
     const details = { addresses, labels, runtimes, signers, paths, version }
-    tx.log({ type: 'node.changed', actor: this.roster.actor(this.self), ...about, ...details })
+    this.store.commit((tx) => {
+      this.records.sign(tx, { kind: 'card', seq: (card?.seq ?? 0) + 1, facts })
+      tx.log({ type: 'node.changed', actor: this.roster.actor(this.self), ...about, ...details })
+    })
   }
 
   changeSettings(

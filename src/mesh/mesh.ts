@@ -1,5 +1,5 @@
 import { randomId } from '../model/clock.ts'
-import { attempt, type Environment } from '../model/environment.ts'
+import { attempt, type Environment, every } from '../model/environment.ts'
 import { BerthError } from '../model/errors.ts'
 import { timing } from '../model/limits.ts'
 import type { Facts, Member, NodeId } from '../model/node.ts'
@@ -104,10 +104,17 @@ export class Mesh implements MeshParts {
     await mesh.roster.load()
     await mesh.directory.load()
     await mesh.forks.load()
-    const addresses = await network.start(mesh.links)
+    await network.start(mesh.links)
     if (!stored) await mesh.enter(options)
-    const published = store.commitEventually((tx) => mesh.directory.publish(tx, { ...options.facts, addresses }))
-    attempt(env, "publishing this node's card", () => published)
+    let published: string | undefined
+    const publish = (): void => {
+      const addresses = network.addresses()
+      if (addresses.join() !== published) mesh.directory.publish({ ...options.facts, addresses })
+      published = addresses.join()
+    }
+    attempt(env, "publishing this node's card", publish)
+    // A machine may get its address after the daemon has started, or another one later.
+    every(env, timing.addressesMs, "publishing this node's card", publish)
     // A member starts with a failing disk too: it has instances to look after.
     await store.synced().catch((error: unknown) => {
       if (!stored) throw error
@@ -128,7 +135,7 @@ export class Mesh implements MeshParts {
     this.tickets = new Tickets(env.clock, randomId(env.random, 12))
     this.records = new Records(store, notary)
     this.roster = new Roster(this.records, notary)
-    this.directory = new Directory(this.records, this.roster, this.id)
+    this.directory = new Directory(store, this.records, this.roster, this.id)
     this.catalog = new Catalog(store, this.records, this.roster)
     this.claims = new Claims(store, this.records, this.roster, this.catalog)
     this.results = new Results(env, store, this.records, this.roster, this.catalog)

@@ -39,8 +39,10 @@ export interface NetworkUser {
 }
 
 export interface Network {
-  /** Starts listening, and resolves with the `HOST:PORT` addresses at which others may reach this node. */
-  start(user: NetworkUser): Promise<string[]>
+  /** Starts listening. */
+  start(user: NetworkUser): Promise<void>
+  /** The `HOST:PORT` addresses at which others may reach this node now. */
+  addresses(): string[]
   /**
    * Opens a new link by one of the `HOST:PORT` addresses, even if there is one already. Resolves after `accept`, and
    * rejects within `timeoutMs`. HOST is an IPv4 address, an IPv6 address in brackets, or a DNS name.

@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import { BerthError, messageOf } from '../model/errors.ts'
 import { mayUse, type NodeId } from '../model/node.ts'
 import type { Cipher } from '../model/secret.ts'

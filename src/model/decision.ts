@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import type { Epoch } from './epoch.ts'
 import { type Exit, exitSchema, succeeded } from './exit.ts'
 import * as field from './fields.ts'

@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import { remark } from './fields.ts'
 
 export const exitSchema = z.object({

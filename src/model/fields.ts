@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import { parseDuration } from './duration.ts'
 import { messageOf } from './errors.ts'
 import { limits } from './limits.ts'

@@ -108,6 +108,8 @@ export const timing = {
   silenceMs: 5000,
   ticketMs: 30_000,
   inventoryMs: 30_000,
+  /** How often a node looks whether its own addresses have changed. */
+  addressesMs: 5000,
   takeoverMs: 5000,
   /** Appends gather for this long before the witnesses are asked. */
   witnessMs: 4000,

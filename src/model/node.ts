@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import { BerthError } from './errors.ts'
 import * as field from './fields.ts'
 import { limits } from './limits.ts'

@@ -1,5 +1,5 @@
 import { isUtf8 } from 'node:buffer'
-import { z } from 'zod'
+import * as z from 'zod'
 import { BerthError } from './errors.ts'
 import * as field from './fields.ts'
 import { limits } from './limits.ts'

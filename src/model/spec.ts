@@ -1,5 +1,5 @@
 import { isIP } from 'node:net'
-import { z } from 'zod'
+import * as z from 'zod'
 import * as field from './fields.ts'
 import { limits } from './limits.ts'
 import { checkTimezone, parseSchedule } from './schedule.ts'

@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import { statusSchema } from './conditions.ts'
 import * as field from './fields.ts'
 import { roles } from './node.ts'

@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import { Cache } from './cache.ts'
 import { parseDuration } from './duration.ts'
 import * as field from './fields.ts'

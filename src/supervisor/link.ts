@@ -2,10 +2,10 @@ import { spawn } from 'node:child_process'
 import { closeSync, mkdirSync, openSync } from 'node:fs'
 import { connect, type Socket } from 'node:net'
 import { setTimeout as delay } from 'node:timers/promises'
-import { fileURLToPath } from 'node:url'
 import type { Deadline, RunKey } from '../host/runtime.ts'
 import type { Diagnostics } from '../model/diagnostics.ts'
 import { BerthError, messageOf } from '../model/errors.ts'
+import { builtFile } from './built.ts'
 import { supervisorDir } from './layout.ts'
 import {
   type Calls,
@@ -20,7 +20,7 @@ import {
 } from './protocol.ts'
 import { brief, plainPath, readText } from './system.ts'
 
-const program = fileURLToPath(new URL('../../dist/supervisor/main.js', import.meta.url))
+const program = builtFile('supervisor/main.js')
 /** The cost of a spawn grows with the parent's memory. */
 const nodeFlags = ['--max-semi-space-size=1', '--v8-pool-size=1', '--no-opt']
 const maxPauseMs = 2000

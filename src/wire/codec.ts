@@ -1,5 +1,5 @@
 import { Packr, Unpackr } from 'msgpackr'
-import { z } from 'zod'
+import * as z from 'zod'
 import { BerthError } from '../model/errors.ts'
 import { limits } from '../model/limits.ts'
 

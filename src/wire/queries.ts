@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import { statusSchema } from '../model/conditions.ts'
 import * as field from '../model/fields.ts'
 import { roles } from '../model/node.ts'

@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import { resultSchema } from '../model/decision.ts'
 import * as field from '../model/fields.ts'
 import { limits } from '../model/limits.ts'

@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import { BerthError } from '../model/errors.ts'
 import type { NodeId } from '../model/node.ts'
 import { LazyMap } from '../model/worker.ts'

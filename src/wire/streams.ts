@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import * as field from '../model/fields.ts'
 import { limits } from '../model/limits.ts'
 import { entrySchema, volumeViewSchema } from '../model/transfers.ts'

@@ -25,7 +25,8 @@ export async function addNode(options: Partial<Libp2pNetworkOptions> = {}) {
 export async function startNode(options: Partial<Libp2pNetworkOptions> = {}) {
   const node = await addNode(options)
   const user = new Recorder()
-  return { ...node, user, addresses: await node.network.start(user) }
+  await node.network.start(user)
+  return { ...node, user, addresses: node.network.addresses() }
 }
 
 export type Started = Awaited<ReturnType<typeof startNode>>

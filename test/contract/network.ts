@@ -64,7 +64,8 @@ export function networkContract(name: string, create: () => NetworkHarness | Pro
     const start = async () => {
       const node = await harness.addNode()
       const user = new Recorder()
-      return { ...node, user, addresses: await settle(until, node.network.start(user)) }
+      await settle(until, node.network.start(user))
+      return { ...node, user, addresses: node.network.addresses() }
     }
     const [a, b] = [await start(), await start()]
     const dial = (key: string, addresses: string[]) => settle(until, a.network.dial(key, addresses, dialMs))

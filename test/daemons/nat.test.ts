@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process'
 import { readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { beforeAll, describe, expect, test } from 'vitest'
@@ -51,6 +52,12 @@ describe.skipIf(lacksNamespaces)('behind NATs (needs root, iproute2 and nftables
         expect([(await node.sees(hub))?.link, (await node.sees(home))?.link]).toEqual(['direct', 'relayed'])
       })
     }
+  })
+
+  test('an address that a machine gets while its daemon runs reaches the others', async () => {
+    const [enter = '', ...into] = hub.launch.prefix
+    execFileSync(enter, [...into, 'ip', 'address', 'add', '10.77.1.3/24', 'dev', 'wan'])
+    await cluster.eventually(async () => expect((await shop.sees(hub))?.addresses).toContain('10.77.1.3:7420'))
   })
 
   test("a client runs a job on a worker, and gets the job's output and exit code", async () => {

@@ -77,8 +77,8 @@ export class FakeNetwork {
     return {
       start: async (user) => {
         this.stations.set(name, { name, key, life, user, ends: new Set() })
-        return [`${name}:1`]
       },
+      addresses: () => [`${name}:1`],
       dial: (node, addresses, timeoutMs) =>
         dial(node, timeoutMs, () => {
           const stations = addresses.map((address) => this.stations.get(address.slice(0, -2)))

@@ -1,5 +1,5 @@
 import { setImmediate } from 'node:timers/promises'
-import { z } from 'zod'
+import * as z from 'zod'
 import { formatCheckpoint, hexToBase64 } from '../../audit/checkpoint.ts'
 import { parseEntry } from '../../audit/entry.ts'
 import { overlaps } from '../../audit/runs.ts'

@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import type { BerthNode } from '../../daemon/node.ts'
 import { timing } from '../../model/limits.ts'
 import { nextSignal } from '../../model/signal.ts'

@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import * as field from '../../model/fields.ts'
 import { decisionViewSchema, instanceViewSchema } from '../../model/views.ts'
 import { flag } from '../fields.ts'

@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import { openApiOf } from '../openapi.ts'
 import { type JsonRoute, type Route, route } from '../route.ts'
 

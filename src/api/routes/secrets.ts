@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import { limits } from '../../model/limits.ts'
 import { secretChangeSchema, secretViewSchema } from '../../model/secret.ts'
 import { route } from '../route.ts'

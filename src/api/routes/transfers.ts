@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import type { Daemon } from '../../daemon/daemon.ts'
 import { openFiles } from '../../daemon/services/copy.ts'
 import { forward } from '../../daemon/services/forward.ts'

@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import type { BerthNode } from '../../daemon/node.ts'
 import { pause } from '../../model/clock.ts'
 import { hasCode } from '../../model/errors.ts'

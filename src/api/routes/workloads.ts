@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import { BerthError } from '../../model/errors.ts'
 import * as field from '../../model/fields.ts'
 import { limits } from '../../model/limits.ts'

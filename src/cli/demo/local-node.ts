@@ -1,14 +1,14 @@
 import { type ChildProcess, type ChildProcessWithoutNullStreams, spawn } from 'node:child_process'
 import { closeSync, openSync } from 'node:fs'
-import { fileURLToPath } from 'node:url'
 import { BerthClient } from '../../api/client.ts'
 import { BerthError } from '../../model/errors.ts'
+import { builtFile } from '../../supervisor/built.ts'
 import type { Identity } from '../../supervisor/processes.ts'
 import { readText } from '../../supervisor/system.ts'
 import { type Patience, poll } from './poll.ts'
 import { supervisorsOf, type WorkloadProcess, workloadsOf } from './processes.ts'
 
-export const program = fileURLToPath(new URL('../../../dist/cli/main.js', import.meta.url))
+export const program = builtFile('cli/main.js')
 
 export interface Ran {
   /** Null if a signal ended it. */

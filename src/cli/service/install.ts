@@ -1,9 +1,9 @@
 import { mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { basename, dirname, isAbsolute, join, resolve } from 'node:path'
-import { fileURLToPath } from 'node:url'
 import { nodeName } from '../../daemon/defaults.ts'
 import { BerthError, messageOf } from '../../model/errors.ts'
+import { builtFile } from '../../supervisor/built.ts'
 import { quote, readText, runTool, tryTo } from '../../supervisor/system.ts'
 import type { Context } from '../command.ts'
 import { checkDaemonFlags, type DaemonFlags } from '../daemon-flags.ts'
@@ -17,7 +17,7 @@ export interface InstallFlags extends DaemonFlags {
   systemd?: number
 }
 
-const program = fileURLToPath(new URL('../main.js', import.meta.url))
+const program = builtFile('cli/main.js')
 
 export async function install({ dir, json }: Context, flags: InstallFlags): Promise<void> {
   if (flags.config === '-') throw new BerthError('invalid', 'a service cannot read --config from stdin. Name a file')

@@ -13,6 +13,7 @@ import { statusFor } from '../../api/failure.ts'
 import { Transport } from '../../api/transport.ts'
 import { BerthError, messageOf } from '../../model/errors.ts'
 import { limits } from '../../model/limits.ts'
+import { builtFile } from '../../supervisor/built.ts'
 import { guardHeaders, hasToken, whyForeign } from './guard.ts'
 import { passedRoutes, verdictPath } from './passed.ts'
 import { verifier } from './verifier.ts'
@@ -67,7 +68,7 @@ async function appOf(dir: string, token: string): Promise<Hono<Bound>> {
   const verify = verifier(new BerthClient({ dir }))
   const app = new Hono<Bound>()
   for (const { path, name, type } of files) {
-    const text = await readFile(new URL(`../../../dist/web/${name}`, import.meta.url), 'utf8')
+    const text = await readFile(builtFile(`web/${name}`), 'utf8')
     app.get(path, (context) => context.body(text, 200, { 'content-type': type }))
   }
   app.use(async ({ env }, next) => {

@@ -57,7 +57,7 @@ export class Libp2pNetwork implements Network {
     return this.started().port
   }
 
-  async start(user: NetworkUser): Promise<string[]> {
+  async start(user: NetworkUser): Promise<void> {
     const node = await createNode(this.options.seed)
     const { libp2p } = node
     try {
@@ -76,6 +76,9 @@ export class Libp2pNetwork implements Network {
       await libp2p.stop()
       throw error
     }
+  }
+
+  addresses(): string[] {
     return this.advertised.length > 0 ? this.advertised : reachableAddresses({ ...this.local, port: this.port })
   }
 

@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import { isSignedHead } from '../../audit/checkpoint.ts'
 import { verifyInclusion } from '../../audit/merkle.ts'
 import { type Position, positionSchema } from '../../model/decision.ts'

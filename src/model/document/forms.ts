@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 
 /** The plain schemas that a value may match, with defaults and unions taken apart. None means "not known". */
 export type Forms = readonly z.core.$ZodType[]

@@ -1,4 +1,4 @@
-import { z } from 'zod'
+import * as z from 'zod'
 import { type NodeFile, nodeFileSchema } from '../node-file.ts'
 import type { Spec } from '../spec.ts'
 import { specSchema } from '../spec-rules.ts'

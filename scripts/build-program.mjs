@@ -1,0 +1,38 @@
+// Bundles the program over tsc's dist/cli/main.js. A daemon then loads a few files in place of a thousand modules.
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { build } from 'esbuild'
+
+export async function buildProgram() {
+  const { metafile } = await build({
+    entryPoints: { 'cli/main': 'src/cli/main.ts' },
+    outdir: 'dist',
+    chunkNames: 'bundle/[name]-[hash]',
+    bundle: true,
+    splitting: true,
+    platform: 'node',
+    format: 'esm',
+    target: 'node20',
+    // Node.js holds each file's text, at two bytes a character if any is not ASCII, as in comments. Names stay, for stacks.
+    minifyWhitespace: true,
+    lineLimit: 200,
+    legalComments: 'none',
+    // These find their native parts by their own paths.
+    external: ['level', 'msgpackr-extract'],
+    // Libraries that are CommonJS ask for Node's own modules with it.
+    banner: { js: "const require = process.getBuiltinModule('module').createRequire(import.meta.url);" },
+    metafile: true,
+  })
+  const folders = Object.keys(metafile.inputs).flatMap(
+    (path) => /.*node_modules\/(@[^/]+\/)?[^/]+/.exec(path)?.[0] ?? [],
+  )
+  writeFileSync('dist/bundle/licences.txt', [...new Set(folders)].sort().map(noticeOf).join('\n'))
+}
+
+function noticeOf(folder) {
+  const { name, version, license } = JSON.parse(readFileSync(`${folder}/package.json`, 'utf8'))
+  const files = readdirSync(folder).filter((file) => /^(licen[cs]e|notice)/i.test(file))
+  return [
+    `== ${name} ${version}: ${license}\n`,
+    ...files.map((file) => readFileSync(`${folder}/${file}`, 'utf8')),
+  ].join('\n')
+}
