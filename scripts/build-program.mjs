@@ -22,9 +22,11 @@ export async function buildProgram() {
     banner: { js: "const require = process.getBuiltinModule('module').createRequire(import.meta.url);" },
     metafile: true,
   })
-  const folders = Object.keys(metafile.inputs).flatMap(
-    (path) => /.*node_modules\/(@[^/]+\/)?[^/]+/.exec(path)?.[0] ?? [],
-  )
+  const kept = Object.values(metafile.outputs).flatMap(({ inputs }) => Object.keys(inputs))
+  if (kept.some((path) => path.endsWith('zod/v4/locales/index.js'))) {
+    throw new Error("`import { z } from 'zod'` brings all its languages along. Write: import * as z from 'zod'")
+  }
+  const folders = kept.flatMap((path) => /.*node_modules\/(@[^/]+\/)?[^/]+/.exec(path)?.[0] ?? [])
   writeFileSync('dist/bundle/licences.txt', [...new Set(folders)].sort().map(noticeOf).join('\n'))
 }
 

@@ -88,7 +88,7 @@ test('the default folder follows the user and the environment', () => {
   expect(defaultDir({ HOME, XDG_STATE_HOME: 'relative' }, 1000)).toBe('/home/ada/.local/state/berth')
 })
 
-test.each([['ps'], ['--help'], ['run', '--', 'true']])('berth %s loads no package but commander', async (...args) => {
+test.each([['ps'], ['--help'], ['run', '--', 'true']])('berth %s loads no library of the daemon', async (...args) => {
   const dir = scratch()
   const hooks = `import { appendFileSync } from 'node:fs'
     export function load(url, context, next) { appendFileSync(${JSON.stringify(join(dir, 'loaded'))}, url + '\\n'); return next(url, context) }`
@@ -99,8 +99,9 @@ test.each([['ps'], ['--help'], ['run', '--', 'true']])('berth %s loads no packag
   )
   await execute(dir, [process.execPath, '--import', join(dir, 'spy.mjs'), berthWords[1], ...args])
   const loaded = readFileSync(join(dir, 'loaded'), 'utf8').split('\n')
-  expect(loaded.some((url) => url.endsWith('/api/client.js'))).toBe(true)
-  expect(loaded.filter((url) => /node_modules\/(?!commander)/.test(url))).toEqual([])
+  const code = loaded.map((url) => (url.startsWith('file:') ? readFileSync(new URL(url), 'utf8') : '')).join()
+  expect(code).toContain('BerthClient')
+  expect(code.match(/ZodError|Packr|libp2p|YAMLParseError|classic-level/)?.[0]).toBeUndefined()
 })
 
 describe('a daemon that misbehaves', () => {
