@@ -290,6 +290,7 @@ export const mutants = [
     'custody.noQuorum(workload)?.remark',
     'undefined',
   ),
+  mutant('a full disk spends a try', 'the disk prevents', 'host/lifecycle', 'exit.disk && !instance.ran', 'false'),
   mutant('a new generation grants tries', 'only restart grants more', 'controller/plan/jobs', 'result.final ||'),
   mutant(
     'a token may rise without bound',

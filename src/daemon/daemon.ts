@@ -2,13 +2,16 @@ import { join } from 'node:path'
 import { isMemberStore } from '../mesh/mesh.ts'
 import type { Cancel, Clock } from '../model/clock.ts'
 import type { Diagnostics } from '../model/diagnostics.ts'
+import { messageOf } from '../model/errors.ts'
 import type { NodeFile } from '../model/node-file.ts'
 import type { Labels } from '../model/selector.ts'
+import type { Store } from '../store/store.ts'
 import { SupervisedRuntime } from '../supervisor/client.ts'
 import { parseInvite } from '../wire/invite.ts'
 import { identityFromSeed } from '../wire/keys.ts'
 import { ageCipher } from './adapters/age-cipher.ts'
 import { LevelDisk } from './adapters/level-disk.ts'
+import { damaged } from './adapters/level-folder.ts'
 import { Libp2pNetwork } from './adapters/libp2p-network.ts'
 import { systemClock, systemRandom } from './adapters/system.ts'
 import { BlobStore } from './archive/blob-store.ts'
@@ -16,7 +19,7 @@ import { nodeName } from './defaults.ts'
 import { factsOf } from './facts.ts'
 import { BerthNode } from './node.ts'
 import { Services } from './services/services.ts'
-import { loadSeed, makeStateFolder } from './state-folder.ts'
+import { loadSeed, makeStateFolder, markMember, wasMember } from './state-folder.ts'
 
 export interface DaemonOptions {
   dir: string
@@ -55,10 +58,12 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
     for (const closer of closers.splice(0).reverse()) await closer()
   }
   try {
+    const member = await wasMember(dir)
     await makeStateFolder(dir)
     // The store's lock is the folder's lock, so it comes before anything else is touched.
-    const disk = await LevelDisk.open(join(dir, 'store'))
+    const disk = await LevelDisk.open(join(dir, 'store'), !member)
     closers.push(() => disk.close())
+    if (member && !isMemberStore(disk)) throw damaged(join(dir, 'store'), 'it is empty')
     const seed = await loadSeed(dir, isMemberStore(disk))
     const runtime = new SupervisedRuntime({ dir, nodeFile, hookDir: options.hookDir, diagnostics })
     const network = new Libp2pNetwork({ seed, listen: options.listen, advertise: options.advertise, diagnostics })
@@ -84,6 +89,8 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
       },
     )
     services.start(node)
+    reportDisk(node.mesh.store, disk, diagnostics)
+    await markMember(dir).catch((error: unknown) => diagnostics.warn({}, messageOf(error)))
     if (options.name !== undefined && options.name !== node.mesh.self.name) {
       diagnostics.warn({}, `--name is ignored: this node joined as "${node.mesh.self.name}", and keeps that name`)
     }
@@ -93,6 +100,16 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
     await close()
     throw error
   }
+}
+
+function reportDisk(store: Store, disk: LevelDisk, diagnostics: Diagnostics): void {
+  const report = (): void => {
+    if (store.failure) diagnostics.warn({}, `${store.failure.message}. What runs keeps running, and nothing new starts`)
+    else diagnostics.info({}, 'this node can write to its disk again')
+  }
+  if (store.failure) report()
+  store.healthChanged.on(report)
+  void disk.damageFound.then(() => store.touch())
 }
 
 /** A node's logic has no `stop` of its own: it stops when its timers do. */

@@ -2,6 +2,27 @@ import { createPrivateKey, generateKeyPairSync } from 'node:crypto'
 import { chmod, mkdir, open, readFile, rename } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
 import { BerthError, messageOf } from '../model/errors.ts'
+import { checkFormat, storeFormat } from '../store/store.ts'
+
+/**
+ * Says whether the folder has been a member's, and refuses one of a newer format. That is kept beside the store, since
+ * merely opening LevelDB rewrites it, and since a store that is lost cannot say so.
+ */
+export async function wasMember(dir: string): Promise<boolean> {
+  const text = await readFormat(dir)
+  if (text !== undefined) checkFormat(Number(text))
+  return text !== undefined
+}
+
+/** For when the store holds the membership. */
+export async function markMember(dir: string): Promise<void> {
+  const text = `${storeFormat}\n`
+  if ((await readFormat(dir)) !== text) await writeAtomically(join(dir, 'format'), text)
+}
+
+function readFormat(dir: string): Promise<string | undefined> {
+  return readFile(join(dir, 'format'), 'utf8').catch(() => undefined)
+}
 
 /** Makes the state folder. Workloads must pass through it to their own folders, and can list nothing in it. */
 export async function makeStateFolder(dir: string): Promise<void> {

@@ -122,6 +122,11 @@ export class Lifecycle {
 
   private exited(tx: Transaction, exit: Exit): void {
     const { host, id, instance } = this
+    // No fault of the workload's, so it keeps its try, and may go elsewhere.
+    if (exit.disk && !instance.ran) {
+      end(host, tx, id, { refusal: { reason: 'DiskFailing', message: exit.message ?? '' } })
+      return
+    }
     const started = !['NeverStarted', 'StartFailed', 'Unknown'].includes(exit.reason)
     // An earlier daemon started it, and died before it could say so.
     if (instance.phase === 'launching' && started && exit.reason !== 'Fenced') this.logStart(tx)

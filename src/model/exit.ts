@@ -11,6 +11,8 @@ export const exitSchema = z.object({
   code: z.number().int().optional(),
   signal: z.string().max(16).optional(),
   message: remark.optional(),
+  /** With `StartFailed`: the host's disk is to blame, and nothing of the command ran. */
+  disk: z.boolean().optional(),
 })
 
 /** How one run of a process or container ended. */

@@ -48,7 +48,8 @@ export class Store {
     private readonly clock: Clock,
   ) {
     const journal = new Journal(disk, clock)
-    checkFormat(disk)
+    const format = disk.get('meta/format')
+    if (format) checkFormat(decodeTrusted<number>(format))
     this.journal = journal
     this.healthChanged = journal.healthChanged
     this.reader = {
@@ -67,7 +68,12 @@ export class Store {
       this.passengers.clear()
       return this.log.seal(batch)
     }
-    this.commit((tx) => tx.write('meta/format', encode(storeFormat)))
+    this.touch()
+  }
+
+  /** Causes a write, and so learns whether the disk takes one. */
+  touch(): void {
+    if (!this.failure) this.commit((tx) => tx.write('meta/format', encode(storeFormat)))
   }
 
   /** Why nothing can be committed, while that is so. */
@@ -165,9 +171,7 @@ export class Store {
   }
 }
 
-function checkFormat(disk: Disk): void {
-  const stored = disk.get('meta/format')
-  const format = stored ? decodeTrusted<number>(stored) : storeFormat
+export function checkFormat(format: number): void {
   if (format > storeFormat) {
     throw new BerthError(
       'newer-format',

@@ -118,7 +118,8 @@ export class Records {
     mkdirSync(this.folder, { recursive: true, mode: 0o700 })
     const fd = openSync(join(this.folder, fileName(id)), constants.O_WRONLY | constants.O_CREAT, 0o600)
     try {
-      if (writeSync(fd, page, 0, page.length, 0) < page.length) throw new Error('the disk is full')
+      // After a short write the next one gives the cause.
+      for (let at = 0; at < page.length; ) at += writeSync(fd, page, at, page.length - at, at)
     } finally {
       closeSync(fd)
     }

@@ -4,7 +4,7 @@ import type { Exit } from '../model/exit.ts'
 import type { Body } from './body.ts'
 import { Ending } from './ending.ts'
 import type { Outcome } from './records.ts'
-import { brief, uptimeMs } from './system.ts'
+import { brief, isDiskFault, uptimeMs } from './system.ts'
 import { Watchdog } from './watchdog.ts'
 
 /** Timers stand still during suspend, so a deadline is looked at this often however far off it is. */
@@ -77,7 +77,7 @@ export class Run implements Attempt {
       if (this.cause) return this.cause.reason === 'Fenced' ? this.cause : { reason: 'NeverStarted' }
       if (this.launch.timeoutMs !== undefined) this.timeoutAtMs = uptimeMs() + this.launch.timeoutMs
     } catch (error) {
-      return { reason: 'StartFailed', message: brief(messageOf(error)) }
+      return { reason: 'StartFailed', message: brief(messageOf(error)), ...(isDiskFault(error) && { disk: true }) }
     }
     this.phase = 'running'
     this.watchDeadlines()

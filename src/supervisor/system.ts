@@ -9,6 +9,10 @@ export function errnoOf(error: unknown): string | undefined {
   return (error as NodeJS.ErrnoException | undefined)?.code
 }
 
+export function isDiskFault(error: unknown): boolean {
+  return ['ENOSPC', 'EDQUOT', 'EROFS', 'EIO'].includes(errnoOf(error) ?? '')
+}
+
 /** For files that may vanish at any moment or belong to someone else, as those in /proc do. */
 export function readText(path: string): string | undefined {
   try {

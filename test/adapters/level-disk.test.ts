@@ -70,6 +70,7 @@ describe('damage', () => {
     ['a lost manifest', (path) => rmSync(fileOf(path, /^MANIFEST/))],
     ['a changed manifest', (path) => flipBit(fileOf(path, /^MANIFEST/), 20)],
     ['a lost table', (path) => rmSync(fileOf(path, /\.ldb$/))],
+    ['a lost log', (path) => rmSync(fileOf(path, /\.log$/))],
     ['a changed record in the log', (path) => flipBit(fileOf(path, /\.log$/), 50_000)],
   ])('%s is refused, and nothing is repaired', async (_name, damage) => {
     const path = await closedStore()
@@ -79,11 +80,13 @@ describe('damage', () => {
     expect(dataOf(path)).toEqual(before)
   })
 
-  test('a changed value in a table is never returned', async () => {
+  test('a changed value in a table is never returned, and ends all writing', async () => {
     const path = await closedStore()
     flipBit(fileOf(path, /\.ldb$/), 20_000)
     const disk = await open(path)
-    expect(() => disk.get('old')).toThrow(/"old" is damaged/)
+    expect(() => disk.get('old')).toThrow(/is damaged: the record "old"/)
+    await disk.damageFound
+    await expect(disk.write([['new', Buffer.of(1)]])).rejects.toThrow(/is damaged: the record "old"/)
     await expect(disk.range(everything)).rejects.toMatchObject(failing)
     expect(disk.get('a')).toHaveLength(40_000)
   })

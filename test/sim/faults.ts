@@ -182,10 +182,12 @@ export class Faults {
   }
 
   private fillDisk(): void {
-    const { disk, name } = this.machine()
-    this.world.note(name, 'the disk is full')
-    disk.full = true
-    this.lasting(() => Object.assign(disk, { full: false }), name, 'the disk has room')
+    const { disk, runtime, name } = this.machine()
+    // The store may have room left in its own files, when there is none for a new one.
+    const parts = this.world.dice.chance(0.25) ? [runtime] : [disk, runtime]
+    this.world.note(name, parts.length === 1 ? 'the disk takes no new file' : 'the disk is full')
+    for (const part of parts) part.full = true
+    this.lasting(() => parts.map((part) => Object.assign(part, { full: false })), name, 'the disk has room')
   }
 
   private slowDown(): void {

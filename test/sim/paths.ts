@@ -26,6 +26,7 @@ const shown: Record<string, [path: string, test?: Test][]> = {
     ['raced a hook', because('NotReady')],
     ['refused by a hook', because('HookFailed')],
     ['fetch failed', because('FetchFailed')],
+    ['no room to start', because('DiskFailing')],
   ],
   'unload.accepted': [['stray stopped by a tombstone', ({ record }) => record]],
   'instance.exited': [

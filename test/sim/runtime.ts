@@ -30,6 +30,8 @@ export class FakeRuntime {
   startMs = 5
   fetchMs = 300
   fetchFails = false
+  /** The disk has no room for a run's record. */
+  full = false
   /** Overrides a hook's program. */
   hook?: (launch: Launch) => string[] | undefined
   readonly fetched = new Set<string>()
@@ -155,6 +157,7 @@ export class FakeRuntime {
     const run: Run = { started: false, waiters: [] }
     this.runs.set(keyOf(launch), run)
     if (launch.lease && this.clock.uptime() >= launch.lease.termAtMs) run.exit = { reason: 'Fenced' }
+    else if (this.full && !launch.hook) run.exit = { reason: 'StartFailed', message: 'no space left', disk: true }
     else if (program === 'missing') run.exit = { reason: 'StartFailed', code: 127, message: 'no such program' }
     if (run.exit) return false
     const process: Process = { launch }

@@ -167,7 +167,7 @@ test('a full disk refuses new runs and drops output, but kills nothing and loses
   writeFileSync(inWork('full'), '')
   await until(() => existsSync(inWork('sent')))
   const refused = launchOf(['true'])
-  const failure = { reason: 'StartFailed', message: expect.stringMatching(/no space/) }
+  const failure = { reason: 'StartFailed', message: expect.stringMatching(/no space/), disk: true }
   expect((await node.run(refused)).exit).toMatchObject(failure)
   await node.runtime.stop(ender)
   await node.runtime.wait(ender)

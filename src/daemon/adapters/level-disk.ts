@@ -1,6 +1,7 @@
 import { crc32 } from 'node:zlib'
+import { BerthError, messageOf } from '../../model/errors.ts'
 import type { Change, Disk, Range } from '../../store/disk.ts'
-import { type Db, diskFailing, logNames, openLevel, proveRoom } from './level-folder.ts'
+import { type Db, damaged, diskFailing, logNames, openLevel, proveRoom } from './level-folder.ts'
 
 const checksumBytes = 4
 
@@ -16,13 +17,17 @@ function unseal(key: string, stored: Uint8Array): Uint8Array {
   const bytes = Buffer.from(stored.buffer, stored.byteOffset, stored.length)
   const value = bytes.subarray(0, -checksumBytes)
   if (bytes.length < checksumBytes || bytes.readUInt32BE(value.length) !== crc32(value, crc32(key))) {
-    throw new Error(`the record ${JSON.stringify(key)} is damaged`)
+    throw new BerthError('damaged', `the record ${JSON.stringify(key)} does not match its checksum`)
   }
   return value
 }
 
 /** A LevelDB folder. After a failed write, the next write first puts the store in order, if there is room to. */
 export class LevelDisk implements Disk {
+  /** A read has found damage. From then on no write is taken: a node that has lost a promise must make no more. */
+  readonly damageFound: Promise<void>
+  private damage: BerthError | undefined
+  private onDamage: () => void = () => {}
   /** The log may end in a torn record. LevelDB would append to it, and lose those writes at its next start. */
   private torn: boolean = false
   private closed: boolean = false
@@ -34,11 +39,15 @@ export class LevelDisk implements Disk {
   private constructor(
     private readonly path: string,
     private db: Db,
-  ) {}
+  ) {
+    this.damageFound = new Promise((resolve) => {
+      this.onDamage = resolve
+    })
+  }
 
-  /** Creates the store if there is none. Fails with `folder-in-use`, `damaged` or `disk-failing`. */
-  static async open(path: string): Promise<LevelDisk> {
-    return new LevelDisk(path, await openLevel(path, true))
+  /** Fails with `folder-in-use`, `damaged` or `disk-failing`. */
+  static async open(path: string, createIfMissing = true): Promise<LevelDisk> {
+    return new LevelDisk(path, await openLevel(path, createIfMissing))
   }
 
   get(key: string): Uint8Array | undefined {
@@ -50,7 +59,7 @@ export class LevelDisk implements Disk {
       const stored = this.db.getSync(key)
       return stored && unseal(key, stored)
     } catch (error) {
-      throw diskFailing(this.path, error)
+      throw this.readFailure(error)
     }
   }
 
@@ -62,7 +71,7 @@ export class LevelDisk implements Disk {
       const rows = await read.finally(() => this.reads.delete(read))
       return rows.map(([key, stored]) => [key, unseal(key, stored)])
     } catch (error) {
-      throw diskFailing(this.path, error)
+      throw this.readFailure(error)
     }
   }
 
@@ -71,6 +80,7 @@ export class LevelDisk implements Disk {
       value ? { type: 'put' as const, key, value: seal(key, value) } : { type: 'del' as const, key },
     )
     return this.inTurn(async () => {
+      if (this.damage) throw this.damage
       try {
         if (this.torn && !this.closed) await this.recover()
         await this.db.batch(batch, { sync: true })
@@ -88,6 +98,16 @@ export class LevelDisk implements Disk {
       await Promise.allSettled([this.reopening, ...this.reads])
       await this.db.close()
     })
+  }
+
+  private readFailure(cause: unknown): BerthError {
+    const { code } = cause as { code?: string }
+    if (code !== 'damaged' && code !== 'LEVEL_CORRUPTION') return diskFailing(this.path, cause)
+    // A reopening names the store itself.
+    const { message } = this.db.status === 'open' ? damaged(this.path, messageOf(cause)) : (cause as Error)
+    this.damage ??= new BerthError('disk-failing', message, { cause })
+    this.onDamage()
+    return this.damage
   }
 
   private inTurn(work: () => Promise<void>): Promise<void> {

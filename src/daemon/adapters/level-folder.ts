@@ -15,12 +15,12 @@ const spareBytes = 1024 * 1024
 
 export function diskFailing(path: string, cause: unknown): BerthError {
   if (hasCode(cause, 'disk-failing')) return cause
-  const remedy = 'Free some space there, or check the disk.'
+  const remedy = 'Free some space there, or check the disk'
   return new BerthError('disk-failing', `Cannot use the store in ${path}: ${messageOf(cause)}. ${remedy}`, { cause })
 }
 
-function damaged(path: string, reason: string): BerthError {
-  const remedy = 'Its data was left as it is. Move the state folder away, forget this node, and join again.'
+export function damaged(path: string, reason: string): BerthError {
+  const remedy = 'Its data was left as it is. Move the state folder away, forget this node, and join again'
   return new BerthError('damaged', `The store in ${path} is damaged: ${reason}. ${remedy}`)
 }
 
@@ -44,13 +44,15 @@ export async function logNames(path: string): Promise<string[]> {
   return (await readdir(path)).filter((name) => isLog.test(name))
 }
 
-/** Refuses the two kinds of damage that LevelDB would answer by throwing data away. */
-async function inspect(path: string): Promise<void> {
+/** Refuses the kinds of damage that LevelDB would answer by going on without the data. */
+async function inspect(path: string, mustExist: boolean): Promise<void> {
   const names = await readdir(path).catch(unlessGone<string[]>([]))
-  if (names.length > 0 && !names.includes('CURRENT') && (await sizeOf(path, isData)) > 0) {
-    throw damaged(path, 'the file CURRENT is missing')
+  const logs = names.filter((name) => isLog.test(name))
+  if (mustExist || (names.length > 0 && (await sizeOf(path, isData)) > 0)) {
+    if (!names.includes('CURRENT')) throw damaged(path, 'the file CURRENT is missing')
+    if (logs.length === 0) throw damaged(path, 'its file NUMBER.log is missing, which held the latest changes')
   }
-  for (const name of names.filter((name) => isLog.test(name))) {
+  for (const name of logs) {
     const offset = findLogDamage(await readFile(join(path, name)).catch(unlessGone(Buffer.alloc(0))))
     if (offset !== undefined) throw damaged(path, `${name} has a bad record at byte ${offset}`)
   }
@@ -58,7 +60,7 @@ async function inspect(path: string): Promise<void> {
 
 export async function openLevel(path: string, createIfMissing: boolean): Promise<Db> {
   try {
-    await inspect(path)
+    await inspect(path, !createIfMissing)
     const db = new Level<string, Uint8Array>(path, { keyEncoding: 'utf8', valueEncoding: 'view', createIfMissing })
     await db.open()
     return db as Db

@@ -144,6 +144,22 @@ export const hosts: Scenarios = {
     deepEqual([s.starts('web'), s.running('first'), s.exists(n1, 'second')], [['n1'], ['n1'], false])
   },
 
+  async 'a start that the disk prevents spends no try, and waits for room or goes elsewhere'() {
+    const [s, n1, n2, n3] = await mesh('peer', 'worker', 'worker')
+    n2.runtime.full = true
+    await s.apply(n1, { ...job, name: 'moves', selector: 'name in (n2, n3)', prefer: 'name=n2' })
+    await s.apply(n1, { ...job, name: 'waits', selector: 'name=n2' })
+    await s.pass(20_000)
+    deepEqual(
+      [s.starts('moves'), s.starts('waits'), (await s.conditions(n1, 'waits')).Failed],
+      [[n3.name], [], 'False'],
+    )
+    match(await s.message(n1, 'waits'), /no space left/)
+    ok(s.entries(n2, 'place.refused', 'waits').length < 8)
+    n2.runtime.full = false
+    await s.until(() => s.starts('waits').length === 1, 'it starts')
+  },
+
   async 'two controllers that compete for one host never overcommit it'() {
     const [s, n1, n2, n3] = await mesh('peer', worker({ devices: { gpu: [{ id: 'a' }, { id: 'b' }] } }), 'peer')
     const hungry = { ...job, replicas: 2, resources: { gpu: 1, memory: '2Gi' } }
