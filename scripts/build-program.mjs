@@ -22,9 +22,13 @@ export async function buildProgram() {
     banner: { js: "const require = process.getBuiltinModule('module').createRequire(import.meta.url);" },
     metafile: true,
   })
-  const kept = Object.values(metafile.outputs).flatMap(({ inputs }) => Object.keys(inputs))
-  if (kept.some((path) => path.endsWith('zod/v4/locales/index.js'))) {
-    throw new Error("`import { z } from 'zod'` brings all its languages along. Write: import * as z from 'zod'")
+  const kept = Object.values(metafile.outputs).flatMap(({ inputs }) =>
+    Object.keys(inputs).filter((path) => inputs[path].bytesInOutput > 0),
+  )
+  if (kept.some((path) => path.endsWith('zod/v4/locales/fr.js'))) {
+    throw new Error(
+      "The bundle holds all of zod. Write `import * as z from 'zod'`, and import from 'zod/v4/core' by name",
+    )
   }
   const folders = kept.flatMap((path) => /.*node_modules\/(@[^/]+\/)?[^/]+/.exec(path)?.[0] ?? [])
   writeFileSync('dist/bundle/licences.txt', [...new Set(folders)].sort().map(noticeOf).join('\n'))

@@ -1,5 +1,6 @@
 import { Packr, Unpackr } from 'msgpackr'
 import * as z from 'zod'
+import { compileFn } from 'zod/v4/core'
 import { BerthError } from '../model/errors.ts'
 import { limits } from '../model/limits.ts'
 
@@ -46,7 +47,7 @@ const compiled = new WeakMap<z.ZodType, (value: unknown) => unknown>()
 const explainedBytes = 8192
 
 export function conform<T>(value: unknown, schema: z.ZodType<T>, sizeBytes: number): T {
-  if (!compiled.has(schema)) compiled.set(schema, z.core.compileFn(schema))
+  if (!compiled.has(schema)) compiled.set(schema, compileFn(schema))
   const parsed = compiled.get(schema)?.(value)
   if (parsed !== z.INVALID) return parsed as T
   if (sizeBytes > explainedBytes) throw malformed('a field is missing or wrong')
