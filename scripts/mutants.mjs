@@ -264,7 +264,7 @@ export const mutants = [
     'an update ignores parallel',
     'no more than parallel',
     'controller/plan/plan',
-    'down.length >= update.parallel',
+    'this.down.size >= update.parallel',
     'false',
   ),
   mutant(

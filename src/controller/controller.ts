@@ -16,12 +16,10 @@ import { Ownership } from './ownership.ts'
 import type { ControllerParts } from './parts.ts'
 import { Queue } from './queue.ts'
 import { Reconciler } from './reconciler.ts'
-import { turnOf } from './reservations.ts'
+import { type Turn, turnOf } from './reservations.ts'
 import { SecretKeeper } from './secret-keeper.ts'
 import { Sender } from './sender.ts'
 import { Setbacks } from './setbacks.ts'
-
-type Turn = (number | string)[]
 
 /** The part of a peer that decides where workloads go. This file says what wakes it. */
 export class Controller implements ControllerParts {
@@ -62,12 +60,15 @@ export class Controller implements ControllerParts {
       env,
       (uid) => this.reconciler.reconcile(uid),
       (uid) => active.get(uid) ?? [0, 0, uid],
+      (uid) => this.reconciler.sizeOf(uid),
     )
     mesh.heartbeats.unreadable = () => [...this.reconciler.unreadable]
+    mesh.catalog.expectInUse(active.size)
     mesh.catalog.touched.on((tx, uid) => {
       const workload = mesh.catalog.get(uid)
       const turn = workload && turnOf(workload)
       if (turn && turn[0] !== active.get(uid)?.[0]) active.put(tx, uid, turn)
+      mesh.catalog.expectInUse(active.size)
       const { key } = mesh.store.epoch(uid)
       if (key && key !== mesh.id) this.decisions.abandon(tx, uid)
     })
@@ -79,12 +80,12 @@ export class Controller implements ControllerParts {
     new Burials(this, this.burials)
     new SecretKeeper(this)
     this.serveNews()
-    mesh.secrets.changed.on(() => this.enqueueAll(reconciler.hungry))
+    mesh.secrets.changed.on(() => this.enqueueAll(reconciler.waiting.all()))
     mesh.catalog.changed.on((uid) => this.enqueue(uid))
     decisions.changed.on(({ uid }) => this.enqueue(uid))
-    this.fleet.loadChanged.on(() => this.enqueueAll(reconciler.hungry))
+    this.fleet.loadChanged.on(() => this.enqueueAll(reconciler.waiting.leaders()))
     // It was counted on top of its host's load, which may have held it already.
-    decisions.reported.on(() => this.enqueueAll(reconciler.hungry))
+    decisions.reported.on(() => this.enqueueAll(reconciler.waiting.leaders()))
     mesh.presence.changed.on((node) => this.nodeChanged(node))
     mesh.roster.admitted.on((node) => this.nodeChanged(node))
     mesh.directory.changed.on((node) => {

@@ -42,8 +42,11 @@ export class Custody {
     return poll && sameEpoch(poll.epoch, this.mesh.store.epoch(uid)) ? poll : undefined
   }
 
-  observed(): string[] {
-    return [...this.polls.keys()].filter((uid) => this.poll(uid)?.observing)
+  /** All that the node has told this one as a stand-in. */
+  observedOn(node: NodeId): Decision[] {
+    return [...this.polls].flatMap(([uid, { observed }]) =>
+      observed.get(node)?.length && this.poll(uid) ? (observed.get(node) ?? []) : [],
+    )
   }
 
   isObserving(): boolean {

@@ -1,5 +1,6 @@
 import { quietMs } from '../mesh/links.ts'
 import type { Mesh } from '../mesh/mesh.ts'
+import type { Decision } from '../model/decision.ts'
 import { withInstance } from '../model/fit.ts'
 import { isHost, type Load, type NodeId, noLoad } from '../model/node.ts'
 import type { Labels } from '../model/selector.ts'
@@ -8,10 +9,16 @@ import { LazyMap } from '../model/worker.ts'
 import type { Decisions } from './decisions.ts'
 import type { HostState } from './plan/situation.ts'
 
+const withDecision = (load: Load, { needs }: Decision): Load => withInstance(load, needs, 1)
+
 /** The hosts as this controller last heard of them. */
 export class Fleet {
   readonly loadChanged = new Signal<[NodeId]>()
   private readonly loads = new Map<NodeId, { run: string; load: Load }>()
+  /** Each report with what has been sent since, so that a burst of placements does not add it all up for each. */
+  private readonly expected = new LazyMap<NodeId, Load>((node) =>
+    this.decisions.unreported(node).reduce(withDecision, this.loads.get(node)?.load ?? noLoad),
+  )
   private readonly labels: LazyMap<NodeId, Labels>
 
   constructor(
@@ -20,6 +27,13 @@ export class Fleet {
   ) {
     this.labels = new LazyMap((node) => mesh.directory.labels(node))
     mesh.directory.changed.on((node) => this.labels.delete(node))
+    decisions.reported.on((node) => this.expected.delete(node))
+    decisions.opened.on((tx, decision) => {
+      const { node } = decision
+      const load = this.expected.get(node)
+      if (load) this.expected.set(node, withDecision(load, decision))
+      tx.undo(() => this.expected.delete(node))
+    })
     mesh.presence.beat.on((node, { ticket, load }) => load && this.hear(node, ticket.run, load))
   }
 
@@ -29,6 +43,7 @@ export class Fleet {
     const known = this.loads.get(node)
     if (!present || run !== present || (known?.run === run && known.load.seq >= load.seq)) return
     this.loads.set(node, { run, load })
+    this.expected.delete(node)
     this.loadChanged.emit(node)
   }
 
@@ -42,8 +57,8 @@ export class Fleet {
     if (!member || !isHost(member)) return undefined
     const facts = directory.facts(id)
     const silentMs = presence.silentMs(id)
-    const reported = this.loads.get(id)?.load
-    const linked = presence.isOnline(id) && facts && reported
+    const linked = presence.isOnline(id) && facts && this.loads.has(id)
+    const { expected } = this
     return {
       id,
       name: member.name,
@@ -53,7 +68,10 @@ export class Fleet {
       offline: !linked ? 'it is offline' : presence.isAble(id) ? undefined : 'it cannot write to its disk',
       quiet: silentMs > quietMs,
       silentMs,
-      load: this.decisions.unreported(id).reduce((load, { needs }) => withInstance(load, needs, 1), reported ?? noLoad),
+      // Only a plan that looks for a node reads it.
+      get load(): Load {
+        return expected.of(id)
+      },
     }
   }
 }

@@ -10,6 +10,9 @@ import type { Poll } from './custody.ts'
 import type { Intake } from './intake.ts'
 import type { ControllerParts } from './parts.ts'
 
+/** A stand-in leaves this long between two looks for each decision on the host, so that a full host costs no more. */
+const lookMsPerDecision = 2
+
 /** One question, and how things stood when it was asked. */
 interface Asked {
   question: Question
@@ -27,6 +30,9 @@ interface Agenda {
   inventory: boolean
   asking: boolean
   inventoriedAtMs: number
+  /** How long its last inventory was, and whether a stand-in's look at the next is planned. */
+  listed: number
+  looking: boolean
   worker: Worker
 }
 
@@ -38,6 +44,8 @@ export class Inquirer {
     inventory: false,
     asking: false,
     inventoriedAtMs: Number.NEGATIVE_INFINITY,
+    listed: 0,
+    looking: false,
     worker: new Worker(this.parts.env, 'asking for status', () => this.inquire(node)),
   }))
 
@@ -55,7 +63,7 @@ export class Inquirer {
       ({ state, node, report }) => state === 'unsettled' && !report && void this.agendas.of(node).worker.wake(),
     )
     // Hosts push to the owner, so a stand-in has to look for itself.
-    fleet.loadChanged.on((node) => custody.isObserving() && this.compare(node))
+    fleet.loadChanged.on((node) => custody.isObserving() && this.look(node))
   }
 
   compareAll(): void {
@@ -83,6 +91,17 @@ export class Inquirer {
   isCurrent(node: NodeId): boolean {
     const { uids, inventory, asking } = this.agendas.of(node)
     return this.parts.mesh.presence.isOnline(node) && uids.size === 0 && !inventory && !asking
+  }
+
+  private look(node: NodeId): void {
+    const { clock } = this.parts.env
+    const agenda = this.agendas.of(node)
+    if (agenda.looking) return
+    agenda.looking = true
+    clock.after(Math.max(0, agenda.inventoriedAtMs + agenda.listed * lookMsPerDecision - clock.now()), () => {
+      agenda.looking = false
+      this.compare(node)
+    })
   }
 
   private tick(): void {
@@ -206,6 +225,7 @@ export class Inquirer {
   private reconcileInventory(node: NodeId, inventory: Inventory): void {
     const { env, mesh, decisions, custody, ownership } = this.parts
     const listed = new Set(inventory.map(({ decision }) => decision))
+    this.agendas.of(node).listed = inventory.length
     const tombstones = new Map<string, Uint8Array>()
     for (const { uid, generation, decision, seq } of inventory) {
       const tombstone = mesh.catalog.tombstone(uid)
@@ -218,7 +238,7 @@ export class Inquirer {
       const newer = generation > (mesh.catalog.get(uid)?.version.generation ?? 0)
       if (tombstone?.value.final ? known && differs : differs || newer) this.ask(node, uid)
     }
-    const observed = custody.observed().flatMap((uid) => custody.poll(uid)?.observed.get(node) ?? [])
+    const observed = custody.observedOn(node)
     for (const { id, uid, state, report } of [
       ...decisions.on(node),
       ...observed.filter(({ report }) => report && isLive(report)),

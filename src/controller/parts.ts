@@ -5,6 +5,7 @@ import type { Custody } from './custody.ts'
 import type { Decisions } from './decisions.ts'
 import type { Fleet } from './fleet.ts'
 import type { Ownership } from './ownership.ts'
+import type { Queue } from './queue.ts'
 import type { Setbacks } from './setbacks.ts'
 
 /** The state that the pieces of a controller share. */
@@ -15,6 +16,7 @@ export interface ControllerParts {
   fleet: Fleet
   ownership: Ownership
   custody: Custody
+  queue: Queue
   setbacks(workload: Workload): Setbacks
   /** Has the workload reconciled soon. */
   enqueue(uid: string): void

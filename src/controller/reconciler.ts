@@ -15,12 +15,13 @@ import { plan } from './plan/plan.ts'
 import { settle } from './plan/settle.ts'
 import type { Plan, Situation } from './plan/situation.ts'
 import { summarise } from './plan/summary.ts'
-import { Reservations } from './reservations.ts'
+import { Reservations, type Turn } from './reservations.ts'
 import { rolledBack } from './revisions.ts'
 import { type Progress, Rollouts } from './rollouts.ts'
 import type { Sender } from './sender.ts'
 import { situationOf } from './situations.ts'
 import { shouldClaim } from './takeover.ts'
+import { shapeOf, type Wait, Waiting } from './waiting.ts'
 
 const never = Number.POSITIVE_INFINITY
 /** A slot that waits for a node is woken by each change that could help, and after this long in any case. */
@@ -36,8 +37,8 @@ export class Reconciler {
   readonly statuses: Table<Status>
   readonly reservations: Reservations
   readonly rollouts: Rollouts
-  /** Workloads that wait for some node's load to change, and those that any change of any node may affect. */
-  readonly hungry = new Set<string>()
+  readonly waiting: Waiting
+  /** Workloads that any change of any node may affect. */
   readonly restless = new Set<string>()
   readonly unreadable = new Set<string>()
 
@@ -45,18 +46,41 @@ export class Reconciler {
     private readonly parts: ControllerParts,
     private readonly helpers: { intake: Intake; inquirer: Inquirer; sender: Sender },
     /** The workloads that may have something left to do, each with its turn in the queue. */
-    private readonly active: MemoryTable<(number | string)[]>,
+    private readonly active: MemoryTable<Turn>,
     private readonly retired: (uid: string) => void,
   ) {
     this.statuses = parts.mesh.store.table('status')
     this.reservations = new Reservations(parts.decisions)
+    this.waiting = new Waiting(this.reservations)
     this.rollouts = new Rollouts(parts.mesh.store, parts.mesh.self)
   }
 
   /** Returns in how many milliseconds to look again. */
   reconcile(uid: string): number {
+    try {
+      return this.step(uid)
+    } catch (error) {
+      // It must not hold up its line.
+      this.wait(uid, undefined)
+      throw error
+    }
+  }
+
+  /** About how many slots, decisions and nodes a reconcile of it goes through. */
+  sizeOf(uid: string): number {
+    const { mesh, decisions, custody } = this.parts
+    const workload = mesh.catalog.get(uid)
+    const wide = workload?.origin.kind === 'system' || this.waiting.has(uid) || custody.poll(uid)
+    return Math.max(
+      decisions.of(uid).length,
+      workload?.template?.spec.replicas ?? 0,
+      wide ? mesh.roster.hosts.length : 0,
+    )
+  }
+
+  private step(uid: string): number {
     const { mesh, decisions, ownership } = this.parts
-    for (const set of [this.hungry, this.restless, this.unreadable]) set.delete(uid)
+    for (const set of [this.restless, this.unreadable]) set.delete(uid)
     if (!mesh.roster.self) return never
     for (const decision of decisions.of(uid))
       if (mesh.roster.isOut(decision.node)) this.helpers.intake.closeForgotten(decision)
@@ -78,6 +102,7 @@ export class Reconciler {
     for (const node of unheard) this.helpers.inquirer.ask(node, uid)
     const situation = situationOf(this.parts, this, workload, role)
     const planned = plan(situation)
+    if (origin.kind === 'job' && planned.place.length > 0 && this.givesWay(workload)) return never
     const busy = planned.slots.some(({ state }) => state !== 'succeeded' && state !== 'failed')
     const fires = origin.scheduled && !situation.deleted && !version.suspended && !version.cancelled
     const dues = fires ? duesOf(workload, mesh.results.through(uid), busy, env.clock.wall()) : undefined
@@ -98,18 +123,21 @@ export class Reconciler {
       return progress
     })
 
-    if (planned.hungry) this.hungry.add(uid)
     const atRest = planned.slots.every(({ state }) => state === 'resting') && !situation.deleted
     if (!atRest || unheard.length > 0 || role === 'stand-in' || origin.kind === 'system' || origin.lease)
       this.restless.add(uid)
-    const waits = planned.hungry && origin.kind === 'job' && role === 'owner'
-    this.reserve(uid, waits ? { job: workload, candidates: planned.chooser().candidates } : undefined)
+    const pardonInMs = planned.hungry ? this.parts.setbacks(workload).expiryInMs() : never
+    if (planned.hungry) {
+      const candidates = origin.kind === 'job' && role === 'owner' ? planned.chooser().candidates : undefined
+      this.wait(uid, { workload, shape: role === 'owner' ? shapeOf(situation, pardonInMs < never) : uid, candidates })
+    } else this.wait(uid, undefined)
     if (!this.active.get(uid) && !planned.hungry) this.restless.delete(uid)
     return Math.min(
       planned.wakeInMs,
       progress.wakeInMs,
       dues ? Math.min(dues.nextInMs, scheduleLookMs) : never,
-      planned.hungry ? Math.min(this.parts.setbacks(workload).expiryInMs(), replanMs) : never,
+      pardonInMs,
+      this.waiting.isWatchful(uid) ? replanMs : never,
       this.lostInMs(unheard, workload),
     )
   }
@@ -221,7 +249,7 @@ export class Reconciler {
   private standBy(uid: string): number {
     this.parts.custody.endPoll(uid)
     this.rollouts.drop(uid)
-    this.reserve(uid, undefined)
+    this.wait(uid, undefined)
     return never
   }
 
@@ -249,8 +277,16 @@ export class Reconciler {
     store.commit((tx) => records.sign(tx, { kind: 'tombstone', origin: version.origin, final: false, reason }))
   }
 
-  private reserve(uid: string, waiting: Parameters<Reservations['update']>[1]): void {
-    if (this.reservations.update(uid, waiting)) for (const other of this.hungry) this.parts.enqueue(other)
+  private wait(uid: string, wait: Wait | undefined): void {
+    for (const other of this.waiting.update(uid, wait)) this.parts.queue.hurry(other)
+  }
+
+  /** A job that comes first may have yet to see the room that this one would take, since the queue holds it back. */
+  private givesWay(job: ReadableWorkload): boolean {
+    const { queue } = this.parts
+    const ahead = this.waiting.ahead(job).filter((uid) => queue.holdsBack(uid))
+    if (ahead.length > 0) for (const uid of [...ahead, job.uid]) queue.hurry(uid)
+    return ahead.length > 0
   }
 
   private retire(tx: Transaction, uid: string): void {

@@ -6,8 +6,10 @@ import type { ReadableWorkload, Workload } from '../model/workload.ts'
 import type { Decisions } from './decisions.ts'
 import type { Candidate } from './plan/chooser.ts'
 
+export type Turn = (number | string)[]
+
 /** Waiting work goes by priority, then age. The lowest rank is first. */
-export function turnOf({ template, origin, uid }: Workload): (number | string)[] {
+export function turnOf({ template, origin, uid }: Workload): Turn {
   return [-(template?.spec.priority ?? 0), origin.time, uid]
 }
 
@@ -22,6 +24,10 @@ export class Reservations {
   private readonly held = new Map<string, NodeId>()
 
   constructor(private readonly decisions: Decisions) {}
+
+  holds(uid: string): boolean {
+    return this.held.has(uid)
+  }
 
   /** Why the job may not use the node. */
   against(job: ReadableWorkload, node: NodeId): Refusal | undefined {

@@ -130,7 +130,8 @@ export class Rollouts {
 
   private trackVacancies(tx: Transaction, uid: string, { slots, unload }: Plan): void {
     const before = Object.entries(this.vacated(uid))
-    const pending = before.filter(([left]) => slots.some(({ slot, healthy }) => slot === left && !healthy))
+    const unhealthy = new Set(slots.flatMap(({ slot, healthy }) => (healthy ? [] : [slot])))
+    const pending = before.filter(([left]) => unhealthy.has(left))
     const leaving = unload.flatMap(({ decision, vacates }) =>
       vacates ? [[decision.slot, decision.node] as const] : [],
     )

@@ -8,10 +8,13 @@ import type { Store } from '../store/store.ts'
 import type { Table } from '../store/table.ts'
 import type { Transaction } from '../store/transaction.ts'
 import { toBase64 } from '../wire/seal.ts'
+import { NamedFiles } from './named-files.ts'
 import type { Records, SignedRecord } from './records.ts'
 import type { Roster } from './roster.ts'
 
 export type Tombstone = SignedRecord<'tombstone'>
+
+const spareParsed = 2048
 
 /** The workloads that this node knows, their names and their tombstones. A worker holds only tombstones. */
 export class Catalog {
@@ -19,16 +22,18 @@ export class Catalog {
   readonly changed = new Signal<[uid: string]>()
   /** Within the commit of such a change. */
   readonly touched = new Signal<[tx: Transaction, uid: string]>()
+  readonly files: NamedFiles
   /** The uids that hold a name. There are two only after a split, until one is tombstoned. */
   private readonly names: Table<string[]>
   private readonly incarnations: Table<number>
-  private readonly parsed = new Cache<string, Workload>(2048)
+  private readonly parsed = new Cache<string, Workload>(spareParsed)
 
   constructor(
     store: Store,
     private readonly records: Records,
     private readonly roster: Roster,
   ) {
+    this.files = new NamedFiles(store)
     this.names = store.table('name')
     this.incarnations = store.table('incarnation')
     const visibleTo = ({ value }: { value: { origin: string } }, member: Member): boolean =>
@@ -61,6 +66,11 @@ export class Catalog {
     if (known) return known
     const record = this.records.get('workload', uid)
     return record && this.parsed.set(uid, readWorkload(record))
+  }
+
+  /** This many are read again and again. If they did not all stay parsed, each pass over them would parse them all. */
+  expectInUse(count: number): void {
+    this.parsed.capacity = spareParsed + 1.25 * count
   }
 
   tombstone(uid: string): Tombstone | undefined {
@@ -141,6 +151,8 @@ export class Catalog {
       this.noteIncarnation(tx, origin)
       for (const rival of rivals) this.touch(tx, rival)
     }
+    if (replaced) this.files.count(tx, replaced.value, replaced.signer, -1)
+    this.files.count(tx, version, record.signer, 1)
     this.parsed.set(uid, workload)
     tx.undo(() => this.parsed.delete(uid))
     this.touch(tx, uid)
@@ -152,7 +164,9 @@ export class Catalog {
     const uid = uidOf(record.value.origin)
     const about = { workload: origin.name, uid, actor: this.roster.actor(record.signer, user) }
     if (!replaced) tx.log({ type: 'workload.deleted', ...about, reason, record: toBase64(record.sealed) })
-    if (final && !replaced?.value.final && this.get(uid)) {
+    const removed = final && !replaced?.value.final && this.get(uid)
+    if (removed) {
+      this.files.count(tx, removed.version, removed.signer, -1)
       tx.log({ type: 'workload.removed', ...about })
       const others = (this.names.get(origin.name) ?? []).filter((holder) => holder !== uid)
       if (others.length > 0) this.names.put(tx, origin.name, others)

@@ -4,7 +4,7 @@ import type { Clock } from '../../src/model/clock.ts'
 import { BerthError } from '../../src/model/errors.ts'
 import { World } from './world.ts'
 
-function queueOf(reconcile: (uid: string) => void) {
+function queueOf(reconcile: (uid: string) => void, size = 1) {
   const world = new World(1)
   const bugs: string[] = []
   const runs: [uid: string, atMs: number][] = []
@@ -16,7 +16,17 @@ function queueOf(reconcile: (uid: string) => void) {
     reconcile(uid)
     return Number.POSITIVE_INFINITY
   }
-  return { world, bugs, runs, queue: new Queue({ clock, random: world.dice, diagnostics }, run, (uid) => [uid]) }
+  return {
+    world,
+    bugs,
+    runs,
+    queue: new Queue(
+      { clock, random: world.dice, diagnostics },
+      run,
+      (uid) => [uid],
+      () => size,
+    ),
+  }
 }
 
 test('workloads that are queued together are each reconciled once, in their order', async () => {
@@ -52,4 +62,16 @@ test('a reconcile that keeps failing backs off to at most 10 s, with jitter', as
   const late = gaps.slice(7)
   expect(gaps[0]).toBeLessThanOrEqual(100)
   expect([late.every((ms) => ms >= 5000 && ms <= 10_000), new Set(late).size > 5]).toEqual([true, true])
+})
+
+test('a large workload rests between two reconciles, unless somebody waits for it', async () => {
+  const { world, runs, queue } = queueOf(() => undefined, 2000)
+  for (let step = 0; step < 15; step++) {
+    queue.add('a')
+    await world.pass(10)
+  }
+  expect(runs.map(([, atMs]) => atMs)).toEqual([0, 100])
+  await world.finish(queue.settled('a'))
+  await world.pass(1000)
+  expect(runs.map(([, atMs]) => atMs)).toEqual([0, 100, 150])
 })

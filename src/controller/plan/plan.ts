@@ -38,6 +38,9 @@ class Planner {
   /** Why each decision that its slot does not want is not wanted. */
   private readonly unwanted = new Map<Decision, string>()
   private readonly moves: Move[] = []
+  /** The slots that count against `parallel`, and those of them that are in trouble. */
+  private readonly down = new Set<SlotPlan>()
+  private readonly troubled = new Set<SlotPlan>()
   private lazyChooser?: Chooser
   private noNode?: Remark
 
@@ -68,7 +71,11 @@ class Planner {
       const planned = workload.origin.kind === 'job' ? this.planJobSlot(slot, copies) : this.planSlot(slot, copies, 1)
       if (planned) this.result.slots.push(planned)
     }
-    for (const move of this.moves) this.move(move)
+    if (this.moves.length > 0) for (const slot of this.result.slots) this.count(slot)
+    for (const move of this.moves) {
+      this.move(move)
+      this.count(move.slot)
+    }
     for (const decision of decisions) {
       const reason = this.unwanted.get(decision)
       const step = settle(decision, reason === undefined)
@@ -228,11 +235,9 @@ class Planner {
     const waiting = working('Updating', `${this.label(slot.slot)} is to be replaced: ${reason}`)
     if (slot.state === 'resting') Object.assign(slot, waiting)
     // One that is down already takes nothing away.
-    const down = result.slots.filter(({ steady, excused }) => !steady && !excused)
-    const held = slot.healthy && (!slot.steady || down.length >= update.parallel)
-    const obstacle = held
-      ? down.find((other) => other !== slot && other.state === 'troubled')?.remark
-      : situation.standstill
+    const held = slot.healthy && (!slot.steady || this.down.size >= update.parallel)
+    const [first, second] = this.troubled
+    const obstacle = held ? (first === slot ? second : first)?.remark : situation.standstill
     if (obstacle) this.stick(slot, obstacle, reason)
     if (held || obstacle) return
     const startFirst = update.order === 'start-first' && slot.healthy
@@ -251,6 +256,14 @@ class Planner {
     if (startFirst) result.place.push({ slot: slot.slot, node: choice.host.id, try: 1, template: choice.template })
     else this.unwanted.set(copy, reason)
     Object.assign(slot, waiting, { steady: false, healthy: startFirst })
+  }
+
+  private count(slot: SlotPlan): void {
+    const isDown = !slot.steady && !slot.excused
+    if (isDown) this.down.add(slot)
+    else this.down.delete(slot)
+    if (isDown && slot.state === 'troubled') this.troubled.add(slot)
+    else this.troubled.delete(slot)
   }
 
   private stick(slot: SlotPlan, why: Remark, reason: string): void {

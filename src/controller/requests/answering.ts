@@ -40,6 +40,8 @@ export function serveQueries(controller: Controller): void {
     if (after !== undefined && reconciler.statuses.get(first)?.resourceVersion === after) {
       await nextSignal(env.clock, reconciler.statusChanged, (uid) => uid === first, watchMs)
     }
+    // Far back in a line, the reason in its status may be old.
+    for (const uid of uids) if (reconciler.waiting.has(uid)) queue.add(uid)
     for (const uid of uids) await queue.settled(uid)
     return server.inTurn(from, () => ({
       workloads: [...new Set(uids)].map((uid) => inspectOne(controller, from, uid, instances)),

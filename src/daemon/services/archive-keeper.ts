@@ -2,8 +2,7 @@ import type { Cancel } from '../../model/clock.ts'
 import { attempt, every } from '../../model/environment.ts'
 import { BerthError } from '../../model/errors.ts'
 import { Worker } from '../../model/worker.ts'
-import { type Archives, filesOf } from './archives.ts'
-import type { Want } from './download.ts'
+import type { Archives } from './archives.ts'
 import type { ServiceParts } from './parts.ts'
 
 /** An archive is uploaded or fetched before anything names it. */
@@ -15,10 +14,9 @@ const copiesAtOnce = 4
 
 /** Has a peer keep a copy of every workload's files, and deletes the archives that nothing here needs. */
 export class ArchiveKeeper {
-  /** On a peer: what each workload that has files names, by uid. */
-  private readonly named = new Map<string, Want[]>()
+  /** The archive of each instance that was live at the last sweep. */
+  private inUse = new Map<string, string | undefined>()
   private readonly copier: Worker
-  private readonly loaded: Promise<void>
   private sweepTimer: Cancel | undefined
 
   constructor(
@@ -27,32 +25,24 @@ export class ArchiveKeeper {
   ) {
     const { env, mesh, node } = parts
     this.copier = new Worker(env, 'copying files', () => this.copy(), { firstMs: 1000, capMs: 60_000 })
-    this.loaded = mesh.self.role === 'peer' ? this.watchCatalog() : Promise.resolve()
+    if (mesh.self.role === 'peer') this.watchCatalog()
     node.host?.instances.retired.on((tx) => tx.after(() => this.sweepSoon()))
     every(env, sweepEveryMs, 'sweeping files', () => this.sweep())
     attempt(env, 'sweeping files', () => this.sweep())
   }
 
-  private async watchCatalog(): Promise<void> {
+  private watchCatalog(): void {
     const { catalog, links, roster } = this.parts.mesh
-    catalog.changed.on((uid) => this.review(uid))
+    catalog.files.changed.on(() => {
+      void this.copier.wake()
+      this.sweepSoon()
+    })
     links.up.on((node) => roster.member(node)?.role !== 'worker' && void this.copier.wake())
-    for (const { uid } of await catalog.all()) this.review(uid)
-  }
-
-  private review(uid: string): void {
-    const workload = this.parts.mesh.catalog.get(uid)
-    const wants = workload ? filesOf(workload.version).map((hash) => ({ hash, origin: workload.signer })) : []
-    const hashesOf = (list: Want[] = []): string => list.map(({ hash }) => hash).join()
-    if (hashesOf(wants) === hashesOf(this.named.get(uid))) return
-    if (wants.length > 0) this.named.set(uid, wants)
-    else this.named.delete(uid)
     void this.copier.wake()
-    this.sweepSoon()
   }
 
   private async copy(): Promise<void> {
-    const queue = [...this.named.values()].flat()
+    const queue = await this.parts.mesh.catalog.files.all()
     const failures: unknown[] = []
     const work = async (): Promise<void> => {
       for (let want = queue.pop(); want; want = queue.pop()) {
@@ -74,14 +64,13 @@ export class ArchiveKeeper {
 
   private async sweep(): Promise<void> {
     const { node, blobs, mesh } = this.parts
-    await this.loaded
     // A deletion that is lost in a crash must find its files still there.
     await mesh.store.synced()
-    const keep = new Set([...this.named.values()].flat().map(({ hash }) => hash))
-    for (const { id } of node.host?.instances.live() ?? []) {
-      const files = node.host?.assignment(id)?.template.spec.files
-      if (files) keep.add(files)
-    }
+    const named = mesh.self.role === 'peer' ? await mesh.catalog.files.all() : []
+    const filesOf = (id: string): string | undefined =>
+      this.inUse.has(id) ? this.inUse.get(id) : node.host?.assignment(id)?.template.spec.files
+    this.inUse = new Map(node.host?.instances.live().map(({ id }) => [id, filesOf(id)]))
+    const keep = new Set([...named.map(({ hash }) => hash), ...this.inUse.values()])
     await blobs.sweep((hash) => keep.has(hash) || this.archives.isFetching(hash), graceMs)
   }
 }

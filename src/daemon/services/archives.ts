@@ -1,23 +1,11 @@
 import { pipeline } from 'node:stream/promises'
 import { openWorkload } from '../../host/parts.ts'
+import { filesOf } from '../../mesh/named-files.ts'
 import { BerthError } from '../../model/errors.ts'
 import { type Member, mayUse } from '../../model/node.ts'
-import type { Version } from '../../model/workload.ts'
 import { openArchive } from '../../wire/streams.ts'
 import { Download, type Want } from './download.ts'
 import type { ServiceParts } from './parts.ts'
-
-/** The archives of a version's spec and of its previous one, also where a later release wrote them. */
-export function filesOf(version: Version): string[] {
-  return [version.spec, version.previous?.spec ?? '{}'].flatMap((json) => {
-    try {
-      const { files } = JSON.parse(json) as { files?: unknown }
-      return typeof files === 'string' && /^sha256:[0-9a-f]{64}$/.test(files) ? [files] : []
-    } catch {
-      return []
-    }
-  })
-}
 
 interface Shared {
   download: Download
