@@ -15,9 +15,9 @@ export function scratchFolder() {
 }
 
 /** Bundles the simulator with the source under `top`, and returns the file to run. */
-export async function bundleSimulator(top, outDir) {
+export async function bundleSimulator(top, outDir, entry = 'test/sim/main.ts') {
   const outfile = join(outDir, 'sim.mjs')
   const options = { bundle: true, platform: 'node', format: 'esm', packages: 'external', target: 'node20' }
-  await build({ ...options, entryPoints: [join(top, 'test/sim/main.ts')], outfile, logLevel: 'error' })
+  await build({ ...options, entryPoints: [join(top, entry)], outfile, logLevel: 'error' })
   return outfile
 }

@@ -12,7 +12,7 @@ const keys = new Map<string, Identity>()
  * Makes real Ed25519 signatures, which any verifier accepts, with their costly half memoised: the point R is
  * computed once for each key. That gives the key away, so it is fit for nothing but a simulation.
  */
-function memoisedKey(label: string): Identity {
+export function memoisedKey(label: string): Identity {
   const seed = createHash('sha256').update(label).digest()
   const real = identityFromSeed(seed)
   const expanded = createHash('sha512').update(seed).digest()

@@ -1,0 +1,75 @@
+// Measures how cost grows with size. docs/performance.md says what is real in each part, and what is simulated.
+//   npm run bench:scale -- [PART...] [--size N]... [--json FILE] [--profile FOLDER]
+import { execFile } from 'node:child_process'
+import { writeFileSync } from 'node:fs'
+import { parseArgs, promisify } from 'node:util'
+import { LocalNode } from '../dist/cli/demo/local-node.js'
+import { Sandbox } from '../dist/cli/demo/sandbox.js'
+import { startUp } from './scale/start-up.mjs'
+import { bundleSimulator, root, scratchFolder } from './sim-bundle.mjs'
+
+const parts = {
+  workloads: { sizes: [1000, 10_000], of: 'workloads on one owner' },
+  waiting: { sizes: [1000, 10_000], of: 'jobs that wait for room' },
+  replicas: { sizes: [1000, 10_000], of: 'replicas of one service' },
+  history: { sizes: [10_000, 100_000], of: 'finished jobs', real: startUp },
+  planning: { sizes: [100, 1000], of: 'nodes, with ten instances each' },
+  fleet: { sizes: [100, 1000], of: 'workers, with five peers' },
+}
+
+const options = { size: { type: 'string', multiple: true }, json: { type: 'string' }, profile: { type: 'string' } }
+const { values, positionals } = parseArgs({ options, allowPositionals: true })
+const sizes = values.size?.map(Number)
+if (!positionals.every((name) => Object.hasOwn(parts, name)) || sizes?.some((size) => !(size > 0 && size % 10 === 0))) {
+  console.error(`The parts are ${Object.keys(parts).join(', ')}, and --size takes a multiple of 10`)
+  process.exit(2)
+}
+
+const bundle = await bundleSimulator(root, scratchFolder(), 'test/scale/main.ts')
+
+/** In a process of its own, so that no size inherits another's heap. */
+async function simulate(name, size, dir) {
+  const profile = values.profile
+    ? ['--cpu-prof', `--cpu-prof-dir=${values.profile}`, `--cpu-prof-name=${name}-${size}.cpuprofile`]
+    : []
+  const argv = ['--max-old-space-size=12000', ...profile, bundle, name, size, dir]
+  return JSON.parse((await promisify(execFile)(process.execPath, argv)).stdout)
+}
+
+async function measure(name, size) {
+  const { real, simulated = true } = parts[name]
+  const sandbox = new Sandbox('scale', 120_000, (launch, patience) => new LocalNode(launch, patience))
+  try {
+    return { ...(simulated && (await simulate(name, size, sandbox.dir))), ...(await real?.(sandbox, size)) }
+  } finally {
+    await sandbox.close()
+  }
+}
+
+function print(title, bySize) {
+  const columns = Object.values(bySize)
+  const shown = (value) => value.toLocaleString('en', { maximumSignificantDigits: 3 })
+  const growth = (label) => {
+    const [first, last] = [columns[0][label], columns.at(-1)[label]]
+    return columns.length > 1 && first > 0 ? `× ${(last / first).toFixed(1)}` : ''
+  }
+  const rows = [
+    [title, ...Object.keys(bySize).map((size) => Number(size).toLocaleString('en')), ''],
+    ...Object.keys(columns[0]).map((label) => [
+      `  ${label}`,
+      ...columns.map((figures) => shown(figures[label])),
+      growth(label),
+    ]),
+  ]
+  const width = Math.max(...rows.map(([label]) => label.length))
+  for (const [label, ...cells] of rows)
+    console.log(label.padEnd(width) + cells.map((cell) => cell.padStart(11)).join(''))
+}
+
+const results = {}
+for (const name of positionals.length > 0 ? positionals : Object.keys(parts)) {
+  results[name] = {}
+  for (const size of sizes ?? parts[name].sizes) results[name][size] = await measure(name, size)
+  print(`${name}: ${parts[name].of}`, results[name])
+  if (values.json) writeFileSync(values.json, `${JSON.stringify({ node: process.version, results }, null, 2)}\n`)
+}

@@ -1,0 +1,65 @@
+import type { Figures, Part } from './figures.ts'
+import { type Box, type Measured, Rig } from './rig.ts'
+
+const restS = 30
+
+/** Five peers, and `size` workers. Disks are always simulated. */
+export const fleet: Part = async (size) => {
+  const rig = new Rig()
+  const peers = await rig.add('peer', 5)
+  const [owner, heir] = peers
+  let workers: Box[] = []
+  const join = await rig.measure(async () => {
+    workers = await rig.add('worker', size)
+  })
+  const nodes = size + peers.length
+  const figures: Figures = {}
+  const show = (label: string, run: Measured, peer: Box, per = 1) => {
+    const [busiest, all] = [run.of(peer), run.of(...workers)]
+    if (per === 1) figures[`${label}: virtual s`] = run.virtualMs / 1000
+    figures[`${label}: frames, a worker`] = all.frames / size / per
+    figures[`${label}: kB, a worker`] = all.bytes / 1000 / size / per
+    figures[`${label}: frames, the peer`] = busiest.frames / per
+    figures[`${label}: kB, the peer`] = busiest.bytes / 1000 / per
+    figures[`${label}: CPU ms, the peer`] = busiest.cpuMs / per
+    figures[`${label}: signatures to check, the peer`] = busiest.checks / per
+  }
+  show('all join, and 10 s more', join, owner)
+
+  let agent = ''
+  const rollOut = await rig.measure(async () => {
+    ;[agent] = await rig.apply(owner, [{ name: 'agent', kind: 'system' }])
+    await rig.until('it is healthy everywhere', () => owner.good(agent) === nodes)
+  })
+  show('system roll-out', rollOut, owner)
+  await rig.pass(6000)
+  show('at rest, a second', await rig.measure(() => rig.pass(restS * 1000)), owner, restS)
+
+  const census = await rig.measure(async () => {
+    const { store, claims } = heir.node.mesh
+    store.commit((tx) => claims.take(tx, agent))
+    const { custody } = heir.node.controller
+    await rig.until('the census is over', () => heir.good(agent) === nodes && !custody.poll(agent))
+  })
+  show('census', census, heir)
+  await rig.pass(6000)
+
+  const heal = rig.network.cut(
+    peers.flatMap((peer) =>
+      workers.flatMap(({ name }): [string, string][] => [
+        [peer.name, name],
+        [name, peer.name],
+      ]),
+    ),
+  )
+  await rig.pass(12_000)
+  const reconnect = await rig.measure(async () => {
+    heal()
+    await rig.linked()
+    await rig.untilEach('is compared', workers, ({ identity }) => heir.node.controller.inquirer.isCurrent(identity.id))
+    await rig.until('it is healthy everywhere', () => heir.good(agent) === nodes)
+  })
+  show('all reconnect', reconnect, heir)
+  if (rig.running !== nodes) throw new Error(`${rig.running} copies run on ${nodes} nodes`)
+  return figures
+}

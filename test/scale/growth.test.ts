@@ -1,0 +1,42 @@
+import { expect, test, vi } from 'vitest'
+import { fill, named, type Part } from './figures.ts'
+import { history } from './history.ts'
+import { Rig } from './rig.ts'
+import { replicas, waiting, workloads } from './workloads.ts'
+
+// The benchmark's own parts at small sizes, judged only by what they count.
+
+async function expectFlat(part: Part, [small, large]: number[], labels: string[]) {
+  const [few, many] = [await part(small), await part(large)]
+  for (const label of labels) expect(many[label], label).toBeLessThan(1.5 * few[label])
+}
+
+test('a placement costs the same however many workloads run', () =>
+  expectFlat(workloads, [20, 200], ['one more placement: disk reads', 'one more placement: bytes sent']))
+
+test("a stand-in does not fetch a full host's inventory at each change", async () => {
+  const rig = new Rig()
+  const [owner, heir] = await rig.add('peer', 2)
+  await fill(rig, owner, named('web', 250, { nodes: [heir.name] }))
+  await owner.powerOff()
+  await rig.pass(10_000)
+  const compare = vi.spyOn(heir.node.controller.inquirer, 'compare')
+  await fill(rig, heir, named('more', 20), 1)
+  await rig.pass(1000)
+  expect(compare.mock.calls.length).toBeOneOf([1, 2])
+})
+
+test('jobs that wait are not all planned again at each change, or each second', () =>
+  expectFlat(
+    waiting,
+    [30, 300],
+    ['all waiting: reconciles a second', 'one more placement: reconciles', 'working off: reconciles a job'],
+  ))
+
+test('a service is not planned again for each event of each replica', () =>
+  expectFlat(replicas, [100, 300], ['start: reconciles', 'update by tenths: reconciles', 'deletion: reconciles']))
+
+test('a peer that restarts does not read the jobs that finished before', async () => {
+  // Its stored cursor may lag by a page, so this many are needed to tell.
+  expect((await history(1000))['a peer restarts and catches up on 10 jobs: disk reads']).toBeLessThan(1000)
+})

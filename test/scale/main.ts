@@ -1,0 +1,9 @@
+// Runs one simulated part at one size, and prints its figures as JSON. scripts/bench-scale.mjs is the way in.
+import { fleet } from './fleet.ts'
+import { history } from './history.ts'
+import { planning } from './planning.ts'
+import { replicas, waiting, workloads } from './workloads.ts'
+
+const [part, size, dir] = process.argv.slice(2)
+const parts = { workloads, waiting, replicas, history, fleet, planning }
+console.log(JSON.stringify(await parts[part](Number(size), dir)))
