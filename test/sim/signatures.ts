@@ -37,6 +37,11 @@ export function memoisedKey(label: string): Identity {
 export class Signatures {
   private readonly made = new Map<number, { signer: string; message: Uint8Array; signature: Uint8Array }>()
 
+  /** Frees the memo. */
+  forget(): void {
+    this.made.clear()
+  }
+
   identity(label: string): Identity {
     const key = keys.get(label) ?? memoisedKey(label)
     keys.set(label, key)

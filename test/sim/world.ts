@@ -43,7 +43,7 @@ export class World {
   readonly reached = new Map<string, number>()
   private failure?: { why: string; workload?: string; lines: number }
   private readonly lines: Line[] = []
-  private readonly signatures = new Signatures()
+  readonly signatures = new Signatures()
   private readonly trace = createHash('sha256')
   private frames = 0
 

@@ -1,0 +1,40 @@
+import { setFlagsFromString } from 'node:v8'
+import { runInNewContext } from 'node:vm'
+import { expect, test } from 'vitest'
+import { mesh } from './stage.ts'
+
+const hourMs = 3_600_000
+
+setFlagsFromString('--expose-gc')
+const collectGarbage = runInNewContext('gc')
+
+test('through two days of a crash loop, records and memory stay bounded', async () => {
+  const [s, n1] = await mesh('peer')
+  let starts = 0
+  // The simulator's own account of each start would be all that grows.
+  n1.runtime.onStart = () => void starts++
+  n1.runtime.onExit = undefined
+  await s.apply(n1, { name: 'loop', command: ['exit', '1', '1'] })
+  async function after(hours: number) {
+    await s.pass(hours * hourMs)
+    const rows = await s.finish(n1.disk.open({ alive: true, frozenUntilMs: 0 }).range({ gte: '!', lt: '~' }))
+    s.signatures.forget()
+    collectGarbage()
+    return { starts, rows: rows.length, heapBytes: process.memoryUsage().heapUsed }
+  }
+  const [early, late] = [await after(6), await after(42)]
+  const restarts = late.starts - early.starts
+  expect(restarts).toBeGreaterThan(2500)
+  expect(late.rows - early.rows).toBeLessThan(12)
+  expect((late.heapBytes - early.heapBytes) / restarts).toBeLessThan(400)
+})
+
+test('a node that is idle for over a day writes nothing', async () => {
+  const [s, n1] = await mesh('peer')
+  await s.deploy(n1, { name: 'web' })
+  await s.apply(n1, { name: 'nowhere', selector: 'gpu' })
+  await s.pass(60_000)
+  const { writes } = n1.disk
+  await s.pass(25 * hourMs)
+  expect([n1.disk.writes, s.running('web')]).toEqual([writes, ['n1']])
+})
