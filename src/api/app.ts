@@ -1,46 +1,53 @@
 import type { IncomingMessage, RequestListener, ServerResponse } from 'node:http'
-import { STATUS_CODES } from 'node:http'
+import { unescape as percentDecoded } from 'node:querystring'
 import type { Duplex } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
-import { getRequestListener, type HttpBindings } from '@hono/node-server'
-import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response'
-import { type Context, Hono } from 'hono'
+import { TrieRouter } from 'hono/router/trie-router'
 import type { Daemon } from '../daemon/daemon.ts'
 import { BerthError } from '../model/errors.ts'
 import { clip } from '../model/wording.ts'
-import { readCall } from './call.ts'
+import { http } from '../supervisor/http.ts'
+import { type Arrival, readCall } from './call.ts'
 import { failureOf } from './failure.ts'
 import { upgradeName } from './protocol.ts'
-import type { Call, Route } from './route.ts'
+import type { Route } from './route.ts'
 
-const jsonHeaders = { 'content-type': 'application/json' }
+type Finder<R> = (incoming: IncomingMessage, out: ServerResponse | Duplex) => [R, Arrival]
 
-function callOf(
-  daemon: Daemon,
-  route: Route,
-  { req }: Context,
-  incoming: IncomingMessage,
-  out: ServerResponse | Duplex,
-): Promise<Call> {
-  const gone = new AbortController()
-  out.once('close', () => gone.abort())
-  return readCall(daemon, route, { incoming, params: req.param(), query: req.query(), signal: gone.signal })
+/** Only Hono's router is used. Its requests and responses are those of `fetch`, which would load all of undici. */
+function finderOf<R extends Route>(routes: readonly R[]): Finder<R> {
+  const router = new TrieRouter<R>()
+  for (const route of routes) router.add(route.method, route.path, route)
+  return (incoming, out) => {
+    const { method = '', url = '' } = incoming
+    const [, path = '', search] = /^(?:https?:\/\/[^/]*)?([^?]*)(.*)/s.exec(url) ?? []
+    const [route, encoded = {}] = router.match(method, path)[0][0] ?? []
+    if (!route) {
+      const remedy = 'See /v1/openapi.json. If Berth was upgraded, restart the daemon'
+      throw new BerthError('not-found', `the daemon has no route ${method} ${clip(path)}. ${remedy}`)
+    }
+    const params = Object.fromEntries(Object.entries(encoded).map(([name, text]) => [name, percentDecoded(`${text}`)]))
+    const gone = new AbortController()
+    out.once('close', () => gone.abort())
+    return [route, { incoming, params, query: Object.fromEntries(new URLSearchParams(search)), signal: gone.signal }]
+  }
 }
 
-function noRoute({ req }: Context): never {
-  const remedy = 'See /v1/openapi.json. If Berth was upgraded, restart the daemon'
-  throw new BerthError('not-found', `the daemon has no route ${req.method} ${clip(req.path)}. ${remedy}`)
+function answer(outgoing: ServerResponse, status: number, json: string): void {
+  outgoing
+    .writeHead(status, { 'content-type': 'application/json', 'content-length': Buffer.byteLength(json) })
+    .end(json)
 }
 
 export function requestListener(daemon: Daemon, routes: readonly Route[]): RequestListener {
   const { diagnostics } = daemon.node.env
-  const app = new Hono<{ Bindings: HttpBindings }>()
-  for (const route of routes) {
-    app.on(route.method, route.path, async (context) => {
-      const { incoming, outgoing } = context.env
+  const find = finderOf(routes)
+  return async (incoming, outgoing) => {
+    try {
+      const [route, arrival] = find(incoming, outgoing)
       if (route.kind === 'upgrade') throw new BerthError('invalid', `this route needs "Upgrade: ${upgradeName}"`)
-      const call = await callOf(daemon, route, context, incoming, outgoing)
-      if (route.kind === 'json') return context.body(JSON.stringify(await route.handle(call)), 200, jsonHeaders)
+      const call = await readCall(daemon, route, arrival)
+      if (route.kind === 'json') return answer(outgoing, 200, JSON.stringify(await route.handle(call)))
       const chunks = route.kind === 'lines' ? linesOf(await route.handle(call)) : await route.handle(call)
       outgoing.writeHead(200, { 'content-type': route.kind === 'lines' ? 'application/x-ndjson' : route.type })
       outgoing.flushHeaders()
@@ -48,17 +55,14 @@ export function requestListener(daemon: Daemon, routes: readonly Route[]): Reque
         const level = error instanceof BerthError || call.signal.aborted ? 'debug' : 'error'
         diagnostics[level]({ err: error, path: route.path }, 'a stream broke off')
       })
-      return RESPONSE_ALREADY_SENT
-    })
+    } catch (error) {
+      // The caller may not read the answer until it has sent the rest.
+      incoming.resume()
+      const { status, json } = failureOf(error, diagnostics)
+      if (outgoing.headersSent) outgoing.destroy()
+      else answer(outgoing, status, json)
+    }
   }
-  app.notFound(noRoute)
-  app.onError((error, { env }) => {
-    // The caller may not read the answer until it has sent the rest.
-    env.incoming.resume()
-    const { status, json } = failureOf(error, diagnostics)
-    return new Response(json, { status, headers: jsonHeaders })
-  })
-  return getRequestListener(app.fetch, { hostname: 'berth', overrideGlobalObjects: false, autoCleanupIncoming: false })
 }
 
 async function* linesOf(values: AsyncIterable<unknown>): AsyncGenerator<string> {
@@ -69,12 +73,13 @@ type UpgradeListener = (incoming: IncomingMessage, socket: Duplex, head: Buffer)
 
 export function upgradeListener(daemon: Daemon, routes: readonly Route[]): UpgradeListener {
   const { diagnostics } = daemon.node.env
-  const app = new Hono<{ Bindings: { incoming: IncomingMessage; socket: Duplex } }>()
-  for (const route of routes) {
-    if (route.kind !== 'upgrade') continue
-    app.on(route.method, route.path, async (context) => {
-      const { incoming, socket } = context.env
-      const takeOver = await route.handle(await callOf(daemon, route, context, incoming, socket))
+  const find = finderOf(routes.filter((route) => route.kind === 'upgrade'))
+  return async (incoming, socket, head) => {
+    socket.on('error', () => socket.destroy())
+    if (head.length > 0) socket.unshift(head)
+    try {
+      const [route, arrival] = find(incoming, socket)
+      const takeOver = await route.handle(await readCall(daemon, route, arrival))
       socket.write(`HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: ${upgradeName}\r\n\r\n`)
       try {
         await takeOver(socket)
@@ -82,22 +87,10 @@ export function upgradeListener(daemon: Daemon, routes: readonly Route[]): Upgra
         diagnostics.debug({ err: error, path: route.path }, 'a stream broke off')
         socket.destroy()
       }
-      return context.body(null)
-    })
-  }
-  app.notFound(noRoute)
-  app.onError((error) => {
-    throw error
-  })
-  return async (incoming, socket, head) => {
-    socket.on('error', () => socket.destroy())
-    if (head.length > 0) socket.unshift(head)
-    try {
-      await app.request(incoming.url ?? '/', { method: incoming.method }, { incoming, socket })
     } catch (error) {
       const { status, json } = failureOf(error, diagnostics)
       const headers = `Connection: close\r\nContent-Type: application/json\r\nContent-Length: ${Buffer.byteLength(json)}`
-      socket.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${headers}\r\n\r\n${json}`, () => socket.destroy())
+      socket.end(`HTTP/1.1 ${status} ${http.STATUS_CODES[status]}\r\n${headers}\r\n\r\n${json}`, () => socket.destroy())
     }
   }
 }

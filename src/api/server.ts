@@ -1,11 +1,11 @@
 import { once } from 'node:events'
 import { chmod, mkdir, rename, rm } from 'node:fs/promises'
-import { createServer } from 'node:http'
 import type { Socket } from 'node:net'
 import { join } from 'node:path'
 import type { Daemon } from '../daemon/daemon.ts'
 import { BerthError, messageOf } from '../model/errors.ts'
 import { limits } from '../model/limits.ts'
+import { http } from '../supervisor/http.ts'
 import { requestListener, upgradeListener } from './app.ts'
 import { pinFolder, socketName } from './protocol.ts'
 import type { Route } from './route.ts'
@@ -18,7 +18,7 @@ export interface ApiServer {
 /** A `Daemon` is a member and holds its folder's lock, so a socket that is there already is stale. */
 export async function serveApi(daemon: Daemon, routes: readonly Route[]): Promise<ApiServer> {
   // An upload may take any time, and the client closes the connections that it keeps.
-  const server = createServer({ requestTimeout: 0, keepAliveTimeout: 0 }, requestListener(daemon, routes))
+  const server = http.createServer({ requestTimeout: 0, keepAliveTimeout: 0 }, requestListener(daemon, routes))
   const sockets = new Set<Socket>()
   server.maxConnections = limits.apiConnections
   server.on('upgrade', upgradeListener(daemon, routes))

@@ -1,15 +1,12 @@
 import { once } from 'node:events'
 import type { ClientRequest, IncomingMessage } from 'node:http'
-import { createRequire } from 'node:module'
 import { connect, type Socket } from 'node:net'
 import { join } from 'node:path'
 import { BerthError, type ErrorCode, messageOf } from '../model/errors.ts'
 import { timing } from '../model/limits.ts'
+import { http } from '../supervisor/http.ts'
 import { pathOf } from './path.ts'
 import { pinFolder, socketName, upgradeName, userHeader } from './protocol.ts'
-
-// Importing it reads each of its exports, and on Node 22 and later `WebSocket` then loads all of undici.
-const http = createRequire(import.meta.url)('node:http') as typeof import('node:http')
 
 export interface RequestParts {
   params?: object

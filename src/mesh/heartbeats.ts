@@ -65,7 +65,7 @@ export class Heartbeats {
     this.announcing = this.announcing === 'all' ? 'all' : to
     if (scheduled) return
     // Never at once: the change that caused it goes first.
-    const waitMs = Math.max(announceGapMs / 10, this.sentAtMs + announceGapMs - this.env.clock.now())
+    const waitMs = Math.max(announceGapMs / 2, this.sentAtMs + announceGapMs - this.env.clock.now())
     this.env.clock.after(waitMs, () => {
       const all = this.announcing === 'all'
       this.announcing = undefined

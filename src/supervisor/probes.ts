@@ -1,6 +1,6 @@
-import { get } from 'node:http'
 import { connect } from 'node:net'
 import { messageOf } from '../model/errors.ts'
+import { http } from './http.ts'
 import { brief } from './system.ts'
 
 /** Resolves with what `check` finds wrong, or says that it took too long. Either way its signal then aborts. */
@@ -34,9 +34,11 @@ export function probeTcp(host: string, port: number, signal: AbortSignal): Promi
 export function probeHttp(host: string, port: number, path: string, signal: AbortSignal): Promise<string | undefined> {
   return new Promise((resolve, reject) => {
     const escaped = path.replace(/[^\x21-\x7e]+/g, encodeURIComponent)
-    get({ host, port, path: escaped, signal, agent: false }, (response) => {
-      const status = response.on('error', reject).statusCode ?? 0
-      resolve(status >= 200 && status < 400 ? undefined : `GET ${escaped} answered ${status}`)
-    }).on('error', reject)
+    http
+      .get({ host, port, path: escaped, signal, agent: false }, (response) => {
+        const status = response.on('error', reject).statusCode ?? 0
+        resolve(status >= 200 && status < 400 ? undefined : `GET ${escaped} answered ${status}`)
+      })
+      .on('error', reject)
   })
 }

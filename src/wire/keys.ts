@@ -5,7 +5,7 @@ import { sha256 } from '../model/hash.ts'
 import { limits } from '../model/limits.ts'
 import type { NodeId } from '../model/node.ts'
 
-// noble handles keys and checks offline. Messages use node:crypto, which is ten times faster.
+// noble vets keys and checks offline. The rest uses node:crypto, which is ten times faster and builds no tables.
 ed25519.hashes.sha512 = (message: Uint8Array) => new Uint8Array(createHash('sha512').update(message).digest())
 
 export type Verify = (signer: NodeId, message: Uint8Array, signature: Uint8Array) => boolean
@@ -39,7 +39,7 @@ export const verifyStrictly: Verify = (signer, message, signature) =>
 export function identityFromSeed(seed: Uint8Array): Identity {
   const key = createPrivateKey({ key: Buffer.concat([privatePrefix, seed]), format: 'der', type: 'pkcs8' })
   return {
-    id: Buffer.from(ed25519.getPublicKey(seed)).toString('hex'),
+    id: createPublicKey(key).export({ format: 'der', type: 'spki' }).toString('hex').slice(publicPrefix.length),
     sign: (message) => sign(null, message, key),
     verify: verifyMessage,
   }

@@ -1,4 +1,5 @@
 import { createCipheriv, randomBytes } from 'node:crypto'
+import { Socket } from 'node:net'
 import { networkInterfaces } from 'node:os'
 import type { Connection, MessageStream } from '@libp2p/interface'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
@@ -11,6 +12,20 @@ import { addNode, dialMs, exchangeFrames, link, type Started, startNode, startPr
 networkContract('libp2p', () => ({ addNode, until }))
 
 const hasIpv6 = Object.values(networkInterfaces()).some((infos) => infos?.some((info) => info.address === '::1'))
+
+test('a frame is one write to its socket, and is not answered', async () => {
+  const ends = await link(await startNode(), await startNode())
+  await exchangeFrames(ends)
+  const writes = vi.spyOn(Socket.prototype, 'write')
+  onTestFinished(() => writes.mockRestore())
+  for (const sizeBytes of [400, 4000]) {
+    const before = ends.far.frames.length
+    ends.near.link.send(randomBytes(sizeBytes))
+    await until(() => ends.far.frames.length > before)
+  }
+  // Noise adds 18 bytes, Yamux 12 and the frame's length 4.
+  expect(writes.mock.calls.map(([bytes]) => bytes.length)).toEqual([434, 4034])
+})
 
 describe('listening', () => {
   test('a taken port is named with its remedy, and is free again after stop', async () => {
@@ -131,9 +146,9 @@ describe('frames', () => {
       setImmediate(() => turns.push(got.length))
     }
     const listener = { frame, oversized() {}, stream() {}, closed() {} }
-    const addresses = await b.network.start({ accept: () => listener, relaysFor: () => false })
-    await a.network.dial(b.key, addresses, dialMs)
-    const sent = Array.from({ length: 10_000 }, (_, i) => i)
+    await b.network.start({ accept: () => listener, relaysFor: () => false })
+    await a.network.dial(b.key, b.network.addresses(), dialMs)
+const sent = Array.from({ length: 10_000 }, (_, i) => i)
     for (const i of sent) a.user.ends[0]?.link.send(Buffer.from(String(i).padEnd(1000)))
     await until(() => got.length >= sent.length)
     expect(got).toEqual(sent)

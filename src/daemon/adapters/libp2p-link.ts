@@ -7,6 +7,7 @@ import { encodeFrame } from './frames.ts'
 import { brokenStream, StreamDuplex } from './libp2p-duplex.ts'
 import { Inbox } from './libp2p-inbox.ts'
 import { nodeOf, protocols } from './libp2p-node.ts'
+import { updateWindowRarely } from './libp2p-packets.ts'
 import type { Share } from './share.ts'
 
 /** How long the frames of a closed link may take to leave. */
@@ -41,6 +42,7 @@ export class Libp2pLink implements Link {
       }),
       new Promise((resolve) => connection.addEventListener('close', resolve, { once: true })),
     ])
+    updateWindowRarely(frames)
     this.listener = user.accept(this)
     this.readFrames(shareOf)
   }

@@ -10,6 +10,7 @@ import { BerthError } from '../../model/errors.ts'
 import { limits } from '../../model/limits.ts'
 import type { Address } from './address.ts'
 import { boundedYamux } from './libp2p-muxer.ts'
+import { inWholeMessages } from './libp2p-packets.ts'
 import { type Attempt, race } from './race.ts'
 
 export const protocols = { frames: '/berth/frames/1', stream: '/berth/stream/1' } as const
@@ -57,7 +58,7 @@ export async function createNode(seed: Uint8Array): Promise<Node> {
         listenOpts: { ipv6Only: false } as object,
       }),
     ],
-    connectionEncrypters: [noise()],
+    connectionEncrypters: [(components) => inWholeMessages(noise()(components))],
     streamMuxers: [() => boundedYamux('direct')],
     connectionMonitor: { enabled: false },
     connectionManager: {

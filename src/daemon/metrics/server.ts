@@ -1,10 +1,11 @@
 import { once } from 'node:events'
-import { createServer, type IncomingMessage, type ServerResponse } from 'node:http'
+import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { AddressInfo } from 'node:net'
 import type { Registry } from 'prom-client'
 import { noteFailure } from '../../model/environment.ts'
 import { BerthError, messageOf } from '../../model/errors.ts'
 import { limits } from '../../model/limits.ts'
+import { http } from '../../supervisor/http.ts'
 import { type Address, formatAddress } from '../adapters/address.ts'
 import type { BerthNode } from '../node.ts'
 import { registryOf } from './registry.ts'
@@ -22,7 +23,7 @@ export interface MetricsServer {
 export async function serveMetrics(node: BerthNode, address: Address): Promise<MetricsServer> {
   const registry = registryOf(node)
   const timeouts = { keepAliveTimeout: idleMs, headersTimeout: requestMs, requestTimeout: requestMs }
-  const server = createServer(timeouts, (request, response) => {
+  const server = http.createServer(timeouts, (request, response) => {
     answer(registry, request, response).catch((error: unknown) => {
       noteFailure(node.env, 'a scrape', error)
       response.writeHead(500).end()
