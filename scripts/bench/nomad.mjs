@@ -32,6 +32,11 @@ function configOf(name, dir, address, server) {
   }
 }
 
+function cgroups() {
+  const { stdout } = spawnSync('find', ['/sys/fs/cgroup', '-maxdepth', '2', '-name', 'nomad*'], { encoding: 'utf8' })
+  return stdout.split('\n').filter(Boolean)
+}
+
 export function nomadVersion() {
   const env = { ...process.env, CHECKPOINT_DISABLE: '1' }
   return /v([\d.]+)/.exec(spawnSync('nomad', ['version'], { encoding: 'utf8', env }).stdout ?? '')?.[1]
@@ -51,6 +56,7 @@ export class Nomad {
   }
 
   async start() {
+    this.groupsBefore = cgroups()
     this.dir = mkdtempSync(join(tmpdir(), 'berth-bench-nomad-'))
     process.on('exit', this.kill)
     for (const name of ['n1', 'n2', 'n3']) {
@@ -111,6 +117,8 @@ export class Nomad {
     this.kill()
     await this.until('Nomad to end', () => treeOf(tree).length === 0)
     process.off('exit', this.kill)
+    const made = cgroups().filter((group) => !this.groupsBefore.includes(group))
+    if (made.length > 0) spawnSync('find', [...made, '-depth', '-type', 'd', '-delete'])
     await this.internet.close()
     if (this.dir) rmSync(this.dir, { recursive: true, force: true })
   }

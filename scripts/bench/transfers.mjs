@@ -54,6 +54,6 @@ export async function transfers(berth, _options, bell) {
     health: { tcp: 'in' },
     nodes: ['n2'],
   })
-  await berth.nodes[0].ok('wait', 'sink', '--for', 'Ready')
+  await berth.nodes[0].ok('wait', 'sink', '--for', 'condition=Ready')
   return { filesMbPerS, connectMbPerS: await medianOf((name) => connect(berth, name)) }
 }

@@ -3,6 +3,7 @@ import { attempt, type Environment } from '../model/environment.ts'
 import { messageOf } from '../model/errors.ts'
 import { timing } from '../model/limits.ts'
 import { isWitness, type NodeId } from '../model/node.ts'
+import { quietMs } from './links.ts'
 import type { Network } from './network.ts'
 import type { MeshParts } from './parts.ts'
 
@@ -20,6 +21,7 @@ interface Target {
   failures: number
   dialling: boolean
   cancel?: Cancel
+  stopWatching?: Cancel
   urgedUntilMs: number
   /** Until then a relayed link is being opened, or is in its handshake. */
   relayingUntilMs: number
@@ -60,11 +62,24 @@ export class Dialer {
     const now = this.env.clock.now()
     const wasUrged = target.urgedUntilMs > now
     target.urgedUntilMs = now + urgeMs
-    if (!wasUrged && this.lacksLink(node)) this.schedule(node, 0)
+    if (wasUrged) return
+    if (this.lacksLink(node)) this.schedule(node, 0)
+    target.stopWatching?.()
+    this.watch(node, target)
   }
 
   lastError(node: NodeId): string | undefined {
     return this.targets.get(node)?.error
+  }
+
+  /** Notices a quiet link as it goes quiet. The next tick may be a second away, and so may TCP's next try. */
+  private watch(node: NodeId, target: Target): void {
+    const leftMs = quietMs - this.mesh.presence.silentMs(node)
+    target.stopWatching = this.env.clock.after(leftMs < 0 ? timing.heartbeatMs : leftMs + 1, () => {
+      if (!this.isUrged(node)) return
+      if (leftMs >= 0 && this.mesh.links.isQuiet(node)) this.schedule(node, firstMs / 2)
+      this.watch(node, target)
+    })
   }
 
   private restart(node: NodeId): void {

@@ -148,7 +148,7 @@ describe('frames', () => {
     const listener = { frame, oversized() {}, stream() {}, closed() {} }
     await b.network.start({ accept: () => listener, relaysFor: () => false })
     await a.network.dial(b.key, b.network.addresses(), dialMs)
-const sent = Array.from({ length: 10_000 }, (_, i) => i)
+    const sent = Array.from({ length: 10_000 }, (_, i) => i)
     for (const i of sent) a.user.ends[0]?.link.send(Buffer.from(String(i).padEnd(1000)))
     await until(() => got.length >= sent.length)
     expect(got).toEqual(sent)

@@ -96,7 +96,7 @@ export class Box {
       // Only the founder's card has an address, so a real daemon that is started on its folder dials nobody.
       network: {
         ...network,
-        start: (user) => network.start(user).then((own) => (this === rig.boxes[0] ? own : [])),
+        addresses: () => (this === rig.boxes[0] ? network.addresses() : []),
         dial: (node, _addresses, ms) => network.dial(node, [`${rig.names.get(node)}:1`], ms),
       },
       invite: invite === undefined ? undefined : parseInvite(invite),

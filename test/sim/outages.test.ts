@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest'
+import { quietMs } from '../../src/mesh/links.ts'
 import { timing } from '../../src/model/limits.ts'
 import { encode } from '../../src/wire/codec.ts'
 import { status } from '../../src/wire/methods.ts'
@@ -41,6 +42,16 @@ test.for(seeds)('a decision that was sent on a stalled link settles over a new o
   stall(peer, worker)
   await world.finish(peer.berth.changes.apply([specOf({ name: 'web', nodes: [worker.name] })], {}))
   await world.until(() => world.processes('web').length === 1, 'it runs', timing.callMs)
+})
+
+test.for([0, 250, 500, 750])('a link that work waits for is replaced as it goes quiet (%i ms on)', async (ms) => {
+  const world = await meshOf(1, 'peer', 'worker')
+  const [peer, worker] = world.machines
+  await world.pass(ms)
+  stall(peer, worker)
+  await world.finish(peer.berth.changes.apply([specOf({ name: 'web', nodes: [worker.name] })], {}))
+  await world.until(() => linksOf(peer, worker).length === 2)
+  expect(peer.uptime() - linksOf(peer, worker)[0].heardAtMs).toBeLessThan(quietMs + 100)
 })
 
 test('a worker that waits for nothing does not dial a peer that stalls for a moment', async () => {

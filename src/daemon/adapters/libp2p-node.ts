@@ -1,5 +1,5 @@
 import './node20.ts'
-import { generateKeyPairFromSeed, publicKeyFromRaw } from '@libp2p/crypto/keys'
+import { privateKeyFromRaw, publicKeyFromRaw } from '@libp2p/crypto/keys'
 import type { Connection, Libp2p, PeerId } from '@libp2p/interface'
 import { noise } from '@libp2p/noise'
 import { peerIdFromPublicKey } from '@libp2p/peer-id'
@@ -8,6 +8,7 @@ import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p, type Libp2pOptions } from 'libp2p'
 import { BerthError } from '../../model/errors.ts'
 import { limits } from '../../model/limits.ts'
+import { identityFromSeed } from '../../wire/keys.ts'
 import type { Address } from './address.ts'
 import { boundedYamux } from './libp2p-muxer.ts'
 import { inWholeMessages } from './libp2p-packets.ts'
@@ -47,7 +48,7 @@ export function multiaddrOf({ kind, host, port }: Address): Multiaddr {
 export async function createNode(seed: Uint8Array): Promise<Node> {
   const maxConnections = 2 * limits.members + limits.strangerLinks
   const libp2p = await createLibp2p({
-    privateKey: await generateKeyPairFromSeed('Ed25519', seed),
+    privateKey: privateKeyFromRaw(Buffer.concat([seed, Buffer.from(identityFromSeed(seed).id, 'hex')])),
     transports: [
       tcp({
         maxConnections: maxConnections + limits.handshakes,
