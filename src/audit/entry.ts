@@ -1,5 +1,6 @@
 import { hash } from 'node:crypto'
 import type { DecisionState } from '../model/decision.ts'
+import { limits } from '../model/limits.ts'
 import type { Actor } from '../model/node.ts'
 
 export const entryVersion = 1
@@ -64,12 +65,21 @@ export function leafOf(line: Uint8Array): string {
   return hash('sha256', room.subarray(0, line.length + 1), 'hex')
 }
 
+/** `JSON.stringify` recurses, and a longer line could be deep enough to overflow the stack. */
+const shallowBytes = 2048
+
+function isShallow(value: unknown, levels: number): boolean {
+  if (typeof value !== 'object' || value === null) return true
+  return levels > 0 && Object.values(value).every((inner) => isShallow(inner, levels - 1))
+}
+
 /** Nothing if the line lacks what every entry has. Its other fields are whatever its node wrote. */
 export function parseEntry(line: Buffer): Entry | undefined {
   try {
     const entry = JSON.parse(line.toString()) as Entry
     const texts = typeof entry.prev === 'string' && typeof entry.time === 'string' && typeof entry.type === 'string'
-    return texts && typeof entry.index === 'number' ? entry : undefined
+    const shallow = line.length < shallowBytes || isShallow(entry, limits.nesting)
+    return texts && shallow && typeof entry.index === 'number' ? entry : undefined
   } catch {
     return undefined
   }

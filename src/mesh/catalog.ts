@@ -99,7 +99,8 @@ export class Catalog {
   }
 
   nextIncarnation(name: string): number {
-    return (this.incarnations.get(name) ?? 0) + 1
+    // A client may have written any number, and the name must stay usable.
+    return Math.min((this.incarnations.get(name) ?? 0) + 1, Number.MAX_SAFE_INTEGER)
   }
 
   touch(tx: Transaction, uid: string): void {

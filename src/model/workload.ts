@@ -19,9 +19,9 @@ export const originSchema = z.object({
   nonce: field.hex16,
   time: field.wallMs,
   owner: field.hex32,
-  kind: z.string(),
+  kind: z.string().max(32),
   scheduled: z.boolean(),
-  onLost: z.string(),
+  onLost: z.string().max(32),
   nodes: z.array(field.hex32).optional(),
   lease: z.object({ arbiters: z.array(field.hex32).length(3), ms: field.count.min(2000) }).optional(),
 })

@@ -33,6 +33,11 @@ export function words(text: string | undefined): string[] {
   return text?.match(/\S+/g) ?? []
 }
 
+/** mountinfo writes a space or a backslash, as systemd's names have, in octal. */
+function unescaped(path: string): string {
+  return path.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(Number.parseInt(octal, 8)))
+}
+
 /** This process's own group in the v1 hierarchy of a controller, or with '' in the v2 hierarchy. */
 function ownGroup(files: CgroupFiles, controller: string): string | undefined {
   const own = (files.read('/proc/self/cgroup') ?? '')
@@ -43,8 +48,8 @@ function ownGroup(files: CgroupFiles, controller: string): string | undefined {
   for (const line of (files.read('/proc/self/mountinfo') ?? '').split('\n')) {
     const [[, , , root = '', mountPoint = ''] = [], [type, , options = ''] = []] = line.split(' - ').map(words)
     if (controller ? type !== 'cgroup' || !options.split(',').includes(controller) : type !== 'cgroup2') continue
-    const within = relative(root, own)
-    const path = join(mountPoint, within)
+    const within = relative(unescaped(root), own)
+    const path = join(unescaped(mountPoint), within)
     if (!within.startsWith('..') && files.writable(path) && files.writable(join(path, 'cgroup.procs'))) return path
   }
   return undefined

@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, readdirSync, rmdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { type CgroupPlan, type Controller, leafName, type Parent, planCgroups, words } from './cgroup-plan.ts'
-import { ifPresent, readText, tryTo } from './system.ts'
+import { errnoOf, ifPresent, readText, tryTo } from './system.ts'
 
 export interface Limits {
   cpuMillis?: number
@@ -63,7 +63,13 @@ export class Cgroups {
     if (parent.version === 2) this.delegate(parent, controller)
     const group = join(parent.path, name)
     for (const file of limitFiles(controller, parent.version, amount)) {
-      if (!file.optional || existsSync(join(group, file.name))) set(group, file.name, file.value)
+      if (file.optional && !existsSync(join(group, file.name))) continue
+      try {
+        set(group, file.name, file.value)
+      } catch (error) {
+        // v1 refuses a quota above that of a group further up, which then is the limit.
+        if (file.name !== 'cpu.cfs_quota_us' || errnoOf(error) !== 'EINVAL') throw error
+      }
     }
   }
 

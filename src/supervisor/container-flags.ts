@@ -1,4 +1,5 @@
 import { isIPv6 } from 'node:net'
+import { cpus } from 'node:os'
 import type { Launch } from '../host/runtime.ts'
 import { variableFor } from '../model/template.ts'
 import { checkImage, engineVariable } from './engine.ts'
@@ -27,6 +28,11 @@ function bind(source: string, target: string, readOnly = false): string {
   return `--mount=${fields.map((field) => (/[",\r\n]/.test(field) ? `"${field.replaceAll('"', '""')}"` : field)).join(',')}`
 }
 
+/** Docker refuses more than the machine has, which a node file's `capacity` may offer. */
+function coresOf(cpuMillis: number): number {
+  return Math.min(Math.max(10, cpuMillis) / 1000, cpus().length || Number.POSITIVE_INFINITY)
+}
+
 /** Uses only flags that podman and Docker share. */
 export function describeContainer(dir: string, launch: Launch, setup: Setup): Creation {
   const volumes = Object.entries(launch.volumes)
@@ -49,7 +55,7 @@ export function describeContainer(dir: string, launch: Launch, setup: Setup): Cr
     // The supervisor keeps the output, within a bound. The engine's own copy would have none.
     '--log-driver=none',
     ...Object.keys(env).map((name) => `--env=${name}`),
-    ...(launch.cpuMillis ? [`--cpus=${Math.max(10, launch.cpuMillis) / 1000}`] : []),
+    ...(launch.cpuMillis ? [`--cpus=${coresOf(launch.cpuMillis)}`] : []),
     ...(launch.memoryBytes ? [`--memory=${launch.memoryBytes}`, `--memory-swap=${launch.memoryBytes}`] : []),
     ...launch.ports.map(({ port, to, bind }) => `--publish=${isIPv6(bind) ? `[${bind}]` : bind}:${port}:${to}`),
     bind(workDir(dir, launch.id), containerWorkDir),

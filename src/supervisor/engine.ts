@@ -35,8 +35,11 @@ export async function findEngine(candidates: Engine[]): Promise<Engine> {
   throw new BerthError('unavailable', `This node cannot run containers: ${cause}.`)
 }
 
+/** With one of these podman would load a file of the host's, and take its tags from whoever wrote it. */
+const transport = /^(containers-storage|dir|docker-(archive|daemon)|oci(-archive)?|ostree|sif|tarball|atomic):|:\//
+
 export function checkImage(image: string): string {
-  if (/^\w[\w.:/@[\]+-]*$/.test(image)) return image
+  if (/^\w[\w.:/@[\]+-]*$/.test(image) && !transport.test(image)) return image
   throw new BerthError('invalid', `${JSON.stringify(image)} is not the name of an image. Write it as NAME:TAG.`)
 }
 

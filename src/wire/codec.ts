@@ -5,7 +5,8 @@ import { BerthError } from '../model/errors.ts'
 import { limits } from '../model/limits.ts'
 
 const plain = { useRecords: false, mapsAsObjects: true, int64AsType: 'number' } as const
-const packr = new Packr({ ...plain, variableMapSize: true, encodeUndefinedAsNil: true })
+// With `useToJSON`, a map that has the keys "constructor" and "toJSON", as labels may, could not be encoded.
+const packr = new Packr({ ...plain, useToJSON: false, variableMapSize: true, encodeUndefinedAsNil: true })
 const unpackr = new Unpackr(plain)
 
 export function encode(value: unknown): Uint8Array {

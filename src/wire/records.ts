@@ -9,6 +9,8 @@ import { headSchema, wordSchema } from './heads.ts'
 // The signed statements that nodes replicate.
 
 const user = z.string().max(256).optional()
+/** A due time is also a slot, which has at most 15 digits. */
+const due = field.count.lt(1e15)
 
 export const recordSchema = z.discriminatedUnion('kind', [
   z.object({
@@ -57,9 +59,9 @@ export const recordSchema = z.discriminatedUnion('kind', [
     kind: z.literal('dues'),
     uid: field.hex16,
     /** A schedule's latest decided due times, oldest first. */
-    dues: z.array(field.count).max(limits.scheduleHistory),
+    dues: z.array(due).max(limits.scheduleHistory),
     /** The highest due time that was decided or skipped. */
-    through: field.count,
+    through: due,
   }),
   z.object({
     kind: z.literal('secret'),

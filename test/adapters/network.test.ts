@@ -1,13 +1,15 @@
 import { createCipheriv, randomBytes } from 'node:crypto'
 import { Socket } from 'node:net'
 import { networkInterfaces } from 'node:os'
+import type { Duplex } from 'node:stream'
 import type { Connection, MessageStream } from '@libp2p/interface'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { parseAddress } from '../../src/daemon/adapters/address.ts'
+import { StreamDuplex } from '../../src/daemon/adapters/libp2p-duplex.ts'
 import { connect, createNode, peerOf, protocols } from '../../src/daemon/adapters/libp2p-node.ts'
 import { limits, timing } from '../../src/model/limits.ts'
 import { type End, isClosed, networkContract } from '../contract/network.ts'
-import { addNode, dialMs, exchangeFrames, link, type Started, startNode, startProxy, until } from './nodes.ts'
+import { addNode, dialMs, exchangeFrames, link, readAll, type Started, startNode, startProxy, until } from './nodes.ts'
 
 networkContract('libp2p', () => ({ addNode, until }))
 
@@ -196,6 +198,21 @@ describe('a node that breaks the protocol', () => {
     const second = await connection.newStream(protocols.frames).catch(() => undefined)
     await until(() => second?.status !== 'open')
     expect(b.user.ends).toHaveLength(1)
+  })
+
+  test('gets one window for a stream that comes before its link, and loses none of it', async () => {
+    const b = await startNode()
+    const node = await createNode(randomBytes(32))
+    onTestFinished(() => node.libp2p.stop())
+    const connection = await connect(node, peerOf(b.key), parseAddress(b.addresses[0] as string), neverAborted())
+    const [early, sent] = [await connection.newStream(protocols.stream), randomBytes(8 * 1024 * 1024)]
+    new StreamDuplex(early).end(sent)
+    // Each is a round trip, in which a window would have been renewed.
+    for (let trip = 0; trip < 40; trip++) await connection.newStream('/none').catch(() => {})
+    expect(early.status).toBe('open')
+    await connection.newStream(protocols.frames)
+    await until(() => b.user.ends[0]?.streams.length === 1)
+    expect((await readAll(b.user.ends[0]?.streams[0] as Duplex)).equals(sent)).toBe(true)
   })
 
   test('is dropped when it sends a Yamux frame far beyond any window', async () => {

@@ -19,6 +19,7 @@ export class Scribe {
   readonly id: string
   readonly actor: { node: string; id: string }
   readonly lines: Uint8Array[] = []
+  retouch = (line: Uint8Array) => line
   private edge?: Edge
   private leaf = noLeaf
 
@@ -30,7 +31,7 @@ export class Scribe {
 
   log(event: Event, wallMs = 0) {
     const index = this.edge?.size ?? 0
-    const line = formatEntry(index, this.leaf, wallMs, event)
+    const line = this.retouch(formatEntry(index, this.leaf, wallMs, event))
     this.lines.push(line)
     this.leaf = leafOf(line)
     this.edge = grow(this.edge, this.leaf)

@@ -149,6 +149,8 @@ describe('a workload file', () => {
 })
 
 describe('a node file', () => {
+  const labelRule = 'must be at most 63 letters, digits, "-", "_" and ".", with a letter or digit at each end'
+
   test('has defaults', () => {
     expect(readNode('hooks:\n  beforePlace: { command: a }\n  afterUnload: { command: b }')).toMatchObject({
       user: 'nobody',
@@ -171,6 +173,10 @@ describe('a node file', () => {
       'hooks: { afterUnload: { command: a, onFailure: refuse } }',
       '1:48: hooks.afterUnload.onFailure must be warn or halt',
     ],
+    ['labels: { zone: "a\u200b" }', `1:17: labels.zone ${labelRule}. It holds the invisible U+200B`],
+    ['labels: { zone: "a " }', `1:17: labels.zone ${labelRule}. It holds a space`],
+    ['labels: { zone: ａ }', `1:17: labels.zone ${labelRule}. It holds "ａ" (U+FF41)`],
+    ['user:', '1:1: user has no value. Give it text, or remove it'],
     ['devices: { cpu: [] }', '1:12: devices.cpu is not a valid key: it is not a device'],
     ['devices: { gpu: [{ id: 0 }, { id: "0" }] }', '1:12: devices.gpu lists one id twice'],
   ])('gets one error for %j', (text, start) => {

@@ -1,7 +1,7 @@
-import { existsSync } from 'node:fs'
+import { existsSync, mkdtempSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { expect, test } from 'vitest'
-import { limitFiles } from '../../src/supervisor/cgroup.ts'
+import { expect, onTestFinished, test } from 'vitest'
+import { Cgroups, limitFiles, removeGroups } from '../../src/supervisor/cgroup.ts'
 import { planCgroups } from '../../src/supervisor/cgroup-plan.ts'
 import { readText } from '../../src/supervisor/system.ts'
 import { needRoot } from '../adapters/folders.ts'
@@ -35,6 +35,21 @@ test("a run is in its groups from the start, beneath the supervisor's, and is he
   await node.runtime.stop(launch)
   await node.runtime.wait(launch)
   expect(groups.filter(existsSync)).toEqual([])
+})
+
+test("in v1, a run may ask for more cpu than the daemon's own group has", (context) => {
+  needRoot(context)
+  const { cpu } = planCgroups(() => true)
+  if (cpu?.version !== 1) return context.skip('this machine has no cgroup v1 for cpu')
+  const path = mkdtempSync(join(cpu.path, 'berth-test-'))
+  onTestFinished(() => void removeGroups([path]))
+  writeFileSync(join(path, 'cpu.cfs_quota_us'), '10000')
+  const cgroups = new Cgroups({ cpu: { version: 1, path }, vacate: false })
+  const quotas = [50, 500].map((cpuMillis) => {
+    cgroups.create(`run-${cpuMillis}`, { cpuMillis })
+    return Number(readText(join(path, `run-${cpuMillis}/cpu.cfs_quota_us`)))
+  })
+  expect(quotas).toEqual([5000, -1])
 })
 
 test('limits are written in the units of each version', () => {
@@ -77,9 +92,9 @@ test('in v2, limits are set only where no other process would have to move', () 
 
 test('in v1, a group is found where a container mounts only its own part of a joint hierarchy', () => {
   const files: Record<string, string> = {
-    '/proc/self/cgroup': '3:cpu,cpuacct:/box/inner\n2:cpuset:/\n',
+    '/proc/self/cgroup': '3:cpu,cpuacct:/a\\x2dbox/inner\n2:cpuset:/\n',
     '/proc/self/mountinfo':
-      '31 24 0:27 / /cg/set rw - cgroup cgroup rw,cpuset\n32 24 0:28 /box /cg/cpu rw - cgroup cgroup rw,cpu,cpuacct\n',
+      '31 24 0:27 / /cg/set rw - cgroup cgroup rw,cpuset\n32 24 0:28 /a\\134x2dbox /cg/cpu rw - cgroup cgroup rw,cpu,cpuacct\n',
   }
   expect(planCgroups(() => true, { read: (path) => files[path], writable: () => true })).toEqual({
     cpu: { version: 1, path: '/cg/cpu/inner' },

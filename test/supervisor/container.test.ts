@@ -2,9 +2,11 @@ import { execFileSync } from 'node:child_process'
 import { once } from 'node:events'
 import { existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs'
 import { type AddressInfo, createServer } from 'node:net'
+import { cpus } from 'node:os'
 import { join } from 'node:path'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import type { Launch } from '../../src/host/runtime.ts'
+import { describeContainer } from '../../src/supervisor/container-flags.ts'
 import { uptimeMs } from '../../src/supervisor/system.ts'
 import { tempFolder } from '../adapters/folders.ts'
 import { launchOf, runtimeContract } from '../contract/runtime.ts'
@@ -53,7 +55,9 @@ describe.skipIf(lacksPodman)('containers (need root, podman and busybox-static)'
     registry.on('connection', () => abort.abort(new Error('no longer wanted')))
     await expect(runtime.pull(slow, abort.signal)).rejects.toThrow('no longer wanted')
     await until(() => processesWith('cmdline', slow).length === 0)
-    await expect(runtime.pull('--help', new AbortController().signal)).rejects.toMatchObject({ code: 'invalid' })
+    for (const name of ['--help', 'docker-archive:/srv/image.tar', 'oci:srv', 'dir:srv/image', 'later:/srv']) {
+      await expect(runtime.pull(name, new AbortController().signal)).rejects.toMatchObject({ code: 'invalid' })
+    }
   })
 
   test('output is whole and unchanged, with the streams apart', async () => {
@@ -141,6 +145,13 @@ describe.skipIf(lacksPodman)('containers (need root, podman and busybox-static)'
     expect(await node.restart().wait(launch)).toMatchObject({ reason: 'Unknown' })
     expect(containers()).toBe('')
   })
+})
+
+test('no more cores are asked of an engine than the machine has, which Docker would refuse', () => {
+  const setup = { hookDir: '/', hookHome: '/', allowedPaths: [], engines: [], runFlags: [] }
+  const argsFor = (cpuMillis: number) => describeContainer('/d', launchOf([], { image: 'a', cpuMillis }), setup).args
+  expect(argsFor(500)).toContain('--cpus=0.5')
+  expect(argsFor(1e9)).toContain(`--cpus=${cpus().length}`)
 })
 
 test('an engine that does not work is not advertised, and one that is not allowed is not run', async () => {

@@ -41,6 +41,11 @@ describe('encoding', () => {
     )
   })
 
+  test('keys that mean something to JavaScript are keys like any others', () => {
+    const labels = { constructor: 'a', toJSON: 'b', hasOwnProperty: 'c' }
+    expect(Object.entries(decode(encode(labels), anything) as object)).toEqual(Object.entries(labels))
+  })
+
   test('a field that is undefined is left out', () => {
     expect(decode(encode({ a: 1, b: undefined, c: [undefined] }), anything)).toStrictEqual({ a: 1, c: [null] })
   })

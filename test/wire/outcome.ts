@@ -1,8 +1,9 @@
 import { BerthError } from '../../src/model/errors.ts'
 import { sha256 } from '../../src/model/hash.ts'
 import { identityFromSeed } from '../../src/wire/keys.ts'
+import { effort } from '../fuzz/mutate.ts'
 
-export const seeded = { seed: 7420, numRuns: 500 }
+export const seeded = effort(500)
 
 export const seedOf = (name: string) => Buffer.from(sha256(name), 'hex')
 export const identityOf = (name: string) => identityFromSeed(seedOf(name))

@@ -182,7 +182,8 @@ export class Reading {
       createdAt: new Date(origin.time).toISOString(),
       deleting: catalog.tombstone(uid) !== undefined,
       rolledBack: version.rolledBack,
-      spec: JSON.parse(version.spec) as WorkloadView['spec'],
+      // One that this node cannot read may be any text at all.
+      spec: workload.template ? JSON.parse(version.spec) : { name, kind: origin.kind, onLost: origin.onLost },
       status: found?.status ?? this.unobserved(workload, owner),
     }
   }

@@ -5,6 +5,7 @@ import { BerthError, messageOf } from '../../model/errors.ts'
 import { limits } from '../../model/limits.ts'
 import { LazyMap } from '../../model/worker.ts'
 import { type Address, formatAddress, parseAddress, parseListenAddress, reachableAddresses } from './address.ts'
+import { setFlow } from './libp2p-flow.ts'
 import { Libp2pLink } from './libp2p-link.ts'
 import { listen } from './libp2p-listen.ts'
 import { connect, createNode, handshakeMs, type Node, peerOf, protocols } from './libp2p-node.ts'
@@ -175,8 +176,11 @@ export class Libp2pNetwork implements Network {
     const link = this.links.get(connection)
     const early = this.opening.get(connection)?.streams
     if (link) link.acceptStream(stream)
-    else if (early && early.length < maxEarlyStreams) early.push(stream)
-    else stream.abort(new Error('the connection is not a link'))
+    else if (early && early.length < maxEarlyStreams) {
+      // Yamux renews the window of a stream that nobody reads, until it holds 4 MiB.
+      setFlow(stream, 'pause')
+      early.push(stream)
+    } else stream.abort(new Error('the connection is not a link'))
   }
 
   private establish(connection: Connection, frames: Stream): void {

@@ -1,4 +1,4 @@
-import type { z } from 'zod'
+import * as z from 'zod'
 import { limits } from '../limits.ts'
 import { clip, nearest, oneOf, printable, quote } from '../wording.ts'
 import { choicesOf, type Forms, fieldsOf, formsAt, formsOf, takes } from './forms.ts'
@@ -101,6 +101,7 @@ function unknownKey(key: string, fields: string[]): string {
 }
 
 function word(issue: Issue, forms: Forms): string {
+  if (issue.code === 'invalid_format' && issue.message !== unworded) return issue.message + strayIn(issue.input)
   if (issue.message !== unworded) return issue.message
   switch (issue.code) {
     case 'too_small':
@@ -114,12 +115,22 @@ function word(issue: Issue, forms: Forms): string {
   }
 }
 
+/** No name, label or path with a pattern may hold such a character, and it may not show in an editor. */
+function strayIn(input: unknown): string {
+  const [stray] = /[^!-~]/u.exec(String(input)) ?? []
+  if (stray === undefined) return ''
+  const code = `U+${stray.codePointAt(0)?.toString(16).toUpperCase().padStart(4, '0')}`
+  return `. It holds ${stray === ' ' ? 'a space' : /[\p{C}\p{Z}]/u.test(stray) ? `the invisible ${code}` : `"${stray}" (${code})`}`
+}
+
 function mismatch(input: unknown, forms: Forms): string {
   const choices = choicesOf(forms).map(String)
   const wanted = oneOf([...new Set([...choices, ...forms.flatMap((form) => nouns.get(form._zod.def.type) ?? [])])])
   if (input === undefined) return `is missing. Add it, as ${wanted}`
-  if (input === null)
-    return `has no value. Give it ${wanted}${takes(forms, 'string') ? ' ("" is empty text)' : ''}, or remove it`
+  if (input === null) {
+    const mayBeEmpty = forms.some((form) => z.safeParse(form, '').success)
+    return `has no value. Give it ${wanted}${mayBeEmpty ? ' ("" is empty text)' : ''}, or remove it`
+  }
   if (typeof input === 'number' && takes(forms, 'number')) return `must be a whole number, not ${input}`
   return `must be ${wanted}, not ${show(input)}${hintFor(input, forms, choices)}`
 }

@@ -15,6 +15,7 @@ function takeApart(schema: z.core.$ZodType): Forms {
   if (schema instanceof z.ZodOptional || schema instanceof z.ZodDefault || schema instanceof z.ZodPrefault) {
     return formsOf(schema.unwrap())
   }
+  if (schema instanceof z.ZodNullable) return formsOf(schema.unwrap())
   if (schema instanceof z.ZodPipe) return formsOf(schema.in)
   if (schema instanceof z.ZodUnion) return schema.options.flatMap(formsOf)
   return schema instanceof z.ZodNever ? [] : [schema]
