@@ -89,7 +89,8 @@ try {
   if (minutes >= flatFromMinutes && problems.length > 0) throw new Violation(problems)
   console.log('No violation')
 } catch (error) {
-  if (!signal.aborted) {
+  if (signal.aborted) console.log(['Interrupted', ...(run?.unmet.slice(0, 30) ?? [])].join('\n  waited for: '))
+  else {
     process.exitCode = 1
     stopping.abort()
     console.log(error instanceof Violation ? `VIOLATION\n${error.problems.slice(0, 30).join('\n')}` : error)

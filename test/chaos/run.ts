@@ -30,6 +30,8 @@ export class Run {
   readonly gauges: Gauges
   /** For each round, from the end of its faults until all was at rest. */
   readonly calmsMs: number[] = []
+  /** What the calm is still waiting for. */
+  unmet: string[] = []
   private readonly story: string[] = []
 
   constructor(
@@ -114,14 +116,14 @@ export class Run {
   private async until(check: () => Promise<string[]>, withinMs: number) {
     const { site, user, signal } = this
     for (const endMs = performance.now() + withinMs; ; await delay(1000, undefined, { signal })) {
-      const unmet = await check().catch((error: unknown) => [messageOf(error)])
-      if (unmet.length > 0 && performance.now() < endMs) continue
+      this.unmet = await check().catch((error: unknown) => [messageOf(error)])
+      if (this.unmet.length > 0 && performance.now() < endMs) continue
       const problems = [
         ...user.works.flatMap((work) => checkStarts(work, (node) => site.host(node).supervisorKills)),
         ...site.nodes.flatMap(checkDiagnostics),
         ...site.deaths,
         ...user.surprises,
-        ...unmet.map((problem) => `after ${withinMs / 1000} s of calm: ${problem}`),
+        ...this.unmet.map((problem) => `after ${withinMs / 1000} s of calm: ${problem}`),
       ]
       if (problems.length > 0) throw new Violation(problems)
       return
