@@ -5,6 +5,7 @@ import { writeFileSync } from 'node:fs'
 import { parseArgs, promisify } from 'node:util'
 import { LocalNode } from '../dist/cli/demo/local-node.js'
 import { Sandbox } from '../dist/cli/demo/sandbox.js'
+import { daemons } from './scale/daemons.mjs'
 import { startUp } from './scale/start-up.mjs'
 import { bundleSimulator, root, scratchFolder } from './sim-bundle.mjs'
 
@@ -15,6 +16,7 @@ const parts = {
   history: { sizes: [10_000, 100_000], of: 'finished jobs', real: startUp },
   planning: { sizes: [100, 1000], of: 'nodes, with ten instances each' },
   fleet: { sizes: [100, 1000], of: 'workers, with five peers' },
+  daemons: { sizes: [10, 50], of: 'real daemons', real: daemons, simulated: false },
 }
 
 const options = { size: { type: 'string', multiple: true }, json: { type: 'string' }, profile: { type: 'string' } }
@@ -24,6 +26,9 @@ if (!positionals.every((name) => Object.hasOwn(parts, name)) || sizes?.some((siz
   console.error(`The parts are ${Object.keys(parts).join(', ')}, and --size takes a multiple of 10`)
   process.exit(2)
 }
+
+// The sandbox ends its daemons on exit.
+for (const signal of ['SIGINT', 'SIGTERM']) process.once(signal, () => process.exit(1))
 
 const bundle = await bundleSimulator(root, scratchFolder(), 'test/scale/main.ts')
 
