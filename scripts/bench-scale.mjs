@@ -37,7 +37,7 @@ async function simulate(name, size, dir) {
   const profile = values.profile
     ? ['--cpu-prof', `--cpu-prof-dir=${values.profile}`, `--cpu-prof-name=${name}-${size}.cpuprofile`]
     : []
-  const argv = ['--max-old-space-size=12000', ...profile, bundle, name, size, dir]
+  const argv = ['--max-old-space-size=12000', '--expose-gc', ...profile, bundle, name, size, dir]
   return JSON.parse((await promisify(execFile)(process.execPath, argv)).stdout)
 }
 

@@ -52,6 +52,12 @@ export async function daemons(sandbox, size) {
   const before = cpuMsOf(workers)
   const restedS = await watch('the rest is over', ({ elapsedMs }) => elapsedMs > restS * 1000)
   const restCpuMs = (cpuMsOf(workers) - before) / workers.length / restedS
+  const [offline, longestS] = [dropped.size, silenceMs / 1000]
+
+  await founder.kill()
+  seen.clear()
+  await founder.start()
+  const backS = await watch('all are back', ({ nodes }) => nodes.every(({ ready }) => ready))
   const wrong = sandbox.nodes.find((node) => node.processes('agent').length !== 1)
   if (wrong) throw new Error(`${wrong.name} does not run exactly one copy`)
   return {
@@ -59,10 +65,11 @@ export async function daemons(sandbox, size) {
     'all started and joined: CPU ms, a worker': joinCpuMs,
     'system roll-out: s': rollOutS,
     'decisions made for it': (await call('GET /v1/decisions')).length,
-    'nodes ever seen offline after joining': dropped.size,
+    'nodes ever seen offline after joining': offline,
     'slots ever called lost': lost.size,
-    'the longest silence of any node: s': silenceMs / 1000,
+    'the longest silence of any node: s': longestS,
     'at rest: CPU ms a second, a worker': restCpuMs,
-    'RSS MB, the founder': usageOf(founder.pid).rssMb,
+    'the founder restarts: s until all are back': backS,
+    'the founder restarts: its CPU ms': usageOf(founder.pid).cpuMs,
   }
 }

@@ -25,8 +25,9 @@ export async function fill(rig: Rig, owner: Box, specs: object[], batch = 250): 
 }
 
 /** The cost to the whole mesh of one more service, from its apply until it is healthy and 100 ms more. */
-export async function oneMore(rig: Rig, owner: Box, label: string, samples = 51): Promise<Figures> {
+export async function oneMore(rig: Rig, owner: Box, label: string, samples = 101): Promise<Figures> {
   const runs: Measured[] = []
+  await rig.quieten()
   for (const spec of named(`more-${rig.running}`, samples)) {
     runs.push(await rig.measure(() => fill(rig, owner, [spec]).then(() => rig.pass(100))))
   }

@@ -1,4 +1,5 @@
 import { join } from 'node:path'
+import { setTimeout as delay } from 'node:timers/promises'
 import { LevelDisk } from '../../src/daemon/adapters/level-disk.ts'
 import { BerthNode } from '../../src/daemon/node.ts'
 import { ArchiveKeeper } from '../../src/daemon/services/archive-keeper.ts'
@@ -252,6 +253,16 @@ export class Rig {
       return sum
     }
     return { virtualMs: scheduler.nowMs - fromMs, of }
+  }
+
+  /** Collects the garbage and lets LevelDB finish compacting, so that a short measurement does not pay for the past. */
+  async quieten(): Promise<void> {
+    globalThis.gc?.()
+    for (let busy = this.dir !== undefined; busy; ) {
+      const beforeMs = cpuMs()
+      await delay(500)
+      busy = cpuMs() - beforeMs > 5
+    }
   }
 
   async pass(ms: number): Promise<void> {

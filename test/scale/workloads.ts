@@ -70,7 +70,7 @@ export const waiting: Part = async (size, dir) => {
   })
   await rig.pass(5000)
   const rest = await rig.measure(() => rig.pass(5000))
-  const placement = await oneMore(rig, owner, 'one more placement', 11)
+  const placement = await oneMore(rig, owner, 'one more placement')
   const working = await rig.measure(async () => {
     void owner.node.changes.delete('plug', {})
     await rig.untilEach('is complete', uids, (uid) => owner.good(uid) > 0, 1000 * size)
