@@ -1,8 +1,10 @@
 // Measures how cost grows with size. docs/performance.md says what is real in each part, and what is simulated.
 //   npm run bench:scale -- [PART...] [--size N]... [--json FILE] [--profile FOLDER]
-import { execFile } from 'node:child_process'
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
-import { parseArgs, promisify } from 'node:util'
+import { text } from 'node:stream/consumers'
+import { parseArgs } from 'node:util'
 import { LocalNode } from '../dist/cli/demo/local-node.js'
 import { Sandbox } from '../dist/cli/demo/sandbox.js'
 import { daemons } from './scale/daemons.mjs'
@@ -38,7 +40,13 @@ async function simulate(name, size, dir) {
     ? ['--cpu-prof', `--cpu-prof-dir=${values.profile}`, `--cpu-prof-name=${name}-${size}.cpuprofile`]
     : []
   const argv = ['--max-old-space-size=12000', '--expose-gc', ...profile, bundle, name, size, dir]
-  return JSON.parse((await promisify(execFile)(process.execPath, argv)).stdout)
+  const child = spawn(process.execPath, argv, { stdio: ['ignore', 'pipe', 'inherit'] })
+  const kill = () => child.kill()
+  process.once('exit', kill)
+  const [output, [status]] = await Promise.all([text(child.stdout), once(child, 'exit')])
+  process.off('exit', kill)
+  if (status !== 0) throw new Error(`${name} failed at size ${size}`)
+  return JSON.parse(output)
 }
 
 async function measure(name, size) {
