@@ -147,7 +147,7 @@ export class Records {
         if (at === room || bytes > limits.pageBytes) return { ...page, more: true }
         page.through[feed] = seq
         const row = this.rows.get(key)
-        if (row?.seq !== seq || !this.isVisible(row.sealed, member)) continue
+        if (row?.seq !== seq || (feed === 'work' && !this.isVisible(row.sealed, member))) continue
         page.records.push(row.sealed)
         bytes += row.sealed.length
       }
@@ -159,8 +159,7 @@ export class Records {
   private isVisible(sealed: Uint8Array, member: Member): boolean {
     if (member.role === 'peer') return true
     const record = withHash(reopen<MeshRecord>(sealed))
-    const rule = this.ruleOf(record.value.kind)
-    return rule.feed === 'roster' || (rule.visibleTo?.(record, member) ?? false)
+    return this.ruleOf(record.value.kind).visibleTo?.(record, member) ?? false
   }
 
   private beatsStored(record: SignedRecord): boolean {
