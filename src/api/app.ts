@@ -1,36 +1,26 @@
 import type { IncomingMessage, RequestListener, ServerResponse } from 'node:http'
 import { unescape as percentDecoded } from 'node:querystring'
-import type { Duplex } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
 import { TrieRouter } from 'hono/router/trie-router'
 import type { Daemon } from '../daemon/daemon.ts'
 import { BerthError } from '../model/errors.ts'
 import { clip } from '../model/wording.ts'
-import { http } from '../supervisor/http.ts'
 import { type Arrival, readCall } from './call.ts'
 import { failureOf } from './failure.ts'
-import { upgradeName } from './protocol.ts'
 import type { Route } from './route.ts'
 
-type Finder<R> = (incoming: IncomingMessage, out: ServerResponse | Duplex) => [R, Arrival]
-
-/** Only Hono's router is used. Its requests and responses are those of `fetch`, which would load all of undici. */
-function finderOf<R extends Route>(routes: readonly R[]): Finder<R> {
-  const router = new TrieRouter<R>()
-  for (const route of routes) router.add(route.method, route.path, route)
-  return (incoming, out) => {
-    const { method = '', url = '' } = incoming
-    const [, path = '', search] = /^(?:https?:\/\/[^/]*)?([^?]*)(.*)/s.exec(url) ?? []
-    const [route, encoded = {}] = router.match(method, path)[0][0] ?? []
-    if (!route) {
-      const remedy = 'See /v1/openapi.json. If Berth was upgraded, restart the daemon'
-      throw new BerthError('not-found', `the daemon has no route ${method} ${clip(path)}. ${remedy}`)
-    }
-    const params = Object.fromEntries(Object.entries(encoded).map(([name, text]) => [name, percentDecoded(`${text}`)]))
-    const gone = new AbortController()
-    out.once('close', () => gone.abort())
-    return [route, { incoming, params, query: Object.fromEntries(new URLSearchParams(search)), signal: gone.signal }]
+function find(router: TrieRouter<Route>, incoming: IncomingMessage, outgoing: ServerResponse): [Route, Arrival] {
+  const { method = '', url = '' } = incoming
+  const [, path = '', search] = /^(?:https?:\/\/[^/]*)?([^?]*)(.*)/s.exec(url) ?? []
+  const [route, encoded = {}] = router.match(method, path)[0][0] ?? []
+  if (!route) {
+    const remedy = 'See /v1/openapi.json. If Berth was upgraded, restart the daemon'
+    throw new BerthError('not-found', `the daemon has no route ${method} ${clip(path)}. ${remedy}`)
   }
+  const params = Object.fromEntries(Object.entries(encoded).map(([name, text]) => [name, percentDecoded(`${text}`)]))
+  const gone = new AbortController()
+  outgoing.once('close', () => gone.abort())
+  return [route, { incoming, params, query: Object.fromEntries(new URLSearchParams(search)), signal: gone.signal }]
 }
 
 function answer(outgoing: ServerResponse, status: number, json: string): void {
@@ -41,11 +31,12 @@ function answer(outgoing: ServerResponse, status: number, json: string): void {
 
 export function requestListener(daemon: Daemon, routes: readonly Route[]): RequestListener {
   const { diagnostics } = daemon.node.env
-  const find = finderOf(routes)
+  // Only Hono's router is used. Its requests and responses are those of `fetch`, which would load all of undici.
+  const router = new TrieRouter<Route>()
+  for (const route of routes) router.add(route.method, route.path, route)
   return async (incoming, outgoing) => {
     try {
-      const [route, arrival] = find(incoming, outgoing)
-      if (route.kind === 'upgrade') throw new BerthError('invalid', `this route needs "Upgrade: ${upgradeName}"`)
+      const [route, arrival] = find(router, incoming, outgoing)
       const call = await readCall(daemon, route, arrival)
       if (route.kind === 'json') return answer(outgoing, 200, JSON.stringify(await route.handle(call)))
       const chunks = route.kind === 'lines' ? linesOf(await route.handle(call)) : await route.handle(call)
@@ -67,30 +58,4 @@ export function requestListener(daemon: Daemon, routes: readonly Route[]): Reque
 
 async function* linesOf(values: AsyncIterable<unknown>): AsyncGenerator<string> {
   for await (const value of values) yield `${JSON.stringify(value)}\n`
-}
-
-type UpgradeListener = (incoming: IncomingMessage, socket: Duplex, head: Buffer) => void
-
-export function upgradeListener(daemon: Daemon, routes: readonly Route[]): UpgradeListener {
-  const { diagnostics } = daemon.node.env
-  const find = finderOf(routes.filter((route) => route.kind === 'upgrade'))
-  return async (incoming, socket, head) => {
-    socket.on('error', () => socket.destroy())
-    if (head.length > 0) socket.unshift(head)
-    try {
-      const [route, arrival] = find(incoming, socket)
-      const takeOver = await route.handle(await readCall(daemon, route, arrival))
-      socket.write(`HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: ${upgradeName}\r\n\r\n`)
-      try {
-        await takeOver(socket)
-      } catch (error) {
-        diagnostics.debug({ err: error, path: route.path }, 'a stream broke off')
-        socket.destroy()
-      }
-    } catch (error) {
-      const { status, json } = failureOf(error, diagnostics)
-      const headers = `Connection: close\r\nContent-Type: application/json\r\nContent-Length: ${Buffer.byteLength(json)}`
-      socket.end(`HTTP/1.1 ${status} ${http.STATUS_CODES[status]}\r\n${headers}\r\n\r\n${json}`, () => socket.destroy())
-    }
-  }
 }

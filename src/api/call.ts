@@ -25,7 +25,10 @@ export async function readCall(daemon: Daemon, route: Route, arrival: Arrival): 
   }
   const bytes = bounded(incoming, route.upload?.maxBytes ?? limits.requestBytes)
   return {
-    ...{ daemon, signal, bytes, user: userOf(incoming) },
+    daemon,
+    signal,
+    bytes,
+    user: userOf(incoming),
     params: route.params && accept(route.params, arrival.params, 'the path'),
     query: route.query && accept(route.query, arrival.query, 'the query'),
     body: route.body && accept(route.body, await readJson(bytes), 'the body'),

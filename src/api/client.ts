@@ -1,5 +1,4 @@
 import type { IncomingMessage } from 'node:http'
-import type { Socket } from 'node:net'
 import type { z } from 'zod'
 import { BerthError } from '../model/errors.ts'
 import { defaultDir, defaultUser } from './defaults.ts'
@@ -64,11 +63,6 @@ export class BerthClient {
       rest = lines.pop() ?? ''
       for (const line of lines) yield JSON.parse(line) as AnswerOf<Name>
     }
-  }
-
-  /** The socket allows half-open connections. */
-  upgrade<Name extends NameOf<'upgrade'>>(name: Name, ...[request]: Rest<Name>): Promise<Socket> {
-    return this.transport.upgrade(name, request ?? {})
   }
 }
 

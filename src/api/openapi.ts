@@ -1,6 +1,6 @@
 import * as z from 'zod'
 import { version } from '../model/version.ts'
-import { upgradeName, userHeader } from './protocol.ts'
+import { userHeader } from './protocol.ts'
 import type { Route } from './route.ts'
 
 const errorSchema = z.object({ code: z.string(), message: z.string() })
@@ -52,8 +52,6 @@ function successOf(route: Route): object {
       return { 200: { description: 'One value a line', content: content('application/x-ndjson', route.line) } }
     case 'stream':
       return { 200: { description: 'A stream', content: { [route.type]: {} } } }
-    case 'upgrade':
-      return { 101: { description: `With "Upgrade: ${upgradeName}", the connection then carries bytes both ways` } }
   }
 }
 

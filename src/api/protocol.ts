@@ -5,7 +5,6 @@ import { closeSync, openSync } from 'node:fs'
 export const socketName = 'api.sock'
 /** Its value is percent-encoded. */
 export const userHeader = 'berth-user'
-export const upgradeName = 'berth-stream'
 
 /** O_PATH, which Node has no name for. It needs no right to list the folder. */
 const pathOnly = 0o10000000

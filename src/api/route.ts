@@ -1,4 +1,3 @@
-import type { Duplex } from 'node:stream'
 import type { z } from 'zod'
 import type { Daemon } from '../daemon/daemon.ts'
 
@@ -59,12 +58,6 @@ export interface LinesRoute<M extends HttpMethod, Path extends string, P, Q, B, 
   handle: Handler<P, Q, B, AsyncIterable<z.output<A>>>
 }
 
-/** `handle` resolves with what takes the connection over, which is called once `101` is sent, even if it has closed. */
-export interface UpgradeRoute<M extends HttpMethod, Path extends string, P, Q> extends Entry<M, Path, P, Q, undefined> {
-  kind: 'upgrade'
-  handle: Handler<P, Q, undefined, (socket: Duplex) => unknown>
-}
-
 type Schema = z.ZodType | undefined
 type Shape = z.ZodObject | undefined
 
@@ -74,7 +67,6 @@ export type Route = Entry<HttpMethod, string, Shape, Shape, Schema> &
     | { kind: 'json'; answer: z.ZodType; handle(call: Call): unknown }
     | { kind: 'lines'; line: z.ZodType; handle(call: Call): Awaitable<AsyncIterable<unknown>> }
     | { kind: 'stream'; type: string; handle(call: Call): Awaitable<AsyncIterable<Uint8Array | string>> }
-    | { kind: 'upgrade'; handle(call: Call): Awaitable<(socket: Duplex) => unknown> }
   )
 type Awaitable<T> = T | Promise<T>
 
@@ -108,13 +100,4 @@ export function streamRoute<
   B extends Schema = undefined,
 >(entry: Omit<StreamRoute<M, Path, P, Q, B>, 'kind'>): NoInfer<StreamRoute<M, Path, P, Q, B>> {
   return { ...entry, kind: 'stream' }
-}
-
-export function upgradeRoute<
-  M extends HttpMethod,
-  Path extends string,
-  P extends Shape = undefined,
-  Q extends Shape = undefined,
->(entry: Omit<UpgradeRoute<M, Path, P, Q>, 'kind'>): NoInfer<UpgradeRoute<M, Path, P, Q>> {
-  return { ...entry, kind: 'upgrade' }
 }

@@ -6,7 +6,7 @@ import type { Daemon } from '../daemon/daemon.ts'
 import { BerthError, messageOf } from '../model/errors.ts'
 import { limits } from '../model/limits.ts'
 import { http } from '../supervisor/http.ts'
-import { requestListener, upgradeListener } from './app.ts'
+import { requestListener } from './app.ts'
 import { pinFolder, socketName } from './protocol.ts'
 import type { Route } from './route.ts'
 
@@ -21,7 +21,6 @@ export async function serveApi(daemon: Daemon, routes: readonly Route[]): Promis
   const server = http.createServer({ requestTimeout: 0, keepAliveTimeout: 0 }, requestListener(daemon, routes))
   const sockets = new Set<Socket>()
   server.maxConnections = limits.apiConnections
-  server.on('upgrade', upgradeListener(daemon, routes))
   server.on('connection', (socket) => {
     sockets.add(socket)
     socket.once('close', () => sockets.delete(socket))

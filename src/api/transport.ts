@@ -6,7 +6,7 @@ import { BerthError, type ErrorCode, messageOf } from '../model/errors.ts'
 import { timing } from '../model/limits.ts'
 import { http } from '../supervisor/http.ts'
 import { pathOf } from './path.ts'
-import { pinFolder, socketName, upgradeName, userHeader } from './protocol.ts'
+import { pinFolder, socketName, userHeader } from './protocol.ts'
 
 export interface RequestParts {
   params?: object
@@ -19,7 +19,7 @@ export interface RequestParts {
   timeoutMs?: number
 }
 
-type Outcome = { answer: IncomingMessage; socket: Socket; value?: unknown }
+type Outcome = { answer: IncomingMessage; value?: unknown }
 
 /** HTTP over the daemon's socket, with a connection for each request: a failed `connect` means that nothing was sent. */
 export class Transport {
@@ -36,21 +36,16 @@ export class Transport {
     return (await this.exchange(route, parts, 'stream')).answer
   }
 
-  async upgrade(route: string, parts: RequestParts): Promise<Socket> {
-    return (await this.exchange(route, parts, 'upgrade')).socket
-  }
-
-  private async exchange(route: string, parts: RequestParts, wanted: 'json' | 'stream' | 'upgrade'): Promise<Outcome> {
+  private async exchange(route: string, parts: RequestParts, wanted: 'json' | 'stream'): Promise<Outcome> {
     const { signal, timeoutMs = timing.cliMs } = parts
     const [method, template = ''] = route.split(' ')
     const path = pathOf(template, parts)
-    const socket = await this.connect(wanted === 'upgrade')
+    const socket = await this.connect()
     const headers = {
       // Otherwise the daemon hangs up on an upload that it refuses, and the failed write hides its answer.
       connection: 'keep-alive',
       [userHeader]: encodeURIComponent(this.user),
       ...(parts.body !== undefined && { 'content-type': 'application/json' }),
-      ...(wanted === 'upgrade' && { connection: 'Upgrade', upgrade: upgradeName }),
     }
     const request = http.request({ method, path, headers, signal, createConnection: () => socket })
     let timer: NodeJS.Timeout | undefined
@@ -60,16 +55,12 @@ export class Transport {
         const lose = (why: string, cause?: unknown): void => reject(lost(method === 'GET', why, cause))
         const broke = (cause: unknown): void => lose('went away before it answered', cause)
         request.on('error', broke)
-        request.once('upgrade', (answer, _, head) => {
-          if (head.length > 0) socket.unshift(head)
-          resolve({ answer, socket })
-        })
         request.once('response', (answer) => {
           answer.once('close', () => socket.destroy())
           const accepted = answer.statusCode === 200
-          if (accepted && wanted === 'stream') return resolve({ answer, socket })
+          if (accepted && wanted === 'stream') return resolve({ answer })
           readJson(answer).then((value) => {
-            if (accepted) resolve({ answer, socket, value })
+            if (accepted) resolve({ answer, value })
             else reject(refusal(value))
           }, broke)
         })
@@ -89,10 +80,10 @@ export class Transport {
     }
   }
 
-  private async connect(allowHalfOpen: boolean): Promise<Socket> {
+  private async connect(): Promise<Socket> {
     try {
       const folder = pinFolder(this.dir)
-      const socket = connect({ path: `${folder.path}/${socketName}`, allowHalfOpen })
+      const socket = connect(`${folder.path}/${socketName}`)
       await once(socket, 'connect').finally(folder.release)
       return socket
     } catch (cause) {

@@ -69,10 +69,22 @@ export class Runs {
 
 function accepted(entry: Entry, node: string): Run {
   return {
-    ...{ workload: shown(entry.workload), node, slot: shown(entry.slot), decision: shown(entry.decision) },
-    ...{ author: who(entry.author), placedBy: who(entry.actor), command: commandLine(entry.command) },
-    ...{ image: shown(entry.image), imageDigest: '', files: shown(entry.files) },
-    ...{ accepted: entry.time, started: null, ended: null, outcome: null, exitCode: null, restarts: 0 },
+    workload: shown(entry.workload),
+    node,
+    slot: shown(entry.slot),
+    decision: shown(entry.decision),
+    author: who(entry.author),
+    placedBy: who(entry.actor),
+    command: commandLine(entry.command),
+    image: shown(entry.image),
+    imageDigest: '',
+    files: shown(entry.files),
+    accepted: entry.time,
+    started: null,
+    ended: null,
+    outcome: null,
+    exitCode: null,
+    restarts: 0,
   }
 }
 

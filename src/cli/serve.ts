@@ -32,7 +32,14 @@ export async function serve(
   // Loaded first, so that the counting begins as the node does.
   const monitoring = metrics && (await import('../daemon/metrics/server.ts'))
   const starting = startOnLastPort({
-    ...{ dir, name, listen, advertise, invite, diagnostics, labels, nodeFile },
+    dir,
+    name,
+    listen,
+    advertise,
+    invite,
+    diagnostics,
+    labels,
+    nodeFile,
     hookDir: config === undefined ? dir : dirname(resolve(config)),
   })
   // A join may take a while, and has stored nothing until it is complete.

@@ -3,7 +3,7 @@ import { text } from 'node:stream/consumers'
 import { expect, onTestFinished, test } from 'vitest'
 import { z } from 'zod'
 import { BerthClient } from '../../src/api/client.ts'
-import { type Route, route, streamRoute, upgradeRoute } from '../../src/api/route.ts'
+import { type Route, route, streamRoute } from '../../src/api/route.ts'
 import { serveApi } from '../../src/api/server.ts'
 import { BerthError } from '../../src/model/errors.ts'
 import { scratch } from '../cli/program.ts'
@@ -41,21 +41,6 @@ test("a caller that leaves aborts the handler's signal", async () => {
   for await (const _ of await client.stream('GET /x')) break
   await expect(gone).resolves.toBeDefined()
   expect(bugs).toEqual([])
-})
-
-test('an upgraded connection carries bytes both ways and may be half closed, and a refusal keeps its code', async () => {
-  const { client } = await serving(
-    upgradeRoute({
-      ...entry,
-      query: z.object({ refuse: z.string().optional() }),
-      handle({ query }) {
-        if (query.refuse) throw new BerthError('forbidden', 'no')
-        return (socket) => socket.write('hello ') && socket.pipe(socket)
-      },
-    }),
-  )
-  expect(await text((await client.upgrade('GET /x')).end('there'))).toBe('hello there')
-  await expect(client.upgrade('GET /x', { query: { refuse: 'yes' } })).rejects.toMatchObject({ code: 'forbidden' })
 })
 
 test('a bug in a handler is answered as one, and written to the diagnostics', async () => {

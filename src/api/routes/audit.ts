@@ -90,8 +90,12 @@ export const auditRoutes = [
       witnessed: z.string(),
       logs: z.array(
         z.object({
-          ...{ node: z.string(), folder: z.string(), source: z.string(), size: field.count },
-          ...{ key: z.string(), checkpoint: z.string() },
+          node: z.string(),
+          folder: z.string(),
+          source: z.string(),
+          size: field.count,
+          key: z.string(),
+          checkpoint: z.string(),
         }),
       ),
     }),

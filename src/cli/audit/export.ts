@@ -44,7 +44,9 @@ export const exportLogs: Command<object, [dir: string]> = {
     }
     const folders = new Map(bundle.logs.map(({ node, folder }) => [node, folder]))
     const logs = bundle.logs.map(({ folder, node, source, size }) => ({
-      ...{ name: folder, node, entries: size },
+      name: folder,
+      node,
+      entries: size,
       mirroredBy: source === node ? null : (folders.get(source) ?? source),
     }))
     if (json) return sayJson({ mesh: bundle.mesh, logs })

@@ -48,7 +48,11 @@ async function jobOf(client: BerthClient, options: Options, words: string[]): Pr
   const base: SpecInput =
     file === undefined ? { name: randomName(), kind: 'job' } : await jobOfFile(client, file, !options.files)
   const given = {
-    ...{ name, selector, image, timeout, command: words.length > 0 ? words : undefined },
+    name,
+    selector,
+    image,
+    timeout,
+    command: words.length > 0 ? words : undefined,
     env: env && { ...base.env, ...Object.fromEntries(env) },
     files: options.files && (await uploadFolder(client, options.files)),
   }

@@ -11,8 +11,13 @@ import { say, sayJson } from '../terminal.ts'
 
 /** Listed here since the model's own list comes with its schemas. The type keeps the two alike. */
 const onlyForJobs: Record<ConditionType, boolean> = {
-  ...{ Ready: false, Progressing: false, Degraded: false, Suspended: false, RuntimeReady: false },
-  ...{ Complete: true, Failed: true },
+  Ready: false,
+  Progressing: false,
+  Degraded: false,
+  Suspended: false,
+  RuntimeReady: false,
+  Complete: true,
+  Failed: true,
 }
 
 interface Wanted {

@@ -83,7 +83,9 @@ async function sightInMesh(parts: ServiceParts, name: string, slot?: string, aft
     instance.state === 'exited' &&
     ((instance.reason === 'Exited' && instance.exitCode === 0) || instance.try > (template?.spec.retries ?? 0))
   return {
-    ...{ uid, job, copies: copiesOf(workload, decisions, instances) },
+    uid,
+    job,
+    copies: copiesOf(workload, decisions, instances),
     unstarted: decisions.flatMap((decision) => (isOpen(decision) || decision.started ? [] : decision.id)),
     several: origin.scheduled || (template?.spec.replicas ?? 1) > 1,
     finished: job && ((current && !origin.scheduled && isOver(view)) || instances.some(spent)),
@@ -129,7 +131,10 @@ async function sightOwn({ env, mesh }: ServiceParts, host: Host, name: string, a
   const known = own[0] ?? (after && !mesh.catalog.isGone(after.uid) ? after : undefined)
   if (!known) throw new BerthError('not-found', `this worker does not run "${name}". Ask on a peer or a client`)
   const copies = own.map(({ id, slot, slotLabel = slot, phase, try: attempt }) => ({
-    ...{ id, node: mesh.id, slot: slotLabel, try: attempt },
+    id,
+    node: mesh.id,
+    slot: slotLabel,
+    try: attempt,
     open: phase !== 'ended',
   }))
   const { uid, job } = known

@@ -144,7 +144,10 @@ export class Exporter {
     const name = roster.nameOf(node)
     const plain = !roster.isOut(node) && !roster.members.some((other) => other.name === name && other.id !== node)
     return {
-      ...{ node, folder: plain ? name : `${name}-${node}`, source, size: head.size },
+      node,
+      folder: plain ? name : `${name}-${node}`,
+      source,
+      size: head.size,
       key: `${verifierKey(notary.mesh, node)}\n`,
       checkpoint: formatCheckpoint(this.noteOf(node, head, [])),
     }
