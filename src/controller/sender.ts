@@ -10,9 +10,11 @@ import { type Outcome, place, prefetch, unload } from '../wire/methods.ts'
 import { aboutOf } from './decisions.ts'
 import type { Intake } from './intake.ts'
 import type { ControllerParts } from './parts.ts'
+import { Window } from './window.ts'
 
 /** Sends what has been decided. `Caller` holds each message back until the decision is on disk. */
 export class Sender {
+  private readonly windows = new LazyMap<NodeId, Window>(() => new Window())
   private readonly unloaders = new LazyMap<NodeId, Worker>(
     (node) => new Worker(this.parts.env, 'unloading', () => this.unloadAll(node)),
   )
@@ -43,7 +45,11 @@ export class Sender {
     attempt(env, 'placing', async () => {
       let why = 'its host did not say what became of it'
       try {
-        this.take(decision, await mesh.caller.call(decision.node, place, body, aboutOf(decision)))
+        await this.windows.of(decision.node).run(workload.sealed.length, async () => {
+          // While it waited for room, it may have been given up.
+          if (decisions.get(decision.id)?.state !== 'sent') return
+          this.take(decision, await mesh.caller.call(decision.node, place, body, aboutOf(decision)))
+        })
       } catch (error) {
         noteFailure(env, 'a place', error)
         why = messageOf(error)

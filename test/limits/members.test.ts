@@ -64,6 +64,22 @@ test.each([
   expect(await s.finish(codeOf(call()))).toBe('ok')
 })
 
+test.each([
+  ['many', 100, 0],
+  ['large', 39, 250_000],
+])(
+  'a burst of %s placements on one host waits for room, and none is refused or unsettled',
+  async (_, replicas, size) => {
+    lower('requestsPerMember', size ? 4096 : 40)
+    lower('requestBytesPerMember', 9 * 2 ** 20)
+    const [s, n1] = await mesh('peer', 'worker')
+    await s.apply(n1, { name: 'web', replicas, nodes: ['n2'], env: { A: 'x'.repeat(size) } })
+    await s.until(() => n1.berth.controller?.decisions.inState('placed', s.machines[1].identity.id).length === replicas)
+    await s.pass(100)
+    expect(new Set(s.states(n1, 'web'))).toEqual(new Set(['made', 'placed']))
+  },
+)
+
 test('a record that would fill a frame is not taken, and so cannot stop all pulls', async () => {
   const [s, n1, n2, n3] = await mesh('peer', 'client', 'worker')
   const { notary, directory, caller, id } = n2.berth.mesh
