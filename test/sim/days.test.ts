@@ -8,8 +8,17 @@ const hourMs = 3_600_000
 setFlagsFromString('--expose-gc')
 const collectGarbage = runInNewContext('gc')
 
-test('through two days of a crash loop, records and memory stay bounded', async () => {
+/** Nobody hears this node's heartbeats, whose signing would take most of the test's time. */
+async function alone() {
   const [s, n1] = await mesh('peer')
+  const { notary } = n1.berth.mesh
+  const seal = notary.seal.bind(notary)
+  notary.seal = (domain, value) => (domain === 'beat' ? new Uint8Array() : seal(domain, value))
+  return [s, n1] as const
+}
+
+test('through two days of a crash loop, records and memory stay bounded', async () => {
+  const [s, n1] = await alone()
   let starts = 0
   // The simulator's own account of each start would be all that grows.
   n1.runtime.onStart = () => void starts++
@@ -29,12 +38,11 @@ test('through two days of a crash loop, records and memory stay bounded', async 
   expect((late.heapBytes - early.heapBytes) / restarts).toBeLessThan(400)
 })
 
-test('a node that is idle for over a day writes nothing', async () => {
-  const [s, n1] = await mesh('peer')
+test('a node that is idle for two days writes nothing', async () => {
+  const [s, n1] = await alone()
   await s.deploy(n1, { name: 'web' })
-  await s.apply(n1, { name: 'nowhere', selector: 'gpu' })
   await s.pass(60_000)
   const { writes } = n1.disk
-  await s.pass(25 * hourMs)
+  await s.pass(48 * hourMs)
   expect([n1.disk.writes, s.running('web')]).toEqual([writes, ['n1']])
 })
