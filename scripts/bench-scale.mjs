@@ -39,7 +39,16 @@ async function simulate(name, size, dir) {
   const profile = values.profile
     ? ['--cpu-prof', `--cpu-prof-dir=${values.profile}`, `--cpu-prof-name=${name}-${size}.cpuprofile`]
     : []
-  const argv = ['--max-old-space-size=12000', '--expose-gc', ...profile, bundle, name, size, dir]
+  const argv = [
+    '--max-old-space-size=8000',
+    '--max-semi-space-size=64',
+    '--expose-gc',
+    ...profile,
+    bundle,
+    name,
+    size,
+    dir,
+  ]
   const child = spawn(process.execPath, argv, { stdio: ['ignore', 'pipe', 'inherit'] })
   const kill = () => child.kill()
   process.once('exit', kill)

@@ -1,3 +1,4 @@
+import { enrol } from './enrol.ts'
 import type { Figures, Part } from './figures.ts'
 import { type Box, type Measured, Rig } from './rig.ts'
 
@@ -8,10 +9,7 @@ export const fleet: Part = async (size) => {
   const rig = new Rig()
   const peers = await rig.add('peer', 5)
   const [owner, heir] = peers
-  let workers: Box[] = []
-  const join = await rig.measure(async () => {
-    workers = await rig.add('worker', size)
-  })
+  const workers = await enrol(rig, owner, size)
   const nodes = size + peers.length
   const figures: Figures = {}
   const show = (label: string, run: Measured, peer: Box, per = 1) => {
@@ -24,7 +22,6 @@ export const fleet: Part = async (size) => {
     figures[`${label}: CPU ms, the peer`] = busiest.cpuMs / per
     figures[`${label}: signatures to check, the peer`] = busiest.checks / per
   }
-  show('all join, and 10 s more', join, owner)
 
   let agent = ''
   const rollOut = await rig.measure(async () => {
@@ -32,7 +29,7 @@ export const fleet: Part = async (size) => {
     await rig.until('it is healthy everywhere', () => owner.good(agent) === nodes)
   })
   show('system roll-out', rollOut, owner)
-  await rig.pass(6000)
+  await rig.pass(4500)
   show('at rest, a second', await rig.measure(() => rig.pass(restS * 1000)), owner, restS)
 
   const census = await rig.measure(async () => {
@@ -42,7 +39,6 @@ export const fleet: Part = async (size) => {
     await rig.until('the census is over', () => heir.good(agent) === nodes && !custody.poll(agent))
   })
   show('census', census, heir)
-  await rig.pass(6000)
 
   const heal = rig.network.cut(
     peers.flatMap((peer) =>
@@ -61,5 +57,8 @@ export const fleet: Part = async (size) => {
   })
   show('all reconnect', reconnect, heir)
   if (rig.running !== nodes) throw new Error(`${rig.running} copies run on ${nodes} nodes`)
+
+  const join = await rig.measure(() => rig.add('worker', 1, 1000))
+  figures['one more joins: kB, the newcomer'] = join.of(rig.boxes.at(-1) as Box).bytes / 1000
   return figures
 }

@@ -44,7 +44,7 @@ export class Box {
   private running?: BerthNode
   private life = new Life()
   private level?: LevelDisk
-  private readonly memory: FakeDisk
+  readonly memory: FakeDisk
 
   constructor(
     private readonly rig: Rig,
@@ -172,6 +172,7 @@ export class Rig {
   private readonly byName = new Map<string, Box>()
   private readonly waits: { box: Box; done: Promise<void> }[] = []
   private failure?: Error
+  private measuring = false
   private chargedMs = 0
 
   /** With a folder, each node's disk is a real LevelDB in it. */
@@ -195,20 +196,27 @@ export class Rig {
     return this.boxes.reduce((sum, { runtime }) => sum + runtime.running.size, 0)
   }
 
-  /** Adds nodes, all at once and from one invite, and waits until all know all. The first peer founds the mesh. */
-  async add(role: Role, count: number): Promise<Box[]> {
-    const added = Array.from({ length: count }, (_, at) => new Box(this, `${role}-${at + 1}`, role))
-    for (const box of added) {
+  /** Makes machines, and does not start them. */
+  build(role: Role, count: number): Box[] {
+    const first = this.boxes.filter((box) => box.role === role).length + 1
+    const built = Array.from({ length: count }, (_, at) => new Box(this, `${role}-${first + at}`, role))
+    for (const box of built) {
       this.byName.set(box.name, box)
       this.names.set(box.identity.id, box.name)
     }
+    return built
+  }
+
+  /** Adds nodes, all at once and from one invite, and waits until all know all. The first peer founds the mesh. */
+  async add(role: Role, count: number, settleMs = 10_000): Promise<Box[]> {
+    const added = this.build(role, count)
     const [founder] = this.boxes
     if (!founder.up) await founder.start()
     await this.until('the founder is up', () => founder.up)
     const invite = founder.node.mesh.invites.create({ role, uses: count, ttlMs: 3_600_000 })
     for (const box of added) if (box !== founder) await box.start(invite)
     await this.linked()
-    await this.pass(10_000)
+    await this.pass(settleMs)
     return added
   }
 
@@ -243,8 +251,10 @@ export class Rig {
     const { boxes, scheduler } = this
     const fromMs = scheduler.nowMs
     for (const box of boxes) box.use = { ...noUse }
+    this.measuring = true
     this.charge(undefined)
     await work()
+    this.measuring = false
     const used = new Map(this.boxes.map((box) => [box, { ...box.use }]))
     const of = (...some: Box[]) => {
       const sum = { ...noUse }
@@ -296,6 +306,7 @@ export class Rig {
 
   /** Gives a node the process's CPU time since the last call. */
   charge(box: Box | undefined): void {
+    if (!this.measuring) return
     const nowMs = cpuMs()
     if (box) box.use.cpuMs += nowMs - this.chargedMs
     this.chargedMs = nowMs
