@@ -1,6 +1,6 @@
 import { limits } from '../model/limits.ts'
 
-/** Well within what a link lets wait, and what a host lets one member have open. */
+/** Well within what a link lets wait. Counted so, at most a page of calls is open, which a busy host answers in time. */
 const roomBytes = limits.unsentBytes / 4
 
 /** The calls to one host that may be open at once. The rest wait here, in order, where no deadline runs yet. */
@@ -9,7 +9,7 @@ export class Window {
   private readonly waiting: (() => void)[] = []
 
   async run<T>(sizeBytes: number, call: () => Promise<T>): Promise<T> {
-    const bytes = Math.max(sizeBytes, Math.ceil(limits.unsentBytes / limits.requestsPerMember))
+    const bytes = Math.max(sizeBytes, Math.ceil(roomBytes / limits.page))
     if (this.usedBytes < roomBytes) this.usedBytes += bytes
     else {
       await new Promise<void>((resolve) =>

@@ -65,12 +65,12 @@ test.each([
 })
 
 test.each([
-  ['many', 100, 0],
+  ['many', 300, 0],
   ['large', 39, 250_000],
 ])(
   'a burst of %s placements on one host waits for room, and none is refused or unsettled',
   async (_, replicas, size) => {
-    lower('requestsPerMember', size ? 4096 : 40)
+    lower('requestsPerMember', limits.page + 10)
     lower('requestBytesPerMember', 9 * 2 ** 20)
     const [s, n1] = await mesh('peer', 'worker')
     await s.apply(n1, { name: 'web', replicas, nodes: ['n2'], env: { A: 'x'.repeat(size) } })
