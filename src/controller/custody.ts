@@ -12,7 +12,7 @@ interface Rights {
   epoch: Epoch
   /** From the start in the first epoch, and after a census in a later one. */
   all: boolean
-  /** Those whose live decision it has seen, and for `system` those whose node has answered. */
+  /** Those whose live decision it has seen. A `system` slot goes by its node's answer to the poll instead. */
   seen: string[]
   /** Those whose open decision was closed by a forget. */
   doubted: string[]
@@ -111,7 +111,7 @@ export class Custody {
       : (this.forgottenRunner(workload, observing || rights.epoch.counter > 1) ?? this.noQuorum(workload))
     return (slot) => {
       if (origin.kind === 'system' && slot !== '') {
-        const known = observing ? this.poll(uid)?.heard.has(slot) : rights.all || seen.has(slot)
+        const known = (!observing && rights.all) || this.poll(uid)?.heard.has(slot)
         return known ? undefined : asking
       }
       const held =

@@ -33,7 +33,7 @@ export class Intake {
     const workload = mesh.catalog.get(uid)
     const own = asked !== undefined && sameEpoch(asked, epoch)
     return mesh.store.commitUnder({ uid, epoch }, (tx) => {
-      const seen = own && workload?.origin.kind === 'system' ? [node] : []
+      const seen: string[] = []
       const known = news.reports.map((report) => {
         const found =
           own && workload && !decisions.find(report.decision) ? this.verify(node, workload, report) : undefined
@@ -46,7 +46,7 @@ export class Intake {
         this.apply(tx, decision, withoutEvidence(report), workload)
         return true
       })
-      if (seen.length > 0) custody.see(tx, uid, seen)
+      if (seen.length > 0 && workload?.origin.kind !== 'system') custody.see(tx, uid, seen)
       return known.every(Boolean)
     })
   }
