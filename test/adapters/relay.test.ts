@@ -92,7 +92,8 @@ test('a target that is silent fails the dial in time', async () => {
 test('one link to a relay carries more circuits than libp2p allows by default', async () => {
   const { a, b, relay } = await threeNodes()
   for (const node of [a, b]) await link(node, relay)
-  await Promise.all(Array.from({ length: 80 }, () => a.network.dialThrough(b.key, relay.key, 60_000)))
+  // One at a time, since all three share this process, and a handshake has a deadline.
+  for (let circuit = 0; circuit < 80; circuit++) await a.network.dialThrough(b.key, relay.key, 60_000)
   expect(a.user.ends.filter((end) => end.link.relayed && !isClosed(end))).toHaveLength(80)
 })
 

@@ -143,7 +143,7 @@ test('a daemon that is not root runs workloads, and says what it cannot do', (co
   // Copies, since this user may be unable to reach the originals.
   for (const part of ['supervisor', 'model']) cpSync(join(dist, part), join(home, 'dist', part), { recursive: true })
   copyFileSync(process.execPath, join(home, 'node'))
-  writeFileSync(join(home, 'package.json'), '{"type":"module"}')
+  copyFileSync(join(dist, '../package.json'), join(home, 'package.json'))
   const launches = [
     launchOf(sh('mkdir -p a/b; chmod 0 a; exit 3')),
     launchOf(['true'], { mounts: [{ from: home, to: '/mnt', readOnly: false }] }),
