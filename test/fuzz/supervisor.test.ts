@@ -1,4 +1,3 @@
-import { once } from 'node:events'
 import { connect } from 'node:net'
 import { join } from 'node:path'
 import fc from 'fast-check'
@@ -38,11 +37,12 @@ test('whatever comes on its socket, the supervisor lives on and keeps its run', 
     const socket = connect(join(node.dir, 'supervisor', socketName)).on('error', () => {})
     const notices: Notice[] = []
     readLines<Notice>(socket, (notice) => notices.push(notice))
+    await until(() => socket.closed || notices.length > 0)
+    expect(notices).toMatchObject([{ type: 'hello', pid: supervisor }])
     socket.write(line)
     socket.write('\n{"op":"remove","id":"nothing","seq":777}\n')
     await until(() => socket.closed || notices.some((notice) => notice.type === 'answer' && notice.seq === 777))
-    expect(notices[0]).toMatchObject({ type: 'hello', pid: supervisor })
-    if (!socket.closed) await once(socket.end(), 'close')
+    socket.destroy()
   })
 
   await node.restart().stop(kept)
