@@ -25,7 +25,9 @@ export async function fill(rig: Rig, owner: Box, specs: object[], batch = 250): 
 }
 
 /** The cost to the whole mesh of one more service, from its apply until it is healthy and 100 ms more. */
-export async function oneMore(rig: Rig, owner: Box, label: string, samples = 101): Promise<Figures> {
+export async function oneMore(rig: Rig, owner: Box, label: string): Promise<Figures> {
+  // Counts need few, and only a run on real disks is timed.
+  const samples = rig.dir === undefined ? 11 : 101
   const runs: Measured[] = []
   await rig.quieten()
   for (const spec of named(`more-${rig.running}`, samples)) {
