@@ -290,6 +290,13 @@ export const mutants = [
     'custody.noQuorum(workload)?.remark',
     'undefined',
   ),
+  mutant(
+    'a heartbeat tells of unsynced records',
+    'a crash took back',
+    'mesh/heartbeats',
+    'records.syncedHeads',
+    'records.heads',
+  ),
   mutant('a full disk spends a try', 'the disk prevents', 'host/lifecycle', 'exit.disk && !instance.ran', 'false'),
   mutant('a new generation grants tries', 'only restart grants more', 'controller/plan/jobs', 'result.final ||'),
   mutant(

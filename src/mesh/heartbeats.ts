@@ -34,10 +34,11 @@ export class Heartbeats {
       if (frame.t === 'beat') this.receive(connection, frame)
       if (frame.t === 'refusal') this.mergeRoster(frame.records)
     })
+    const onceSynced = (to: 'peers' | 'all'): void => void store.durable().then(() => this.announce(to))
     records.changed.on((kind, signer) => {
-      if (kind === 'forget' || kind === 'fork' || kind === 'settings') this.announce('all')
+      if (kind === 'forget' || kind === 'fork' || kind === 'settings') onceSynced('all')
       // Readers ask the owner, so results can wait for the next heartbeat.
-      else if (signer === mesh.id && kind !== 'result' && kind !== 'dues') this.announce('peers')
+      else if (signer === mesh.id && kind !== 'result' && kind !== 'dues') onceSynced('peers')
     })
     store.healthChanged.on(() => this.announce('peers'))
     roster.removed.on((node) => {
@@ -108,7 +109,7 @@ export class Heartbeats {
 
   private compose(): Beat {
     const { id, roster, presence, records, store, tickets } = this.mesh
-    const { heads } = records
+    const heads = records.syncedHeads
     const missed = roster.self?.role === 'peer' ? roster.peers.filter((peer) => peer.id !== id) : []
     return {
       ticket: tickets.issue(),

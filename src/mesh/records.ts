@@ -50,6 +50,8 @@ export interface Page {
  */
 export class Records {
   heads: Heads
+  /** All that others may be told. A crash takes back the numbers beyond these, and other records then get them. */
+  syncedHeads: Heads
   readonly changed = new Signal<[kind: RecordKind, signer: NodeId]>()
   private readonly rules = new Map<RecordKind, Rule<RecordKind>>()
   /** `null` for a key that has no record. */
@@ -68,6 +70,7 @@ export class Records {
     this.feeds = store.table('feed')
     this.meta = store.table('meta')
     this.heads = this.meta.get('feeds') ?? { roster: 0, work: 0, digests: { roster: '0', work: '0' } }
+    this.syncedHeads = this.heads
   }
 
   define<K extends RecordKind>(kind: K, rule: Rule<K>): void {
@@ -194,6 +197,11 @@ export class Records {
     this.meta.put(tx, 'feeds', this.heads)
     tx.undo(() => {
       this.heads = old
+    })
+    tx.after(async () => {
+      const { heads } = this
+      await this.store.durable()
+      this.syncedHeads = heads
     })
   }
 

@@ -33,7 +33,7 @@ function readFlags() {
 const sum = (numbers: Iterable<number>) => [...numbers].reduce((total, number) => total + number, 0)
 const seconds = (ms = Number.NaN) => `${(ms / 1000).toFixed(1)} s`
 
-function report({ storms, user: { works, requests }, calmsMs, gauges, elder }: Run, entries: number) {
+function report({ storms, user: { works, requests }, calmsMs, gauges, elder }: Run, entries?: number) {
   console.log(`${sum(storms.counts.values())} faults`)
   for (const kind of Object.keys(kinds)) console.log(`  ${kind.padEnd(24)}${storms.counts.get(kind as Kind) ?? 0}`)
   console.log(`${requests.confirmed} requests confirmed, and ${requests.failed} refused or unanswered`)
@@ -46,7 +46,7 @@ function report({ storms, user: { works, requests }, calmsMs, gauges, elder }: R
   }
   const calms = calmsMs.toSorted((a, b) => a - b)
   console.log(`At rest after each storm: median ${seconds(calms[calms.length >> 1])}, worst ${seconds(calms.at(-1))}`)
-  console.log(`${entries} log entries exported and verified`)
+  if (entries !== undefined) console.log(`${entries} log entries exported and verified`)
   console.log(`Lowest readings in each sixth of the run on ${elder}, which was never restarted`)
   for (const { gauge, floors, flat } of gauges.judge().rows) {
     const cells = floors.map((floor) => floor.toFixed(gauge.endsWith('MiB') ? 1 : 0).padStart(7))
@@ -74,6 +74,7 @@ process.stdout.on('error', () => {})
 
 const site = new Site()
 let run: Run | undefined
+let entries: number | undefined
 try {
   console.log(`Seed ${seed}, for ${minutes} min`)
   await site.open(64 + Math.ceil(4 * minutes), signal)
@@ -84,7 +85,8 @@ try {
       `Round ${calmsMs.length}: ${sum(storms.counts.values())} faults so far, at rest in ${seconds(calmsMs.at(-1))}`,
     ),
   )
-  report(run, await run.finish())
+  entries = await run.finish()
+  report(run, entries)
   const { problems } = gauges.judge()
   if (minutes >= flatFromMinutes && problems.length > 0) throw new Violation(problems)
   console.log('No violation')
@@ -93,6 +95,7 @@ try {
   else {
     process.exitCode = 1
     stopping.abort()
+    if (run && entries === undefined) report(run)
     console.log(error instanceof Violation ? `VIOLATION\n${error.problems.slice(0, 30).join('\n')}` : error)
     if (run) console.log(`The faults, requests, logs and diagnostics are in ${await run.keepEvidence()}`)
     console.log(`For the same faults: npm run chaos -- --seed ${seed} --minutes ${minutes}`)

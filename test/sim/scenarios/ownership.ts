@@ -246,6 +246,25 @@ export const ownership: Scenarios = {
     deepEqual([dues.length >= 12, new Set(dues.slice(1).map((due, at) => due - dues[at]))], [true, new Set([5000])])
   },
 
+  async 'a record is replicated though it has the number of one that a crash took back'() {
+    const [s, n1, n2] = await mesh('peer', 'peer')
+    const restore = n2.disk.backUp()
+    n2.disk.full = true
+    await s.apply(n1, { name: 'first', replicas: 0 })
+    await s.pass(3000)
+    n2.crash()
+    const heal = s.split([n2])
+    // A write that fails may land all the same. These did not.
+    await s.pass(100)
+    restore()
+    s.invariants.tampered.add(n2.name)
+    n2.disk.full = false
+    await s.restart(n2)
+    await s.apply(n2, { name: 'second', replicas: 0 })
+    heal()
+    await s.until(() => s.exists(n1, 'second') && s.exists(n2, 'first'), 'both peers have both')
+  },
+
   async 'both sides of a split take new work, and one name keeps one workload'() {
     const [s, n1, n2] = await mesh('peer', 'peer')
     const heal = s.split([n1])
