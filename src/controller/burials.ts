@@ -1,8 +1,9 @@
-import { attempt } from '../model/environment.ts'
+import { onceGone } from '../mesh/aftermath.ts'
 import { BerthError } from '../model/errors.ts'
 import type { NodeId } from '../model/node.ts'
 import { LazyMap, Worker } from '../model/worker.ts'
 import type { Index, MemoryTable, Table } from '../store/table.ts'
+import type { Transaction } from '../store/transaction.ts'
 import type { ControllerParts } from './parts.ts'
 
 export interface Burial {
@@ -30,21 +31,21 @@ export class Burials {
       (tx, { uid, node }) =>
         mesh.roster.member(node)?.role === 'worker' && this.visited.put(tx, `${uid}/${node}`, true),
     )
-    mesh.catalog.changed.on((uid) => mesh.catalog.isGone(uid) && attempt(env, 'a burial', () => this.plan(uid)))
+    onceGone(env, mesh, 'to-bury', (uid) => this.plan(uid))
     const wake = (node: NodeId): void => void (this.byNode.get(node).length > 0 && this.workers.of(node).wake())
     mesh.links.up.on(wake)
     mesh.roster.removed.on(wake)
   }
 
-  private async plan(uid: string): Promise<void> {
+  private async plan(uid: string): Promise<(tx: Transaction) => void> {
     const nodes = (await this.visited.scan({ prefix: `${uid}/` })).map(([key]) => key.slice(uid.length + 1))
-    await this.parts.mesh.store.commitEventually((tx) => {
+    return (tx) => {
       for (const node of nodes) {
         this.visited.delete(tx, `${uid}/${node}`)
         this.owed.put(tx, `${node}/${uid}`, { node, uid })
+        tx.after(() => void this.workers.of(node).wake())
       }
-    })
-    for (const node of nodes) void this.workers.of(node).wake()
+    }
   }
 
   private async deliver(node: NodeId): Promise<void> {

@@ -1,5 +1,5 @@
+import { onceGone } from '../mesh/aftermath.ts'
 import type { Cancel } from '../model/clock.ts'
-import { attempt } from '../model/environment.ts'
 import { limits } from '../model/limits.ts'
 import { Worker } from '../model/worker.ts'
 import { orderedKey, type Table } from '../store/table.ts'
@@ -24,9 +24,7 @@ export class Collector {
     instances.retired.on((tx, instance) =>
       this.keep(tx, instance, mesh.catalog.isGone(instance.uid) ? 0 : instance.keepForMs),
     )
-    mesh.catalog.changed.on((uid) => {
-      if (mesh.catalog.isGone(uid)) attempt(env, 'collecting', () => this.hasten(uid))
-    })
+    onceGone(env, mesh, 'to-hasten', (uid) => this.hasten(uid))
     void this.worker.wake()
   }
 
@@ -38,16 +36,16 @@ export class Collector {
     tx.after(() => this.wakeAt(atMs))
   }
 
-  private async hasten(uid: string): Promise<void> {
+  private async hasten(uid: string): Promise<(tx: Transaction) => void> {
     const rows = await this.kept.scan({ prefix: `${uid}/` })
-    await this.host.mesh.store.commitEventually((tx) => {
+    return (tx) => {
       for (const [key] of rows) {
         const dueKey = this.kept.get(key)
         if (!dueKey) continue
         this.due.delete(tx, dueKey)
         this.keep(tx, { uid, id: key.slice(uid.length + 1) }, 0)
       }
-    })
+    }
   }
 
   private wakeAt(atMs: number): void {

@@ -114,6 +114,28 @@ export const hosts: Scenarios = {
     deepEqual([s.starts('web'), s.running('web'), s.entries(n2, 'instance.collected')], [['n2'], ['n2'], []])
   },
 
+  async 'output goes with its workload though the owner and the host each crash as they store its end'() {
+    const [s, n1, n2] = await mesh('peer', 'worker')
+    await s.deploy(n1, job)
+    await s.logs(n1, 'decision.ended')
+    await s.pass(5000)
+    for (const machine of [n1, n2]) {
+      const { onSynced } = machine.disk
+      machine.disk.onSynced = (changes) => {
+        onSynced?.(changes)
+        if (!changes.some(([key]) => key.startsWith('record/tombstone/'))) return
+        machine.disk.onSynced = onSynced
+        machine.crash()
+      }
+    }
+    void n1.berth.changes.delete('job', { force: true })
+    for (const machine of [n1, n2]) {
+      await s.until(() => !machine.up)
+      await s.restart(machine)
+    }
+    await s.logs(n2, 'instance.collected')
+  },
+
   async 'output is kept until the owner has the result, and then for keepFor'() {
     const [s, n1, n2] = await mesh('peer', 'worker')
     await s.deploy(n1, { ...job, keepFor: '30s' })
