@@ -54,6 +54,15 @@ test.for([0, 250, 500, 750])('a link that work waits for is replaced as it goes 
   expect(peer.uptime() - linksOf(peer, worker)[0].heardAtMs).toBeLessThan(quietMs + 100)
 })
 
+test('an export goes on over a new link when its own has closed', async () => {
+  const world = await meshOf(1, 'peer', 'worker')
+  const [peer, worker] = world.machines
+  const { id, store } = worker.berth.mesh
+  const page = peer.berth.mesh.exporter.read(id, { node: id, from: 0, to: store.log.size }).next()
+  for (const connection of linksOf(peer, worker)) peer.berth.mesh.links.close(connection)
+  expect((await world.finish(page)).value).toHaveLength(store.log.size)
+})
+
 test('a worker that waits for nothing does not dial a peer that stalls for a moment', async () => {
   const world = await meshOf(1, 'peer', 'worker')
   const [peer, worker] = world.machines

@@ -1,7 +1,7 @@
 import { rosterFormat } from '../../audit/bundle.ts'
 import { type Checkpoint, formatCheckpoint, isCosigned, isSignedHead, verifierKey } from '../../audit/checkpoint.ts'
 import { formatProof } from '../../audit/proof.ts'
-import { BerthError } from '../../model/errors.ts'
+import { BerthError, hasCode } from '../../model/errors.ts'
 import { lowest } from '../../model/hash.ts'
 import { isTrusted, isWitness, type Member, type NodeId } from '../../model/node.ts'
 import type { Head } from '../../wire/heads.ts'
@@ -73,10 +73,10 @@ export class Exporter {
 
   /** The lines of a node's log, in pages, as `source` holds them. */
   async *read(source: NodeId, excerpt: Excerpt): AsyncGenerator<Uint8Array[]> {
-    const { id, caller, roster } = this.mesh
+    const { id, roster } = this.mesh
     for (let { from } = excerpt; from < excerpt.to; ) {
       const asked = { ...excerpt, from }
-      const { lines, next } = source === id ? this.excerpt(asked) : (await caller.call(source, readEntries, asked)).body
+      const { lines, next } = source === id ? this.excerpt(asked) : await this.fetch(source, asked)
       if (next <= from) throw new BerthError('not-found', `${roster.nameOf(source)} does not hold entry ${from}`)
       yield lines
       from = next
@@ -98,6 +98,19 @@ export class Exporter {
       notes.flatMap(({ cosignatures }) => cosignatures),
     )
     return formatProof(tree.line(index), index, tree.inclusion(index, head.size), checkpoint)
+  }
+
+  /** A long export outlives links, and a spare link that is closed takes the circuits on it along. */
+  private async fetch(source: NodeId, excerpt: Excerpt): Promise<{ lines: Uint8Array[]; next: number }> {
+    const ask = async (): Promise<{ lines: Uint8Array[]; next: number }> =>
+      (await this.mesh.caller.call(source, readEntries, excerpt)).body
+    try {
+      return await ask()
+    } catch (error) {
+      if (!hasCode(error, 'no-answer', 'unreachable')) throw error
+      await this.mesh.reach(source)
+      return ask()
+    }
   }
 
   /** This node's checkpoints as its witnesses returned them. */
