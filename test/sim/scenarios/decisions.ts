@@ -41,13 +41,17 @@ export const decisions: Scenarios = {
   async 'rule 2: a host neither starts nor answers before it has stored'() {
     const [s, n1, n2] = await mesh('peer', 'worker')
     n2.disk.latencyMs = 2500
-    let storedWhenAnswered = -1
+    const storedWhenAnswered: number[] = []
     s.meddle({ method: 'place', part: 'answer' }, () => {
-      storedWhenAnswered = s.entries(n2, 'place.').length
+      storedWhenAnswered.push(s.entries(n2, 'place.').length)
       return undefined
     })
-    await s.deploy(n1, web)
-    equal(storedWhenAnswered, 1)
+    // A write takes anything up to that long, so one alone may land in time by chance.
+    for (const name of ['a', 'b', 'c', 'd', 'e', 'f']) {
+      await s.deploy(n1, { ...web, name })
+      await s.pass(20_000)
+    }
+    deepEqual(storedWhenAnswered, [1, 2, 3, 4, 5, 6])
   },
 
   async 'rule 2: a request that the network repeats is carried out once'() {
