@@ -4,7 +4,7 @@ import { connect, type Socket } from 'node:net'
 import { join } from 'node:path'
 import { BerthError, type ErrorCode, messageOf } from '../model/errors.ts'
 import { timing } from '../model/limits.ts'
-import { http } from '../supervisor/http.ts'
+import { http } from '../system/http.ts'
 import { pathOf } from './path.ts'
 import { pinFolder, socketName, userHeader } from './protocol.ts'
 

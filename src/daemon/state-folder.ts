@@ -3,6 +3,7 @@ import { chmod, mkdir, open, readFile, rename } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
 import { BerthError, messageOf } from '../model/errors.ts'
 import { checkFormat, storeFormat } from '../store/store.ts'
+import { syncPath } from '../system/files.ts'
 
 /**
  * Says whether the folder has been a member's, and refuses one of a newer format. That is kept beside the store, since
@@ -69,8 +70,7 @@ async function writeAtomically(path: string, content: string | Buffer): Promise<
       .then(() => file.sync())
       .finally(() => file.close())
     await rename(`${path}.new`, path)
-    const folder = await open(dirname(path), 'r')
-    await folder.sync().finally(() => folder.close())
+    await syncPath(dirname(path))
   } catch (error) {
     throw new BerthError('disk-failing', `cannot write ${path}: ${messageOf(error)}. Make room, and start again`)
   }

@@ -90,8 +90,7 @@ function objection(host: HostParts, workload: Workload, { spec, needs }: Templat
   const refusal = (reason: string, message: string | undefined | false): Refusal | undefined =>
     message ? { reason, message } : undefined
   const signer = { id: workload.signer, name: roster.known(workload.signer)?.name ?? workload.signer }
-  const clash = (): boolean =>
-    host.instances.live().some(({ ports }) => Object.values(ports).some((port) => needs.ports.includes(port)))
+  const clash = (): boolean => [...host.instances.takenPorts()].some((port) => needs.ports.includes(port))
   return (
     refusal('Deleted', catalog.tombstone(workload.uid) && 'the workload has been deleted') ??
     refusal('NotAllowed', facts && prohibition(facts, spec, signer)) ??

@@ -3,6 +3,7 @@ import { describeExit, type Exit, succeeded } from '../model/exit.ts'
 import type { Actor } from '../model/node.ts'
 import type { Hook } from '../model/node-file.ts'
 import { argvOf } from '../model/template.ts'
+import { Turns } from '../model/turns.ts'
 import type { Table } from '../store/table.ts'
 import { end } from './ending.ts'
 import { type HookName, type Instance, subjectOf } from './instance.ts'
@@ -18,7 +19,7 @@ const hookStopGraceMs = 2000
 export class Hooks {
   private readonly meta: Table<string>
   private halt?: string
-  private queue: Promise<unknown> = Promise.resolve()
+  private readonly turns = new Turns()
 
   constructor(private readonly host: HostParts) {
     this.meta = host.mesh.store.table('meta')
@@ -46,12 +47,10 @@ export class Hooks {
   /** Runs the hook that the instance owes, or on `signal` stops it. A `beforePlace` that fails may end the instance. */
   async run(id: string, name: HookName, signal?: AbortSignal): Promise<void> {
     if (this.host.instances.get(id).hook?.name !== name) return
-    const done = this.queue.then(async () => {
+    return this.turns.take(async () => {
       const { instances } = this.host
       while (instances.get(id).hook?.name === name) await this.attempt(instances.get(id), signal)
     })
-    this.queue = done.catch(() => undefined)
-    return done
   }
 
   private async attempt(instance: Instance, signal?: AbortSignal): Promise<void> {

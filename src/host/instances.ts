@@ -65,6 +65,10 @@ export class Instances {
     return this.all().filter(({ phase }) => phase !== 'ended')
   }
 
+  takenPorts(): Set<number> {
+    return new Set(this.live().flatMap(({ ports }) => Object.values(ports)))
+  }
+
   of(uid: string): Instance[] {
     return this.byUid.get(uid)
   }

@@ -71,13 +71,14 @@ async function gather(host: HostParts, id: string, assignment: Assignment, signa
   const image = await fetchFor(host, assignment, signal)
   if (image) await mesh.store.commitEventually((tx) => instances.put(tx, { ...instances.get(id), image }))
   if (spec.files) await files.unpack(spec.files, id)
-  const taken = (): Set<number> => new Set(instances.live().flatMap(({ ports }) => Object.values(ports)))
+
   for (const { name } of portsOf(spec)) {
     // Another instance may be given the same port while it is being probed.
     while (!Object.hasOwn(instances.get(id).ports, name)) {
-      const port = await runtime.pickPort(taken())
+      const port = await runtime.pickPort(instances.takenPorts())
       await mesh.store.commitEventually((tx) => {
-        if (!taken().has(port)) instances.update(tx, id, { ports: { ...instances.get(id).ports, [name]: port } })
+        if (!instances.takenPorts().has(port))
+          instances.update(tx, id, { ports: { ...instances.get(id).ports, [name]: port } })
       })
     }
   }

@@ -1,9 +1,9 @@
 import type { Readable } from 'node:stream'
 import { setTimeout as delay, setImmediate as nextTurn } from 'node:timers/promises'
 import type { Exit } from '../model/exit.ts'
+import { brief } from '../system/programs.ts'
 import type { Cgroups } from './cgroup.ts'
 import type { Pipes } from './pipes.ts'
-import { brief } from './system.ts'
 import type { Trace } from './tree.ts'
 
 /** What all runs of a supervisor share. */

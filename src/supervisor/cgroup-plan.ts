@@ -1,6 +1,6 @@
 import { accessSync, constants } from 'node:fs'
 import { basename, dirname, join, relative } from 'node:path'
-import { readText, tryTo } from './system.ts'
+import { readText, tryTo } from '../system/files.ts'
 
 export type Controller = 'cpu' | 'memory'
 

@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, readdirSync, rmdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { errnoOf, ifPresent, readText, tryTo } from '../system/files.ts'
 import { type CgroupPlan, type Controller, leafName, type Parent, planCgroups, words } from './cgroup-plan.ts'
-import { errnoOf, ifPresent, readText, tryTo } from './system.ts'
 
 export interface Limits {
   cpuMillis?: number

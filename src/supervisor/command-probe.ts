@@ -1,12 +1,13 @@
 import type { Launch } from '../host/runtime.ts'
 import { messageOf } from '../model/errors.ts'
+import { tryTo } from '../system/files.ts'
+import { brief } from '../system/programs.ts'
 import type { Sink, Site } from './body.ts'
 import { runEngine } from './engine.ts'
 import { ProcessBody } from './process-body.ts'
 import type { Engine, Setup } from './protocol.ts'
 import type { Records } from './records.ts'
 import { Run } from './run.ts'
-import { brief, tryTo } from './system.ts'
 import { markVariable, newMark, Tree } from './tree.ts'
 
 /** A probe has a record while it runs, so that a later supervisor ends it. */

@@ -1,10 +1,10 @@
 import { rm } from 'node:fs/promises'
 import { messageOf } from '../model/errors.ts'
+import { uptimeMs } from '../system/boot.ts'
 import type { Remains } from './body.ts'
 import { runEngine } from './engine.ts'
 import { type Identity, isAlive, signalProcess } from './processes.ts'
 import type { Engine } from './protocol.ts'
-import { uptimeMs } from './system.ts'
 import type { Trace } from './tree.ts'
 
 export interface ContainerTrace {

@@ -1,5 +1,5 @@
+import { uptimeMs } from '../system/boot.ts'
 import type { Remains } from './body.ts'
-import { uptimeMs } from './system.ts'
 
 const maxPauseMs = 100
 

@@ -1,7 +1,7 @@
 import { BerthError, messageOf } from '../model/errors.ts'
 import type { NodeFile } from '../model/node-file.ts'
+import { plainPath, runTool, type ToolOptions } from '../system/programs.ts'
 import type { Engine } from './protocol.ts'
-import { plainPath, runTool, type ToolOptions } from './system.ts'
 
 const answerMs = 5000
 const commandMs = 60_000

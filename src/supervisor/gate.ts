@@ -4,9 +4,10 @@ import { openSync } from 'node:fs'
 import { Socket } from 'node:net'
 import { constants } from 'node:os'
 import type { Duplex, Readable } from 'node:stream'
+import { errnoOf } from '../system/files.ts'
+import { plainPath } from '../system/programs.ts'
 import { closeAll, type Pipe, type Pipes } from './pipes.ts'
 import { type Identity, identify } from './processes.ts'
-import { errnoOf, plainPath } from './system.ts'
 import type { User } from './user.ts'
 
 export interface Command {

@@ -5,7 +5,9 @@ import { setTimeout as delay } from 'node:timers/promises'
 import type { Deadline, RunKey } from '../host/runtime.ts'
 import type { Diagnostics } from '../model/diagnostics.ts'
 import { BerthError, messageOf } from '../model/errors.ts'
-import { builtFile } from './built.ts'
+import { builtFile } from '../system/built.ts'
+import { readText } from '../system/files.ts'
+import { brief, plainPath } from '../system/programs.ts'
 import { supervisorDir } from './layout.ts'
 import {
   type Calls,
@@ -18,7 +20,6 @@ import {
   readLines,
   socketName,
 } from './protocol.ts'
-import { brief, plainPath, readText } from './system.ts'
 
 const program = builtFile('supervisor/main.js')
 /** The cost of a spawn grows with the parent's memory. */

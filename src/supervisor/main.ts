@@ -3,10 +3,10 @@ import { spawnSync } from 'node:child_process'
 import { closeSync, existsSync, openSync, rmSync, writeFileSync, writeSync } from 'node:fs'
 import { createServer, type Socket } from 'node:net'
 import { messageOf } from '../model/errors.ts'
+import { listFolder, readText, tryTo } from '../system/files.ts'
 import { supervisorDir } from './layout.ts'
 import { encodeLine, type Notice, protocolVersion, type Request, readLines, socketName } from './protocol.ts'
 import { Supervisor } from './supervisor.ts'
-import { listFolder, readText, tryTo } from './system.ts'
 
 /** How long the daemon that started this process has to connect. */
 const firstConnectionMs = 5000

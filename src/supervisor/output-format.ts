@@ -1,6 +1,6 @@
 import { join } from 'node:path'
 import { limits } from '../model/limits.ts'
-import { listFolder } from './system.ts'
+import { listFolder } from '../system/files.ts'
 
 /**
  * An id's output is a sequence of frames: a kind (1 byte), a length (4 bytes, big-endian), and the bytes. It is cut

@@ -1,4 +1,5 @@
 import { closeSync, constants, ftruncateSync, mkdirSync, openSync, readFileSync, rmSync, writeSync } from 'node:fs'
+import { tryTo } from '../system/files.ts'
 import {
   decodeFrames,
   encodeFrame,
@@ -8,7 +9,6 @@ import {
   segmentBytes,
   segmentPath,
 } from './output-format.ts'
-import { tryTo } from './system.ts'
 
 const lostFrame = encodeFrame('lost', new Uint8Array())
 

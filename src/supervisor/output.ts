@@ -2,6 +2,7 @@ import { existsSync, type FSWatcher, watch } from 'node:fs'
 import { open } from 'node:fs/promises'
 import { dirname } from 'node:path'
 import { BerthError } from '../model/errors.ts'
+import { ifMissing, tryTo } from '../system/files.ts'
 import { outputDir } from './layout.ts'
 import {
   decodeFrames,
@@ -12,7 +13,6 @@ import {
   segmentBytes,
   segmentPath,
 } from './output-format.ts'
-import { errnoOf, tryTo } from './system.ts'
 
 export interface OutputChunk {
   stream: 'stdout' | 'stderr'
@@ -88,9 +88,7 @@ export async function* readOutput(dir: string, id: string, options: ReadOptions 
 }
 
 async function readFrames(folder: string, start: number, position: number, maxBytes: number): Promise<Frame[]> {
-  const file = await open(segmentPath(folder, start)).catch((error: unknown) => {
-    if (errnoOf(error) !== 'ENOENT') throw error
-  })
+  const file = await open(segmentPath(folder, start)).catch(ifMissing)
   if (!file) return []
   try {
     const length = Math.min(maxBytes, (await file.stat()).size - (position - start))

@@ -1,7 +1,7 @@
 import { spawnSync } from 'node:child_process'
 import { closeSync, constants, fchownSync, mkdirSync, openSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
-import { tryTo } from './system.ts'
+import { tryTo } from '../system/files.ts'
 import type { User } from './user.ts'
 
 const batch = 32

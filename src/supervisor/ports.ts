@@ -1,8 +1,8 @@
 import { randomInt } from 'node:crypto'
 import { createServer } from 'node:net'
 import { BerthError } from '../model/errors.ts'
+import { readText } from '../system/files.ts'
 import { words } from './cgroup-plan.ts'
-import { readText } from './system.ts'
 
 const firstPort = 1024
 /** Most programs' own ports lie below this, and they may not be running yet. */

@@ -1,5 +1,5 @@
 import { readdirSync } from 'node:fs'
-import { readText, tryTo } from './system.ts'
+import { readText, tryTo } from '../system/files.ts'
 
 /** With the boot id, this names one process for ever. A pid alone does not. */
 export interface Identity {

@@ -2,9 +2,10 @@ import { closeSync, constants, mkdirSync, openSync, rmSync, writeSync } from 'no
 import { join } from 'node:path'
 import type { RunKey } from '../host/runtime.ts'
 import type { Exit } from '../model/exit.ts'
+import { bootId } from '../system/boot.ts'
+import { listFolder, readIfPresent, tryTo } from '../system/files.ts'
 import { fileName, recordsDir } from './layout.ts'
 import { parseObject } from './protocol.ts'
-import { bootId, listFolder, readIfPresent, tryTo } from './system.ts'
 import type { Trace } from './tree.ts'
 
 const recordVersion = 1

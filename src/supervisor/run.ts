@@ -1,10 +1,12 @@
 import type { Deadline, Launch } from '../host/runtime.ts'
 import { messageOf } from '../model/errors.ts'
 import type { Exit } from '../model/exit.ts'
+import { uptimeMs } from '../system/boot.ts'
+import { isDiskFault } from '../system/files.ts'
+import { brief } from '../system/programs.ts'
 import type { Body } from './body.ts'
 import { Ending } from './ending.ts'
 import type { Outcome } from './records.ts'
-import { brief, isDiskFault, uptimeMs } from './system.ts'
 import { Watchdog } from './watchdog.ts'
 
 /** Timers stand still during suspend, so a deadline is looked at this often however far off it is. */

@@ -1,9 +1,9 @@
 import { randomBytes } from 'node:crypto'
 import { existsSync } from 'node:fs'
+import { readText } from '../system/files.ts'
 import { groupMembers, killGroup } from './cgroup.ts'
 import type { ContainerTrace } from './container.ts'
 import { type Identity, inspect, isAlive, listProcesses, type ProcessInfo, signalProcess } from './processes.ts'
-import { readText } from './system.ts'
 
 /** Where no cgroup holds a run, this variable tells it from its hooks and probes, which share `BERTH_DECISION`. */
 export const markVariable = 'BERTH_RUN'

@@ -1,6 +1,6 @@
 import { spawnSync } from 'node:child_process'
 import { BerthError } from '../model/errors.ts'
-import { readText } from './system.ts'
+import { readText } from '../system/files.ts'
 
 export interface User {
   uid: number

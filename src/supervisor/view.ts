@@ -2,9 +2,10 @@ import { spawnSync } from 'node:child_process'
 import { accessSync, constants, existsSync, realpathSync, statSync } from 'node:fs'
 import { dirname, relative } from 'node:path'
 import type { Launch } from '../host/runtime.ts'
+import { ifPresent, tryTo } from '../system/files.ts'
+import { quote } from '../system/programs.ts'
 import { supervisorDir, volumeDir, workDir } from './layout.ts'
 import type { Setup } from './protocol.ts'
-import { ifPresent, quote, tryTo } from './system.ts'
 import type { User } from './user.ts'
 
 const readWrite = constants.R_OK | constants.W_OK

@@ -2,8 +2,9 @@ import { existsSync } from 'node:fs'
 import { rename } from 'node:fs/promises'
 import { join } from 'node:path'
 import { BerthError } from '../model/errors.ts'
+import { listFolder } from '../system/files.ts'
+import { removeTree } from '../system/programs.ts'
 import { volumeDir, volumesDir } from './layout.ts'
-import { listFolder, removeTree } from './system.ts'
 
 export interface Volume {
   name: string

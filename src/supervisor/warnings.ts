@@ -1,6 +1,6 @@
+import { ifPresent } from '../system/files.ts'
 import type { CgroupPlan } from './cgroup-plan.ts'
 import { leafName } from './cgroup-plan.ts'
-import { ifPresent } from './system.ts'
 import type { User } from './user.ts'
 import { firstBarrier } from './view.ts'
 

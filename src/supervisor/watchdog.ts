@@ -1,6 +1,6 @@
 import { type ChildProcess, spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { plainPath, quote } from './system.ts'
+import { plainPath, quote } from '../system/programs.ts'
 import { markVariable, type Trace } from './tree.ts'
 
 /**

@@ -2,10 +2,7 @@ import { constants, type Stats } from 'node:fs'
 import { type FileHandle, open, readlink, realpath } from 'node:fs/promises'
 import { join } from 'node:path'
 import { BerthError } from '../model/errors.ts'
-import { errnoOf } from './system.ts'
-
-/** Linux's O_PATH, which Node does not name. It pins a file without opening it, so no device or pipe is touched. */
-const pinOnly = 0o10000000
+import { errnoOf, pathOnly } from '../system/files.ts'
 
 export interface Pinned {
   /**
@@ -24,7 +21,8 @@ export async function resolveInside(folder: string, path: string): Promise<Pinne
   if (path.startsWith('/') || path.includes('\0') || join('root', path, '/').search(/^root\//) !== 0) throw outside
   let handle: FileHandle
   try {
-    handle = await open(`${folder}/${path}`, constants.O_RDONLY | pinOnly)
+    // Only pinned, so no device or pipe is touched.
+    handle = await open(`${folder}/${path}`, constants.O_RDONLY | pathOnly)
   } catch (error) {
     if (!['ENOENT', 'ENOTDIR', 'ELOOP', 'ENAMETOOLONG', 'EACCES'].includes(errnoOf(error) ?? '')) throw error
     throw new BerthError('not-found', `The working folder has no ${shown} that can be read.`, { cause: error })

@@ -19,7 +19,11 @@ let web: Work
 let job: Work
 
 const workOf = (name: string, kind: Work['kind'], rest: Partial<Work> = {}): Work => ({
-  ...{ name, kind, onLost: 'wait', generation: 1, tally: cluster.tally() },
+  name,
+  kind,
+  onLost: 'wait',
+  generation: 1,
+  tally: cluster.tally(),
   ...rest,
 })
 const saying = (...texts: string[]) => texts.map((text) => expect.stringContaining(text))

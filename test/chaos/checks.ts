@@ -2,7 +2,7 @@
 import { join } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import type { WorkloadView } from '../../src/model/views.ts'
-import { listFolder, readText } from '../../src/supervisor/system.ts'
+import { listFolder, readText } from '../../src/system/files.ts'
 import type { Entry, TestNode } from '../support/node.ts'
 import type { Work } from './user.ts'
 

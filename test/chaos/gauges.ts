@@ -1,4 +1,5 @@
-import { listFolder, readText, runTool } from '../../src/supervisor/system.ts'
+import { listFolder, readText } from '../../src/system/files.ts'
+import { runTool } from '../../src/system/programs.ts'
 import type { TestNode } from '../support/node.ts'
 
 /** How far each may rise and still be flat. A leak of one descriptor or timer for each fault is far beyond that. */

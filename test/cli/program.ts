@@ -5,7 +5,7 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { onTestFinished } from 'vitest'
 import type { Ran } from '../../src/cli/demo/local-node.ts'
-import { quote } from '../../src/supervisor/system.ts'
+import { quote } from '../../src/system/programs.ts'
 import { program } from '../support/cluster.ts'
 
 export function scratch(onFinished = onTestFinished) {

@@ -39,7 +39,10 @@ function placement(command?: string) {
   const workload = peer.workload({ name, command: tally.command(command) })
   const decision = workload.decide()
   return {
-    ...{ name, tally, workload, decision },
+    name,
+    tally,
+    workload,
+    decision,
     envelope: (header = {}, by = peer, notary?: Notary) =>
       by.envelope(to, 'place', workload.place, { ticket: ticket(), ...decision, ...header }, notary),
     place: () => peer.ask(to, 'place', workload.place, decision),

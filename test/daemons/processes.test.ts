@@ -2,7 +2,7 @@ import { readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { beforeAll, describe, expect, test } from 'vitest'
 import { isAlive } from '../../src/supervisor/processes.ts'
-import { readText } from '../../src/supervisor/system.ts'
+import { readText } from '../../src/system/files.ts'
 import { sharedCluster, type TestNode } from '../support/cluster.ts'
 import { lacksRoot, openFolder, operatorAt } from '../support/operator.ts'
 

@@ -1,7 +1,7 @@
 import { chmodSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { beforeAll, beforeEach, expect, test } from 'vitest'
-import { readText } from '../../src/supervisor/system.ts'
+import { readText } from '../../src/system/files.ts'
 import { sharedCluster, type TestNode } from '../support/cluster.ts'
 import { openFolder, operatorAt } from '../support/operator.ts'
 

@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import { text } from 'node:stream/consumers'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { beforeAll, expect, test } from 'vitest'
-import { readText } from '../../src/supervisor/system.ts'
+import { readText } from '../../src/system/files.ts'
 import { sharedCluster, type TestNode } from '../support/cluster.ts'
 import { openFolder, operatorAt } from '../support/operator.ts'
 

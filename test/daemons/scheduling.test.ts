@@ -1,6 +1,6 @@
 import { join } from 'node:path'
 import { beforeAll, expect, test } from 'vitest'
-import { readText } from '../../src/supervisor/system.ts'
+import { readText } from '../../src/system/files.ts'
 import { sharedCluster, type TestNode } from '../support/cluster.ts'
 import { openFolder, operatorAt } from '../support/operator.ts'
 

@@ -5,7 +5,7 @@ import { beforeAll, describe, expect, test } from 'vitest'
 import { routes } from '../../src/api/routes/index.ts'
 import { sha256 } from '../../src/model/hash.ts'
 import type { SecretView } from '../../src/model/secret.ts'
-import { listFolder, readText } from '../../src/supervisor/system.ts'
+import { listFolder, readText } from '../../src/system/files.ts'
 import { sharedCluster, type TestNode, testCluster } from '../support/cluster.ts'
 
 function set(node: TestNode, name: string, value: string | Buffer) {

@@ -10,7 +10,8 @@ import type { Launch } from '../../src/host/runtime.ts'
 import { nodeFileSchema } from '../../src/model/node-file.ts'
 import { SupervisedRuntime } from '../../src/supervisor/client.ts'
 import { readOutput } from '../../src/supervisor/output.ts'
-import { readText, tryTo, uptimeMs } from '../../src/supervisor/system.ts'
+import { uptimeMs } from '../../src/system/boot.ts'
+import { readText, tryTo } from '../../src/system/files.ts'
 import type { RuntimeHarness } from '../contract/runtime.ts'
 
 export const dist = fileURLToPath(new URL('../../dist', import.meta.url))

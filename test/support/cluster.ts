@@ -15,7 +15,7 @@ import type { Fate } from '../../src/cli/demo/proxy.ts'
 import { type NodePlan, Sandbox } from '../../src/cli/demo/sandbox.ts'
 import { messageOf } from '../../src/model/errors.ts'
 import type { Role } from '../../src/model/node.ts'
-import { readText } from '../../src/supervisor/system.ts'
+import { readText } from '../../src/system/files.ts'
 import { TestNode } from './node.ts'
 import { Tally } from './tally.ts'
 

@@ -13,7 +13,11 @@ export async function addInsider(cluster: Cluster, name: string, options: NodeOp
   const { flags } = node.launch
   const quiet = () => {}
   const daemon = await startDaemon({
-    ...{ name, dir: node.dir, hookDir: node.dir, labels: {}, listen: `127.0.0.1:${node.port}` },
+    name,
+    dir: node.dir,
+    hookDir: node.dir,
+    labels: {},
+    listen: `127.0.0.1:${node.port}`,
     invite: flags.find((_, at) => flags[at - 1] === '--join'),
     nodeFile: nodeFileSchema.parse({ allow: { runtimes: ['process'] } }),
     diagnostics: { debug: quiet, info: quiet, warn: quiet, error: quiet },

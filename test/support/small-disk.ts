@@ -1,7 +1,7 @@
 import { execFileSync } from 'node:child_process'
 import { closeSync, mkdirSync, openSync, rmSync, writeSync } from 'node:fs'
 import { join } from 'node:path'
-import { errnoOf } from '../../src/supervisor/system.ts'
+import { errnoOf } from '../../src/system/files.ts'
 
 /** A file system of its own at `dir`, in memory. Needs root. */
 export class SmallDisk {

@@ -1,6 +1,7 @@
 import { chmodSync, mkdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { quote, readText } from '../../src/supervisor/system.ts'
+import { readText } from '../../src/system/files.ts'
+import { quote } from '../../src/system/programs.ts'
 
 /** Counts a workload's starts and overlaps from outside Berth: the workload itself writes them down. */
 export class Tally {

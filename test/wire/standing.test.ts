@@ -7,11 +7,14 @@ import { seeded } from './outcome.ts'
 
 const sealed = new Uint8Array()
 const admits = (signer: string, node: string, role: Role): Admission => ({
-  ...{ signer, sealed, hash: `${signer}>${node}` },
+  signer,
+  sealed,
+  hash: `${signer}>${node}`,
   value: { kind: 'admission', node, name: node, role },
 })
 const forgets = (signer: string, node: string, stands: string[]): Forget => ({
-  ...{ signer, sealed },
+  signer,
+  sealed,
   value: { kind: 'forget', node, stands, by: signer },
 })
 const base = [

@@ -2,9 +2,9 @@ import { type ChildProcess, type ChildProcessWithoutNullStreams, spawn } from 'n
 import { closeSync, openSync } from 'node:fs'
 import { BerthClient } from '../../api/client.ts'
 import { BerthError } from '../../model/errors.ts'
-import { builtFile } from '../../supervisor/built.ts'
 import type { Identity } from '../../supervisor/processes.ts'
-import { readText } from '../../supervisor/system.ts'
+import { builtFile } from '../../system/built.ts'
+import { readText } from '../../system/files.ts'
 import { type Patience, poll } from './poll.ts'
 import { supervisorsOf, type WorkloadProcess, workloadsOf } from './processes.ts'
 

@@ -1,6 +1,6 @@
 import { readlinkSync } from 'node:fs'
 import { type Identity, inspect } from '../../supervisor/processes.ts'
-import { listFolder, readText, tryTo } from '../../supervisor/system.ts'
+import { listFolder, readText, tryTo } from '../../system/files.ts'
 
 // What /proc says of a node's processes. None of it relies on what the node says of itself.
 

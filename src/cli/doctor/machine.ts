@@ -6,9 +6,10 @@ import { formatBytes } from '../../model/quantity.ts'
 import type { NodeView } from '../../model/views.ts'
 import { planCgroups } from '../../supervisor/cgroup-plan.ts'
 import { candidateEngines, findEngine } from '../../supervisor/engine.ts'
-import { plainPath, tryTo } from '../../supervisor/system.ts'
 import { findWorkloadUser } from '../../supervisor/user.ts'
 import { processWarnings } from '../../supervisor/warnings.ts'
+import { tryTo } from '../../system/files.ts'
+import { plainPath } from '../../system/programs.ts'
 import { failure, ok, orWell, type Verdict, warning } from './finding.ts'
 
 export type Abilities = Pick<NodeView, 'runtimes' | 'warnings'>

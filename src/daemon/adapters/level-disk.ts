@@ -1,5 +1,6 @@
 import { crc32 } from 'node:zlib'
 import { BerthError, messageOf } from '../../model/errors.ts'
+import { Turns } from '../../model/turns.ts'
 import type { Change, Disk, Range } from '../../store/disk.ts'
 import { type Db, damaged, diskFailing, logNames, openLevel, proveRoom } from './level-folder.ts'
 
@@ -32,7 +33,7 @@ export class LevelDisk implements Disk {
   private torn: boolean = false
   private closed: boolean = false
   /** Writing, reopening and closing take turns. */
-  private turn: Promise<unknown> = Promise.resolve()
+  private readonly turns: Turns = new Turns()
   private reopening: Promise<void> | undefined
   private readonly reads: Set<Promise<unknown>> = new Set()
 
@@ -79,7 +80,7 @@ export class LevelDisk implements Disk {
     const batch = changes.map(([key, value]) =>
       value ? { type: 'put' as const, key, value: seal(key, value) } : { type: 'del' as const, key },
     )
-    return this.inTurn(async () => {
+    return this.turns.take(async () => {
       if (this.damage) throw this.damage
       try {
         if (this.torn && !this.closed) await this.recover()
@@ -93,7 +94,7 @@ export class LevelDisk implements Disk {
 
   /** Waits for the reads and writes that have begun. */
   close(): Promise<void> {
-    return this.inTurn(async () => {
+    return this.turns.take(async () => {
       this.closed = true
       await Promise.allSettled([this.reopening, ...this.reads])
       await this.db.close()
@@ -108,12 +109,6 @@ export class LevelDisk implements Disk {
     this.damage ??= new BerthError('disk-failing', message, { cause })
     this.onDamage()
     return this.damage
-  }
-
-  private inTurn(work: () => Promise<void>): Promise<void> {
-    const result = this.turn.then(work)
-    this.turn = result.catch(() => {})
-    return result
   }
 
   private async recover(): Promise<void> {

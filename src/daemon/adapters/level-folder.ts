@@ -3,6 +3,7 @@ import { readdir, readFile, rm, stat, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { Level } from 'level'
 import { BerthError, hasCode, messageOf } from '../../model/errors.ts'
+import { ifMissing } from '../../system/files.ts'
 import { findLogDamage } from './level-log.ts'
 
 /** `level` types only what browsers have too. */
@@ -24,18 +25,11 @@ export function damaged(path: string, reason: string): BerthError {
   return new BerthError('damaged', `The store in ${path} is damaged: ${reason}. ${remedy}`)
 }
 
-/** LevelDB deletes files while it runs. */
-function unlessGone<T>(fallback: T): (error: NodeJS.ErrnoException) => T {
-  return (error) => {
-    if (error.code !== 'ENOENT') throw error
-    return fallback
-  }
-}
-
 async function sizeOf(path: string, pattern: RegExp): Promise<number> {
   let bytes = 0
   for (const name of await readdir(path)) {
-    if (pattern.test(name)) bytes += (await stat(join(path, name)).catch(unlessGone({ size: 0 }))).size
+    // LevelDB deletes files while it runs.
+    if (pattern.test(name)) bytes += (await stat(join(path, name)).catch(ifMissing))?.size ?? 0
   }
   return bytes
 }
@@ -46,14 +40,14 @@ export async function logNames(path: string): Promise<string[]> {
 
 /** Refuses the kinds of damage that LevelDB would answer by going on without the data. */
 async function inspect(path: string, mustExist: boolean): Promise<void> {
-  const names = await readdir(path).catch(unlessGone<string[]>([]))
+  const names = (await readdir(path).catch(ifMissing)) ?? []
   const logs = names.filter((name) => isLog.test(name))
   if (mustExist || (names.length > 0 && (await sizeOf(path, isData)) > 0)) {
     if (!names.includes('CURRENT')) throw damaged(path, 'the file CURRENT is missing')
     if (logs.length === 0) throw damaged(path, 'its file NUMBER.log is missing, which held the latest changes')
   }
   for (const name of logs) {
-    const offset = findLogDamage(await readFile(join(path, name)).catch(unlessGone(Buffer.alloc(0))))
+    const offset = findLogDamage((await readFile(join(path, name)).catch(ifMissing)) ?? Buffer.alloc(0))
     if (offset !== undefined) throw damaged(path, `${name} has a bad record at byte ${offset}`)
   }
 }

@@ -1,7 +1,6 @@
 import { randomBytes, randomFillSync } from 'node:crypto'
-import { readFileSync } from 'node:fs'
-import { uptime } from 'node:os'
 import type { Cancel, Clock, Random } from '../../model/clock.ts'
+import { bootId, uptimeMs } from '../../system/boot.ts'
 
 /** Node fires a longer timer at once. */
 const longestTimerMs = 2 ** 31 - 1
@@ -34,9 +33,9 @@ function after(ms: number, run: () => void): Cancel {
 
 export const systemClock: Clock = {
   now,
-  uptime: (): number => Math.round(uptime() * 1000),
+  uptime: uptimeMs,
   wall: (): number => Date.now(),
-  bootId: readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim(),
+  bootId: bootId(),
   after,
 }
 

@@ -5,7 +5,9 @@ import { join } from 'node:path'
 import { Readable } from 'node:stream'
 import { BerthError } from '../../model/errors.ts'
 import { limits } from '../../model/limits.ts'
-import { diskFailure, ifMissing, syncPath, writeChunks } from './files.ts'
+import { Turns } from '../../model/turns.ts'
+import { ifMissing, syncPath } from '../../system/files.ts'
+import { diskFailure, writeChunks } from './files.ts'
 
 const chunkBytes = 256 * 1024
 
@@ -25,7 +27,7 @@ export class BlobStore {
   /** Names that are being written. */
   private readonly busy: Set<string> = new Set()
   /** A sweep's look at a file and its deletion must not straddle the start of a write or a rename. */
-  private turn: Promise<unknown> = Promise.resolve()
+  private readonly turns: Turns = new Turns()
 
   constructor(
     private readonly dir: string,
@@ -126,16 +128,14 @@ export class BlobStore {
   }
 
   private inTurn(work: () => Promise<void>): Promise<void> {
-    const result = this.turn.then(work)
-    this.turn = result.catch(() => {})
-    return this.onDisk(result)
+    return this.onDisk(this.turns.take(work))
   }
 
   private async writing<T>(name: string, work: (path: string) => Promise<T>): Promise<T> {
     if (this.busy.has(name)) throw new BerthError('busy', 'These files are being downloaded already.')
     this.busy.add(name)
     try {
-      await this.turn
+      await this.turns.take(() => undefined)
       return await work(join(this.dir, name))
     } finally {
       this.busy.delete(name)

@@ -1,4 +1,4 @@
-import { type FileHandle, open } from 'node:fs/promises'
+import type { FileHandle } from 'node:fs/promises'
 import { BerthError, messageOf } from '../../model/errors.ts'
 
 /** One sync of a whole large file would hold up the store's own syncs for seconds. */
@@ -8,18 +8,6 @@ export function diskFailure(doing: string, cause: unknown): BerthError {
   if (cause instanceof BerthError) return cause
   const remedy = 'Free some space, or check the disk.'
   return new BerthError('disk-failing', `Cannot ${doing}: ${messageOf(cause)}. ${remedy}`, { cause })
-}
-
-/** For `catch`, where a missing file is an answer. */
-export function ifMissing(error: NodeJS.ErrnoException): undefined {
-  if (error.code !== 'ENOENT') throw error
-  return undefined
-}
-
-/** Syncs a file or a folder. */
-export async function syncPath(path: string): Promise<void> {
-  const handle = await open(path, 'r')
-  await handle.sync().finally(() => handle.close())
 }
 
 /** Writes at the file's position. A failure of `chunks` passes through as it is. */

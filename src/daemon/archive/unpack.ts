@@ -3,8 +3,9 @@ import { chmod, lchown, mkdir, open, readdir, rename, rm, symlink } from 'node:f
 import { basename, dirname, join, resolve } from 'node:path'
 import { promisify } from 'node:util'
 import { limits } from '../../model/limits.ts'
+import { ifMissing, syncPath } from '../../system/files.ts'
 import { type ArchiveLimits, checkEntry, checkTotals, type Entry, type EntrySource, modeOf, refusal } from './entry.ts'
-import { diskFailure, ifMissing, syncPath, writeChunks } from './files.ts'
+import { diskFailure, writeChunks } from './files.ts'
 import { TarReader } from './tar-reader.ts'
 
 export interface Owner {

@@ -89,8 +89,7 @@ export class Connections {
     const { mesh, host, runtime } = this.parts
     const stored = this.kept.get(`${id}/${name}`)?.port
     for (let tries = 0; tries < portTries; tries++) {
-      const taken = (): Set<number> => new Set(host.instances.live().flatMap(({ ports }) => Object.values(ports)))
-      const port = tries === 0 && stored !== undefined ? stored : await runtime.pickPort(taken())
+      const port = tries === 0 && stored !== undefined ? stored : await runtime.pickPort(host.instances.takenPorts())
       try {
         await tunnel.listen(port)
       } catch (error) {

@@ -1,0 +1,64 @@
+import { readdirSync, readFileSync } from 'node:fs'
+import { open } from 'node:fs/promises'
+
+/** Linux's O_PATH, which Node does not name. It pins a file without opening it, and needs no right to read it. */
+export const pathOnly = 0o10000000
+
+export function errnoOf(error: unknown): string | undefined {
+  return (error as NodeJS.ErrnoException | undefined)?.code
+}
+
+export function isDiskFault(error: unknown): boolean {
+  return ['ENOSPC', 'EDQUOT', 'EROFS', 'EIO'].includes(errnoOf(error) ?? '')
+}
+
+/** For files that may vanish at any moment or belong to someone else, as those in /proc do. */
+export function readText(path: string): string | undefined {
+  try {
+    return readFileSync(path, 'utf8')
+  } catch (error) {
+    // Taking these for absence would pass a running process off as ended.
+    if (['EMFILE', 'ENFILE', 'ENOMEM'].includes(errnoOf(error) ?? '')) throw error
+    return undefined
+  }
+}
+
+/** Turns a missing file into no answer, and leaves other failures as they are. */
+export function ifPresent<T>(read: () => T): T | undefined {
+  try {
+    return read()
+  } catch (error) {
+    if (errnoOf(error) === 'ENOENT') return undefined
+    throw error
+  }
+}
+
+export function readIfPresent(path: string): string | undefined {
+  return ifPresent(() => readFileSync(path, 'utf8'))
+}
+
+export function listFolder(path: string): string[] {
+  return ifPresent(() => readdirSync(path)) ?? []
+}
+
+/** For clean-up whose failure changes nothing that follows. Says whether it worked. */
+export function tryTo(action: () => unknown): boolean {
+  try {
+    action()
+    return true
+  } catch {
+    return false
+  }
+}
+
+/** The same as `ifPresent`, for a promise's `catch`. */
+export function ifMissing(error: unknown): undefined {
+  if (errnoOf(error) !== 'ENOENT') throw error
+  return undefined
+}
+
+/** Syncs a file or a folder. */
+export async function syncPath(path: string): Promise<void> {
+  const handle = await open(path, 'r')
+  await handle.sync().finally(() => handle.close())
+}
