@@ -1,4 +1,3 @@
-import { onceGone } from '../mesh/aftermath.ts'
 import { BerthError } from '../model/errors.ts'
 import type { NodeId } from '../model/node.ts'
 import { LazyMap, Worker } from '../model/worker.ts'
@@ -23,7 +22,7 @@ export class Burials {
     private readonly parts: ControllerParts,
     private readonly owed: MemoryTable<Burial>,
   ) {
-    const { env, mesh, decisions } = parts
+    const { mesh, decisions } = parts
     this.visited = mesh.store.table('visited')
     this.byNode = owed.index(({ node }) => node)
     // Peers get it by replication.
@@ -31,13 +30,14 @@ export class Burials {
       (tx, { uid, node }) =>
         mesh.roster.member(node)?.role === 'worker' && this.visited.put(tx, `${uid}/${node}`, true),
     )
-    onceGone(env, mesh, 'to-bury', (uid) => this.plan(uid))
+
     const wake = (node: NodeId): void => void (this.byNode.get(node).length > 0 && this.workers.of(node).wake())
     mesh.links.up.on(wake)
     mesh.roster.removed.on(wake)
   }
 
-  private async plan(uid: string): Promise<(tx: Transaction) => void> {
+  /** Resolves with the change that makes a gone workload's tombstone owed. */
+  async plan(uid: string): Promise<(tx: Transaction) => void> {
     const nodes = (await this.visited.scan({ prefix: `${uid}/` })).map(([key]) => key.slice(uid.length + 1))
     return (tx) => {
       for (const node of nodes) {

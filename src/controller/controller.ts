@@ -1,3 +1,4 @@
+import { onceGone } from '../mesh/aftermath.ts'
 import type { Mesh } from '../mesh/mesh.ts'
 import type { Decision } from '../model/decision.ts'
 import { attempt, type Environment } from '../model/environment.ts'
@@ -77,7 +78,8 @@ export class Controller implements ControllerParts {
   start(): void {
     const { env, mesh, decisions, reconciler } = this
     new Arbiter(env, mesh)
-    new Burials(this, this.burials)
+    const burials = new Burials(this, this.burials)
+    onceGone(env, mesh, 'to-bury', [(uid) => burials.plan(uid), (uid) => mesh.results.drop(uid)])
     new SecretKeeper(this)
     this.serveNews()
     mesh.secrets.changed.on(() => this.enqueueAll(reconciler.waiting.all()))

@@ -24,7 +24,7 @@ export class Collector {
     instances.retired.on((tx, instance) =>
       this.keep(tx, instance, mesh.catalog.isGone(instance.uid) ? 0 : instance.keepForMs),
     )
-    onceGone(env, mesh, 'to-hasten', (uid) => this.hasten(uid))
+    onceGone(env, mesh, 'to-hasten', [(uid) => this.hasten(uid)])
     void this.worker.wake()
   }
 

@@ -6,21 +6,21 @@ import type { Transaction } from '../store/transaction.ts'
 import type { Catalog } from './catalog.ts'
 
 /**
- * Makes a change for each workload that is gone, where the change must first be read from disk. The debt is stored in
+ * Makes changes for each workload that is gone, where a change must first be read from disk. The debt is stored in
  * `table` by the tombstone's own commit, so a crash cannot lose it.
  */
 export function onceGone(
   env: Environment,
   { store, catalog }: { store: Store; catalog: Catalog },
   table: string,
-  prepare: (uid: string) => Promise<(tx: Transaction) => void>,
+  steps: ((uid: string) => Promise<(tx: Transaction) => void>)[],
 ): void {
   const debts = store.table<true>(table)
   const worker: Worker = new Worker(env, 'clearing up after a workload', async () => {
     await store.durable()
     const uids = (await debts.scan({ limit: limits.page })).map(([uid]) => uid)
     if (uids.length === 0) return
-    const changes = await Promise.all(uids.map(prepare))
+    const changes = await Promise.all(steps.flatMap((prepare) => uids.map(prepare)))
     store.commit((tx) => {
       for (const change of changes) change(tx)
       for (const uid of uids) debts.delete(tx, uid)

@@ -106,12 +106,7 @@ export class Mesh implements MeshParts {
     await mesh.forks.load()
     await network.start(mesh.links)
     if (!stored) await mesh.enter(options)
-    let published: string | undefined
-    const publish = (): void => {
-      const addresses = network.addresses()
-      if (addresses.join() !== published) mesh.directory.publish({ ...options.facts, addresses })
-      published = addresses.join()
-    }
+    const publish = (): void => mesh.directory.publish({ ...options.facts, addresses: network.addresses() })
     attempt(env, "publishing this node's card", publish)
     // A machine may get its address after the daemon has started, or another one later.
     every(env, timing.addressesMs, "publishing this node's card", publish)
@@ -138,7 +133,7 @@ export class Mesh implements MeshParts {
     this.directory = new Directory(store, this.records, this.roster, this.id)
     this.catalog = new Catalog(store, this.records, this.roster)
     this.claims = new Claims(store, this.records, this.roster, this.catalog)
-    this.results = new Results(env, store, this.records, this.roster, this.catalog)
+    this.results = new Results(this.records, this.roster, this.catalog)
     this.secrets = new Secrets(this.records, this.roster, cipher)
     this.links = new Links(env, this.roster, this.id)
     this.presence = new Presence(env.clock, this.links, this.id)

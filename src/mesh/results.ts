@@ -1,11 +1,9 @@
 import { Cache } from '../model/cache.ts'
 import { type Result, rankResult } from '../model/decision.ts'
-import { attempt, type Environment } from '../model/environment.ts'
 import { compareRanks } from '../model/hash.ts'
 import { limits } from '../model/limits.ts'
 import type { NodeId } from '../model/node.ts'
 import type { Workload } from '../model/workload.ts'
-import type { Store } from '../store/store.ts'
 import type { Transaction } from '../store/transaction.ts'
 import type { Catalog } from './catalog.ts'
 import type { Records } from './records.ts'
@@ -21,8 +19,6 @@ export class Results {
   private readonly cache = new Cache<string, Result | null>(2 * limits.replicas)
 
   constructor(
-    env: Environment,
-    private readonly store: Store,
     private readonly records: Records,
     roster: Roster,
     catalog: Catalog,
@@ -52,9 +48,6 @@ export class Results {
         }
         catalog.touch(tx, uid)
       },
-    })
-    catalog.changed.on((uid) => {
-      if (roster.self?.role === 'peer' && catalog.isGone(uid)) attempt(env, 'dropping results', () => this.drop(uid))
     })
   }
 
@@ -102,6 +95,15 @@ export class Results {
     }
   }
 
+  /** Resolves with the change that removes all of a gone workload's. */
+  async drop(uid: string): Promise<(tx: Transaction) => void> {
+    const results = await this.records.scan('result', `${uid}/`)
+    return (tx) => {
+      for (const { value } of results) this.remove(tx, value)
+      this.records.remove(tx, 'dues', uid)
+    }
+  }
+
   private isPast({ uid, slot }: Pick<Result, 'uid' | 'slot'>, dues = this.dues(uid)): boolean {
     return Number(slot) < floorOf(dues)
   }
@@ -109,14 +111,5 @@ export class Results {
   private remove(tx: Transaction, result: Pick<Result, 'uid' | 'slot'>): void {
     this.records.remove(tx, 'result', keyOf(result))
     this.cache.delete(keyOf(result))
-  }
-
-  private async drop(uid: string): Promise<void> {
-    const results = await this.records.scan('result', `${uid}/`)
-    if (results.length === 0 && this.dues(uid).length === 0) return
-    await this.store.commitEventually((tx) => {
-      for (const { value } of results) this.remove(tx, value)
-      this.records.remove(tx, 'dues', uid)
-    })
   }
 }

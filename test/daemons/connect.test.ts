@@ -31,11 +31,16 @@ require('net').createServer({ allowHalfOpen: true }, (socket) => {
 
 const db = (name: string, node: string) =>
   peer.apply({
-    ...{ name, command: [process.execPath, '-e', server], selector: `name=${node}` },
-    ...{ ports: { pg: 'auto', admin: 'auto' }, health: { tcp: 'pg' } },
+    name,
+    command: [process.execPath, '-e', server],
+    selector: `name=${node}`,
+    ports: { pg: 'auto', admin: 'auto' },
+    health: { tcp: 'pg' },
   })
 const app = (name: string, node: string, target: string) => ({
-  ...{ name, nodes: [node], connect: { 'main-db': target } },
+  name,
+  nodes: [node],
+  connect: { 'main-db': target },
   command: 'echo $BERTH_ADDR_MAIN_DB; exec sleep 600',
 })
 const portOf = async (name: string, via = peer) =>
@@ -148,6 +153,16 @@ describe('rights', () => {
       insider.mesh.caller.call(await peer.id(), locate, { workload: 'payroll', port: 'pg', pass: pass as never }),
     ])
     expect(refusals).toMatchObject(Array(6).fill({ reason: { code: 'forbidden' } }))
+  })
+
+  test('a host remembers what it has granted only while the instance lives', async () => {
+    await db('brief', 'insider')
+    await peer.ok('wait', 'brief', '--for', 'condition=Ready')
+    const rows = () => insider.mesh.store.table('port-grant').scan()
+    await insider.knock('insider', openPort, { workload: 'brief', port: 'pg' })
+    expect(await rows()).toHaveLength(1)
+    await peer.ok('delete', 'brief', '--wait')
+    await cluster.until(async () => (await rows()).length === 0)
   })
 
   test('a container is refused an address that it could not reach', () => {

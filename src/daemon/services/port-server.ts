@@ -5,6 +5,7 @@ import type { Instance } from '../../host/instance.ts'
 import { openPlacement, type Placed } from '../../mesh/placement.ts'
 import type { Request } from '../../mesh/server.ts'
 import { Cache } from '../../model/cache.ts'
+import { attempt } from '../../model/environment.ts'
 import { BerthError } from '../../model/errors.ts'
 import { timing } from '../../model/limits.ts'
 import { type Member, mayUse } from '../../model/node.ts'
@@ -38,8 +39,14 @@ export class PortServer {
   private turn = 0
 
   constructor(private readonly parts: HostingParts) {
-    const { mesh } = parts
+    const { env, mesh, host } = parts
     this.granted = mesh.store.table('port-grant')
+    // All rows at the start, since a crash may have come between an end and this.
+    attempt(env, 'dropping grants', () => this.dropGrants(''))
+    host.instances.ended.on((tx, { id, ports }) => {
+      if (Object.keys(ports).length > 0)
+        tx.after(() => attempt(env, 'dropping grants', () => this.dropGrants(`${id}/`)))
+    })
     mesh.streams.serve(openPort, async (request) => {
       const socket = await this.admit(request)
       return { answer: {}, carry: (stream) => splice(socket, stream) }
@@ -83,6 +90,17 @@ export class PortServer {
         .finally(() => this.logging.delete(key))
     this.logging.set(key, logged)
     await logged
+  }
+
+  /** Deletes the rows of instances that have ended. */
+  private async dropGrants(prefix: string): Promise<void> {
+    const { mesh, host } = this.parts
+    const keys = (await this.granted.scan({ prefix })).map(([key]) => key)
+    const ended = keys.filter((key) => host.instances.get(key.slice(0, key.indexOf('/'))).phase === 'ended')
+    if (ended.length === 0) return
+    await mesh.store.commitEventually((tx) => {
+      for (const key of ended) this.granted.delete(tx, key)
+    })
   }
 
   private async dial(instance: Instance, port: string): Promise<Socket> {

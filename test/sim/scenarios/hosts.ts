@@ -114,7 +114,7 @@ export const hosts: Scenarios = {
     deepEqual([s.starts('web'), s.running('web'), s.entries(n2, 'instance.collected')], [['n2'], ['n2'], []])
   },
 
-  async 'output goes with its workload though the owner and the host each crash as they store its end'() {
+  async 'output and results go with their workload though the owner and the host each crash as they store its end'() {
     const [s, n1, n2] = await mesh('peer', 'worker')
     await s.deploy(n1, job)
     await s.logs(n1, 'decision.ended')
@@ -134,6 +134,7 @@ export const hosts: Scenarios = {
       await s.restart(machine)
     }
     await s.logs(n2, 'instance.collected')
+    deepEqual(await s.finish(n1.berth.mesh.records.scan('result')), [])
   },
 
   async 'output is kept until the owner has the result, and then for keepFor'() {
