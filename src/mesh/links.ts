@@ -29,6 +29,11 @@ export interface Connection {
   streams: number
 }
 
+/** Closing it would break nothing but calls. */
+function isBare({ streams, link }: Connection): boolean {
+  return streams === 0 && !link.carriesCircuits
+}
+
 /** The open links, and which of them to use for a node. */
 export class Links implements NetworkUser {
   readonly opened = new Signal<[Connection]>()
@@ -144,7 +149,7 @@ export class Links implements NetworkUser {
     this.hear(connection)
     const alike = others.filter((other) => other.link.dialled === link.dialled && other.link.relayed === link.relayed)
     // The last may only have stalled, with answers on their way, and streams can outlast an outage. `sweep` ends those.
-    for (const other of alike.slice(0, -1)) if (other.streams === 0) this.close(other)
+    for (const other of alike.slice(0, -1)) if (isBare(other)) this.close(other)
     if (anew) this.up.emit(node)
   }
 
@@ -160,7 +165,7 @@ export class Links implements NetworkUser {
       const best = this.best(connection.node)
       // Calls that were sent on the spare link have had their time by now.
       const settled = best && now - Math.max(best.openedAtMs, connection.openedAtMs) > timing.callMs + quietMs
-      const spare = connection.run !== undefined && connection !== best && settled && connection.streams === 0
+      const spare = connection.run !== undefined && connection !== best && settled && isBare(connection)
       if (spare || now - connection.heardAtMs > timing.silenceMs) this.close(connection)
     }
   }
@@ -193,10 +198,10 @@ export class Links implements NetworkUser {
     this.heardAtMs.set(connection.node, connection.heardAtMs)
   }
 
-  /** A link that is not up goes first, then the oldest that carries no stream. */
+  /** A link that is not up goes first, then the oldest that carries no stream or circuit. */
   private makeRoomFor(node: NodeId): void {
     const own = this.connections().filter((other) => other.node === node)
-    const spare = lowest(own, ({ run, streams, openedAtMs }) => [Number(run !== undefined), streams, openedAtMs])
+    const spare = lowest(own, (other) => [Number(other.run !== undefined), Number(!isBare(other)), other.openedAtMs])
     if (spare && own.length >= limits.linksPerMember) this.close(spare)
   }
 

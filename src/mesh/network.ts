@@ -20,6 +20,8 @@ export interface Link {
   /** Whether this side dialled. */
   readonly dialled: boolean
   readonly relayed: boolean
+  /** Whether a relayed link runs over this one, and would end with it. */
+  readonly carriesCircuits: boolean
   /** The longest frame to take. It starts at `limits.strangerFrameBytes`, and is read anew for each frame. */
   maxFrameBytes: number
   /** Never throws or waits. A link with too much unsent is closed. */

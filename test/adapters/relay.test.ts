@@ -35,6 +35,17 @@ test('two nodes get a relayed link with each other, whichever side dialled the r
   expect(relay.user.ends.map((end) => end.events)).toEqual([[], []])
 })
 
+test('each link that a circuit runs over says so, until the circuit closes', async () => {
+  const { a, b, relay } = await threeNodes()
+  const hops = [await link(a, relay), await link(relay, b)].flatMap(({ near, far }) => [near.link, far.link])
+  const carrying = () => hops.map(({ carriesCircuits }) => carriesCircuits)
+  expect(carrying()).not.toContain(true)
+  const { near } = await through(a, b, relay)
+  expect(carrying()).not.toContain(false)
+  near.link.close()
+  await until(() => !carrying().includes(true))
+})
+
 test('a relay serves two nodes only once both are members, though their links are older', async () => {
   const { a, b, relay } = await threeNodes()
   await link(a, relay)

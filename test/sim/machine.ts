@@ -1,4 +1,5 @@
 import { BerthNode } from '../../src/daemon/node.ts'
+import type { Network } from '../../src/mesh/network.ts'
 import type { Clock } from '../../src/model/clock.ts'
 import { BerthError } from '../../src/model/errors.ts'
 import type { Role } from '../../src/model/node.ts'
@@ -27,6 +28,7 @@ export class Machine {
   /** Set while the daemon is up and a member. */
   node?: BerthNode
   life?: Life
+  network!: Network
   invite?: string
   /** It is off for good. */
   destroyed = false
@@ -97,13 +99,14 @@ export class Machine {
       runtimes: this.options.runtimes ?? ['process', 'container'],
       capacity: { cpu: 4000, memory: parseBytes(nodeFile.capacity.memory ?? '4Gi'), ...Object.fromEntries(devices) },
     }
+    this.network = world.network.attach(name, identity.id, life)
     const options = {
       name,
       identity,
       cipher: fakeCipher(identity.id),
       facts,
       disk: this.disk.open(life),
-      network: world.network.attach(name, identity.id, life),
+      network: this.network,
       invite: this.invite === undefined ? undefined : parseInvite(this.invite),
       hosting: () => ({ nodeFile, runtime, files: runtime }),
     }

@@ -123,6 +123,8 @@ export class FakeNetwork {
 class End implements Link {
   readonly remote: string
   readonly relayed: boolean
+  /** A simulated circuit needs only its relay, so only a test sets this. */
+  carriesCircuits = false
   maxFrameBytes: number = limits.strangerFrameBytes
   other!: End
   private listener?: LinkListener

@@ -54,6 +54,21 @@ test.for([0, 250, 500, 750])('a link that work waits for is replaced as it goes 
   expect(peer.uptime() - linksOf(peer, worker)[0].heardAtMs).toBeLessThan(quietMs + 100)
 })
 
+test('a spare link stays for as long as it carries a circuit', async () => {
+  const world = await meshOf(1, 'peer', 'worker')
+  const [peer, worker] = world.machines
+  const old = [...linksOf(peer, worker), ...linksOf(worker, peer)]
+  for (const { link } of old) Object.assign(link, { carriesCircuits: true })
+  const [from, to] = old[0].link.dialled ? [peer, worker] : [worker, peer]
+  await world.finish(from.network.dial(to.identity.id, [`${to.name}:1`], timing.callMs))
+  await world.pass(4 * timing.silenceMs)
+  expect(linksOf(peer, worker)).toHaveLength(2)
+  for (const { link } of old) Object.assign(link, { carriesCircuits: false })
+  await world.pass(2 * timing.heartbeatMs)
+  expect(linksOf(peer, worker)).toHaveLength(1)
+  expect(linksOf(peer, worker)).not.toContain(old[0])
+})
+
 test('an export goes on over a new link when its own has closed', async () => {
   const world = await meshOf(1, 'peer', 'worker')
   const [peer, worker] = world.machines

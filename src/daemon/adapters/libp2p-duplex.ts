@@ -1,15 +1,11 @@
 import { Duplex } from 'node:stream'
 import type { Stream } from '@libp2p/interface'
-import { BerthError } from '../../model/errors.ts'
+import { brokenOff } from '../../wire/messages.ts'
 
 /** A frame waits behind at most this much of each stream. */
 const sliceBytes = 64 * 1024
 
 type Done = (error?: Error | null) => void
-
-export function brokenStream(): BerthError {
-  return new BerthError('unreachable', 'The stream to the other node broke off.')
-}
 
 /** A libp2p stream as a Node stream. It ends only if the other side ended it; any other close is an error. */
 export class StreamDuplex extends Duplex {
@@ -34,7 +30,7 @@ export class StreamDuplex extends Duplex {
     // What came while the protocol was agreed is delivered in the microtask before this one.
     const { status, remoteWriteStatus } = stream
     queueMicrotask(() => {
-      if (status !== 'open') this.destroy(brokenStream())
+      if (status !== 'open') this.destroy(brokenOff())
       else if (remoteWriteStatus === 'closed') this.endReading()
     })
   }
@@ -54,12 +50,12 @@ export class StreamDuplex extends Duplex {
           offset += sliceBytes
         }
       } catch {
-        done(brokenStream())
+        done(brokenOff())
         return
       }
       if (offset >= chunk.length && this.stream.writeBufferLength === 0) done()
       else if (this.stream.status === 'open') this.onDrain = write
-      else done(brokenStream())
+      else done(brokenOff())
     }
     write()
   }
@@ -67,12 +63,12 @@ export class StreamDuplex extends Duplex {
   override _final(done: Done): void {
     this.stream.close().then(
       () => done(),
-      () => done(brokenStream()),
+      () => done(brokenOff()),
     )
   }
 
   override _destroy(error: Error | null, done: Done): void {
-    this.stream.abort(error ?? brokenStream())
+    this.stream.abort(error ?? brokenOff())
     this.continueWriting()
     done(error)
   }
@@ -104,7 +100,7 @@ export class StreamDuplex extends Duplex {
   }
 
   private onClose(error: Error | undefined): void {
-    if (!this.remoteEnded) this.destroy(brokenStream())
+    if (!this.remoteEnded) this.destroy(brokenOff())
     else if (!error) return
     // A reset after the end takes nothing from the reader.
     else if (this.readableEnded) this.destroy()

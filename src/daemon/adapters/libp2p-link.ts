@@ -3,11 +3,13 @@ import type { Connection, Stream } from '@libp2p/interface'
 import type { Link, LinkListener, NetworkUser } from '../../mesh/network.ts'
 import { BerthError, messageOf } from '../../model/errors.ts'
 import { limits } from '../../model/limits.ts'
+import { brokenOff } from '../../wire/messages.ts'
 import { encodeFrame } from './frames.ts'
-import { brokenStream, StreamDuplex } from './libp2p-duplex.ts'
+import { StreamDuplex } from './libp2p-duplex.ts'
 import { Inbox } from './libp2p-inbox.ts'
 import { nodeOf, protocols } from './libp2p-node.ts'
 import { updateWindowRarely } from './libp2p-packets.ts'
+import { hop, stop } from './relay-messages.ts'
 import type { Share } from './share.ts'
 
 /** How long the frames of a closed link may take to leave. */
@@ -51,6 +53,10 @@ export class Libp2pLink implements Link {
     return this.open
   }
 
+  get carriesCircuits(): boolean {
+    return this.connection.streams.some(({ protocol }) => protocol === hop.name || protocol === stop.name)
+  }
+
   send(frame: Uint8Array): void {
     if (!this.open) return
     try {
@@ -66,7 +72,7 @@ export class Libp2pLink implements Link {
       if (!this.open) throw new Error('the link is closed')
       const stream = await this.connection.newStream(protocols.stream)
       if (this.open && stream.status === 'open') return this.track(stream)
-      stream.abort(brokenStream())
+      stream.abort(brokenOff())
       throw new Error(this.open ? 'it was refused' : 'the link is closed')
     } catch (cause) {
       throw new BerthError('unreachable', `Cannot open a stream to the other node: ${messageOf(cause)}`, { cause })
@@ -76,7 +82,7 @@ export class Libp2pLink implements Link {
   /** The other side opened a stream. */
   acceptStream(stream: Stream): void {
     if (this.open) this.listener.stream(this.track(stream))
-    else stream.abort(brokenStream())
+    else stream.abort(brokenOff())
   }
 
   close(): void {
@@ -117,7 +123,7 @@ export class Libp2pLink implements Link {
   private finish(): void {
     if (!this.open) return
     this.open = false
-    for (const stream of this.streams) stream.destroy(brokenStream())
+    for (const stream of this.streams) stream.destroy(brokenOff())
     setImmediate(() => {
       this.onReported()
       this.listener.closed()

@@ -100,7 +100,7 @@ export class Exporter {
     return formatProof(tree.line(index), index, tree.inclusion(index, head.size), checkpoint)
   }
 
-  /** A long export outlives links, and a spare link that is closed takes the circuits on it along. */
+  /** A long export may outlive a link. */
   private async fetch(source: NodeId, excerpt: Excerpt): Promise<{ lines: Uint8Array[]; next: number }> {
     const ask = async (): Promise<{ lines: Uint8Array[]; next: number }> =>
       (await this.mesh.caller.call(source, readEntries, excerpt)).body
