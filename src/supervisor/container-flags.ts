@@ -28,6 +28,12 @@ function bind(source: string, target: string, readOnly = false): string {
   return `--mount=${fields.map((field) => (/[",\r\n]/.test(field) ? `"${field.replaceAll('"', '""')}"` : field)).join(',')}`
 }
 
+/** `--device` cannot take a colon, which the links in /dev/serial/by-path have. */
+function device(path: string): string[] {
+const real = devicePath(path)
+return path.includes(':') ? [`--device=${real}`, bind(real, path)] : [`--device=${real}:${path}`]
+}
+
 /** Docker refuses more than the machine has, which a node file's `capacity` may offer. */
 function coresOf(cpuMillis: number): number {
   return Math.min(Math.max(10, cpuMillis) / 1000, cpus().length || Number.POSITIVE_INFINITY)
@@ -62,7 +68,7 @@ export function describeContainer(dir: string, launch: Launch, setup: Setup): Cr
     ...(launch.hasFiles ? [`--workdir=${containerWorkDir}`] : []),
     ...volumes.map(([name, path]) => bind(volumeDir(dir, name), path)),
     ...launch.mounts.map(({ from, to, readOnly }) => bind(mountSource(from, setup), to, readOnly)),
-    ...launch.devicePaths.map((path) => `--device=${devicePath(path)}:${path}`),
+    ...launch.devicePaths.flatMap(device),
     ...(program === undefined ? [] : [`--entrypoint=${program}`]),
     ...setup.runFlags,
     checkImage(launch.image ?? ''),

@@ -91,7 +91,15 @@ describe('damage', () => {
     expect(disk.get('a')).toHaveLength(40_000)
   })
 
-  test('a last write that a crash tore is dropped, and the rest stays', async () => {
+  test.each([0, 20_000])('a table that is cut to %i bytes is damage, and ends all writing', async (size) => {
+    const path = await closedStore()
+    truncateSync(fileOf(path, /\.ldb$/), size)
+    const disk = await open(path)
+    expect(() => disk.get('old')).toThrow('is damaged')
+    await expect(disk.write([['new', Buffer.of(1)]])).rejects.toThrow('is damaged')
+  })
+
+test('a last write that a crash tore is dropped, and the rest stays', async () => {
     const path = await closedStore()
     truncateSync(fileOf(path, /\.log$/), 100_000)
     expect((await (await open(path)).range(everything)).map(([key]) => key)).toEqual(['a', 'b', 'old'])

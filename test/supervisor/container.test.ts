@@ -101,7 +101,16 @@ describe.skipIf(lacksPodman)('containers (need root, podman and busybox-static)'
     expect(made.map(existsSync)).toEqual([true, true, false])
   })
 
-  test('limits are set, and passing the memory limit is named', async () => {
+  test('a device is there under a name with a colon', async () => {
+    const node = nodeWith()
+    const alias = join(node.base, 'pci-0000:00:14.0')
+    execFileSync('mknod', ['-m', '600', join(node.base, 'zero'), 'c', '1', '5'])
+    execFileSync('ln', ['-s', 'zero', alias])
+    const launch = inImage(`head -c 1 ${alias}`, { devicePaths: [alias] })
+    expect(await node.run(launch)).toMatchObject({ exit: { code: 0 }, stdout: '\0' })
+  })
+
+test('limits are set, and passing the memory limit is named', async () => {
     const script = 'cat /sys/fs/cgroup/cpu.max /sys/fs/cgroup/cpu/cpu.cfs_quota_us; tail /dev/zero'
     const { exit, stdout } = await nodeWith().run(inImage(script, { cpuMillis: 500, memoryBytes: 20 * 2 ** 20 }))
     expect(stdout).toMatch(/^50000\b/)
