@@ -34,6 +34,8 @@ export function parseInvite(pasted: string): Invite {
   if (!text.startsWith(prefix)) throw new BerthError('invalid', `an invite starts with "${prefix}". ${remedy}`)
   const body = text.slice(prefix.length, -checkLength)
   if (sha256(body).slice(0, checkLength) !== text.slice(-checkLength)) {
+    // The words of every --join are run together, since one invite may come as several.
+    if (body.includes(prefix)) throw new BerthError('invalid', 'there is more than one invite. Give --join only one')
     throw new BerthError('invalid', `the invite is cut short or altered. ${remedy}`)
   }
   try {

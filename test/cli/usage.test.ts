@@ -5,6 +5,7 @@ import { defaultDir } from '../../src/api/defaults.ts'
 import { type Command, type Group, nameOf } from '../../src/cli/command.ts'
 import { allCommands, commands } from '../../src/cli/commands/index.ts'
 import { runProgram } from '../../src/cli/program.ts'
+import { formatInvite } from '../../src/wire/invite.ts'
 import { berth, berthInShell, berthWords, execute, scratch, standIn } from './program.ts'
 
 const leaves = (list: (Command | Group)[], prefix: string[] = []): { path: string[]; command: Command }[] =>
@@ -70,6 +71,19 @@ test.each([
   [['daemon', '--label', 'zone=a b', '--listen', '127.0.0.1:0'], '--label: zone must be'],
 ])('berth %j is bad usage', async (args, message) => {
   expect(await berth(scratch(), ...args)).toEqual({ status: 2, stdout: '', stderr: expect.stringContaining(message) })
+})
+
+test('--join given twice is refused for that, and not as a damaged invite', async () => {
+  const [one, other] = ['a', 'b'].map((digit) =>
+    formatInvite({
+      mesh: digit.repeat(32),
+      inviter: digit.repeat(64),
+      secret: digit.repeat(32),
+      addresses: ['127.0.0.1:1'],
+    }),
+  )
+  const ran = await berth(scratch(), 'daemon', '--listen', '127.0.0.1:0', '--join', one, '--join', other)
+  expect(ran).toEqual({ status: 2, stdout: '', stderr: expect.stringContaining('more than one invite') })
 })
 
 test('with no daemon there is one message, and a stack trace only with --debug', async () => {

@@ -43,6 +43,10 @@ test('one that is cut short or has a wrong letter is refused with the remedy', (
   }
 })
 
+test('two invites that were run together are refused as such', () => {
+  expect(() => parseInvite(`${text} ${text}`)).toThrow('there is more than one invite. Give --join only one')
+})
+
 test('fields that a later release adds are ignored', () => {
   expect(parseInvite(withChecksum(encode([...keys, invite.addresses, 'later'])))).toEqual(invite)
 })
