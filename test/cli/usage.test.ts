@@ -6,7 +6,7 @@ import { type Command, type Group, nameOf } from '../../src/cli/command.ts'
 import { allCommands, commands } from '../../src/cli/commands/index.ts'
 import { runProgram } from '../../src/cli/program.ts'
 import { formatInvite } from '../../src/wire/invite.ts'
-import { berth, berthInShell, berthWords, execute, scratch, standIn } from './program.ts'
+import { berth, berthInShell, berthWords, execute, onTerminal, scratch, standIn } from './program.ts'
 
 const leaves = (list: (Command | Group)[], prefix: string[] = []): { path: string[]; command: Command }[] =>
   list.flatMap((command) => {
@@ -84,6 +84,16 @@ test('--join given twice is refused for that, and not as a damaged invite', asyn
   )
   const ran = await berth(scratch(), 'daemon', '--listen', '127.0.0.1:0', '--join', one, '--join', other)
   expect(ran).toEqual({ status: 2, stdout: '', stderr: expect.stringContaining('more than one invite') })
+})
+
+test("forget warns of the node with that name, though another's id starts with the same letters", async () => {
+  const nodes = [
+    { name: 'away', id: 'db'.repeat(32), online: false },
+    { name: 'db', id: '01'.repeat(32), online: true },
+  ]
+  const dir = await standIn((_, answer) => answer.end(JSON.stringify(nodes)))
+  const { stdout } = await execute(dir, onTerminal('node forget db'), { input: 'n\n' })
+  expect(stdout).toMatch(/db is online now.*db was not forgotten/s)
 })
 
 test('with no daemon there is one message, and a stack trace only with --debug', async () => {

@@ -65,7 +65,9 @@ async function confirmForget({ client }: Context, name: string): Promise<void> {
   if (!process.stdin.isTTY || !process.stderr.isTTY) {
     throw new BerthError('invalid', 'forgetting a node cannot be undone, and there is no terminal to ask on. Add --yes')
   }
-  const node = (await client.call('GET /v1/nodes')).find((one) => one.name === name || one.id.startsWith(name))
+  const nodes = await client.call('GET /v1/nodes')
+  // A name comes first, as it does for the daemon: one such as "db" may also be the start of another node's id.
+  const node = nodes.find((one) => one.name === name) ?? nodes.find(({ id }) => id.startsWith(name))
   if (!node) throw new BerthError('not-found', `there is no node ${quote(name)}. See: berth nodes`)
   note(`This cannot be undone. If ${name} still runs anything, a second copy of that may start elsewhere.`)
   if (node.online) note(`${name} is online now. To take it out safely, first: berth node drain ${name}`)
