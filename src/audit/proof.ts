@@ -10,6 +10,7 @@ import {
   openCheckpoint,
 } from './checkpoint.ts'
 import { type Entry, leafOf, parseEntry } from './entry.ts'
+import { explained } from './explained.ts'
 import { plainText } from './lines.ts'
 import { Members } from './members.ts'
 import { verifyInclusion } from './merkle.ts'
@@ -38,7 +39,8 @@ export function checkProof(text: string, trusted: { mesh?: string; roster?: stri
   const { entry, checkpoint } = openProof(text)
   const { mesh, node, cosignatures } = checkpoint
   if ((trusted.mesh ?? mesh) !== mesh) throw new BerthError('other-mesh', `it is of mesh ${mesh}, not ${trusted.mesh}`)
-  const members = trusted.roster === undefined ? undefined : new Members(trusted.roster, mesh)
+  const { roster } = trusted
+  const members = roster === undefined ? undefined : explained('the roster', () => new Members(roster, mesh))
   if (members && !members.get(node)) throw new BerthError('stranger', 'its node is not in the roster')
   const nameOf = (id: NodeId): string => members?.nameOf(id) ?? id
   const counts = (id: NodeId): boolean => {

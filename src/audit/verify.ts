@@ -8,6 +8,7 @@ import { type Bundle, fileNames, type LogFiles, type Problem } from './bundle.ts
 import { checkChain, type Pin } from './chain.ts'
 import { type Checkpoint, openCheckpoint, verifierKey } from './checkpoint.ts'
 import type { Entry } from './entry.ts'
+import { explained } from './explained.ts'
 import { plainText } from './lines.ts'
 import { Members } from './members.ts'
 import type { References, Resolution } from './references.ts'
@@ -206,14 +207,6 @@ class Verification {
       if (members.forked.has(id)) note(`the log of ${name} forked, so it may have done what no log here shows`)
     }
     for (const node of this.unlisted) note(`the roster lacks a record about ${members.nameOf(node)} that a log holds`)
-  }
-}
-
-function explained<T>(what: string, check: () => T): T {
-  try {
-    return check()
-  } catch (error) {
-    throw error instanceof BerthError ? new BerthError(error.code, `${what} is bad: ${error.message}`) : error
   }
 }
 

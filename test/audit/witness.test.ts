@@ -186,6 +186,7 @@ describe('witnessing', () => {
     const { roster } = await exportFrom(world, p)
     const proved = checkProof(proof, { roster, mesh: p.berth.mesh.notary.mesh })
     expect(proved).toMatchObject({ name: 'w', witnesses: ['p'], caveats: [], entry: { type: 'place.accepted' } })
+    expect(() => checkProof(proof, { roster: 'something else\n' })).toThrow('the roster is bad: it is not a roster')
     const witnessesOf = (text: string) => {
       try {
         return checkProof(text).witnesses
