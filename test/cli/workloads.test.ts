@@ -146,7 +146,11 @@ describe('wait', () => {
   })
 
   const view = (uid: string, generation: number, observedGeneration: number, status = 'True') => ({
-    ...{ name: 'web', uid, generation, owner: 'n1', spec: { kind: 'service' } },
+    name: 'web',
+    uid,
+    generation,
+    owner: 'n1',
+    spec: { kind: 'service' },
     status: { observedGeneration, resourceVersion: 1, slots: {}, conditions: [{ type: 'Ready', status }] },
   })
   const waitOn = async (...views: object[]) => {

@@ -6,8 +6,14 @@ import { keptLines, readable, Scrollback } from '../../src/web/data/output.ts'
 describe('the history of slots', () => {
   const entry = (state: string, second: number, more: object = {}) =>
     ({
-      ...{ type: `decision.${state}`, time: new Date(second * 1000).toISOString() },
-      ...{ uid: 'u', decision: 'd', slot: '0', node: 'w1', epoch: 1, ...more },
+      type: `decision.${state}`,
+      time: new Date(second * 1000).toISOString(),
+      uid: 'u',
+      decision: 'd',
+      slot: '0',
+      node: 'w1',
+      epoch: 1,
+      ...more,
     }) as unknown as Entry
   const historyOf = (spec = {}) => new History({ uid: 'u', spec })
 

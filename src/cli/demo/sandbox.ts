@@ -63,7 +63,8 @@ export class Sandbox<Node extends LocalNode = LocalNode> {
     this.closing.signal.throwIfAborted()
     writeFileSync(`${dir}.json`, JSON.stringify({ ...config, allow: { runtimes: ['process'], ...config.allow } }))
     const flags = [
-      ...['--config', `${dir}.json`],
+      '--config',
+      `${dir}.json`,
       ...Object.entries(labels).flatMap(([key, value]) => ['--label', `${key}=${value}`]),
       ...(proxyPort ? ['--advertise', `127.0.0.1:${proxyPort}`] : []),
       ...(plan.flags ?? []),
