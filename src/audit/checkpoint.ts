@@ -22,7 +22,7 @@ export interface Checkpoint {
 }
 
 /** Also the name of the node's keys. It holds the whole key, so a checkpoint says who must have signed it. */
-export function originOf(mesh: string, node: NodeId): string {
+function originOf(mesh: string, node: NodeId): string {
   return `berth/${mesh}/${node}`
 }
 

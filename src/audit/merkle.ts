@@ -8,7 +8,7 @@ export type Subtrees = (level: number, index: number) => string
 /** The leaves from `from` up to, and without, `to`. */
 type Span = [from: number, to: number]
 
-export const emptyRoot = hash('sha256', '', 'hex')
+const emptyRoot = hash('sha256', '', 'hex')
 
 const pair = Buffer.alloc(65, 1)
 

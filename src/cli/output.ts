@@ -33,7 +33,9 @@ export function outputEvents(
 
 /** As `outputEvents` from the start, but it rides out a restart of the daemon and repeats no piece. */
 export async function* lastingEvents(
-  ...[client, name, options]: Parameters<typeof outputEvents>
+  client: BerthClient,
+  name: string,
+  options: OutputOptions,
 ): ReturnType<typeof outputEvents> {
   const cursors = new Map<string, number>()
   for (;;) {
@@ -60,7 +62,7 @@ export async function* lastingEvents(
 export async function printOutput(
   client: BerthClient,
   name: string,
-  options: OutputOptions = {},
+  options: OutputOptions,
   read = outputEvents,
 ): Promise<void> {
   const lines = new Lines()

@@ -8,8 +8,9 @@ export function isCurrent({ generation, status }: WorkloadView): boolean {
   return status.observedGeneration === generation
 }
 
-export function conditionIn({ status }: WorkloadView, type: string): Condition | undefined {
-  return status.conditions.find((condition) => condition.type.toLowerCase() === type.toLowerCase())
+/** The model's `conditionOf` would load its schemas, and their library. */
+export function conditionIn({ status }: WorkloadView, type: ConditionType): Condition | undefined {
+  return status.conditions.find((condition) => condition.type === type)
 }
 
 /** The condition, if it is true of the present spec. */

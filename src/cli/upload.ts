@@ -4,15 +4,12 @@ import { BerthError } from '../model/errors.ts'
 import { orThrow } from './events.ts'
 import { Progress } from './progress.ts'
 
-export interface UploadOptions {
-  /** Only works out the hash. Nothing is sent to the daemon. */
-  dryRun?: boolean
-  signal?: AbortSignal
-}
-
-/** Packs a folder, and resolves with its `sha256:HEX` once a peer has stored it. */
-export async function uploadFolder(client: BerthClient, folder: string, options: UploadOptions = {}): Promise<string> {
-  const { dryRun, signal } = options
+/** Packs a folder, and resolves with its `sha256:HEX` once a peer has stored it. A dry run sends nothing. */
+export async function uploadFolder(
+  client: BerthClient,
+  folder: string,
+  { dryRun }: { dryRun?: boolean } = {},
+): Promise<string> {
   // Most workloads have no files, and need not wait for `tar` to load.
   const { packFolder } = await import('../daemon/archive/pack.ts')
   const { stream, sizeBytes } = await packFolder(folder)
@@ -20,7 +17,6 @@ export async function uploadFolder(client: BerthClient, folder: string, options:
   async function* bytes(): AsyncGenerator<Buffer> {
     let packedBytes = 0
     for await (const chunk of stream as AsyncIterable<Buffer>) {
-      signal?.throwIfAborted()
       yield chunk
       packedBytes += chunk.length
       progress.show(`packing ${folder}`, packedBytes)
@@ -28,7 +24,7 @@ export async function uploadFolder(client: BerthClient, folder: string, options:
   }
   try {
     if (dryRun) return await hashOf(bytes())
-    const request = { bytes: bytes(), signal, timeoutMs: Number.POSITIVE_INFINITY }
+    const request = { bytes: bytes(), timeoutMs: Number.POSITIVE_INFINITY }
     for await (const event of orThrow(client.lines('POST /v1/files', request))) {
       if (event.type === 'stored') return event.hash
       progress.show(`sending to ${event.peer}`, event.storedBytes)

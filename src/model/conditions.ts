@@ -1,15 +1,7 @@
 import * as z from 'zod'
 import * as field from './fields.ts'
 
-export const conditionTypes = [
-  'Ready',
-  'Progressing',
-  'Degraded',
-  'Suspended',
-  'RuntimeReady',
-  'Complete',
-  'Failed',
-] as const
+const conditionTypes = ['Ready', 'Progressing', 'Degraded', 'Suspended', 'RuntimeReady', 'Complete', 'Failed'] as const
 export type ConditionType = (typeof conditionTypes)[number]
 
 const conditionSchema = z.object({

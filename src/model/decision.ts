@@ -20,7 +20,7 @@ export const placementSchema = z.object({
 })
 export type Placement = z.infer<typeof placementSchema>
 
-export const refusalSchema = z.object({ reason: z.string().max(64), message: field.remark })
+const refusalSchema = z.object({ reason: z.string().max(64), message: field.remark })
 export type Refusal = z.infer<typeof refusalSchema>
 
 /** What a host has stored under a decision id. */

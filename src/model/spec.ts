@@ -65,7 +65,7 @@ const resources = z
     { when: ({ value }) => typeof value === 'object' && value !== null && !Array.isArray(value) },
   )
 
-const shape = z.strictObject({
+export const specShape = z.strictObject({
   name: field.name,
   kind: z.enum(['service', 'job', 'system']).default('service'),
   replicas: field.count.max(limits.replicas).optional(),
@@ -110,6 +110,5 @@ const shape = z.strictObject({
 })
 
 /** A workload as its author wrote it, with defaults filled in. It reads back as itself. */
-export type Spec = z.infer<typeof shape>
-export type SpecInput = z.input<typeof shape>
-export const specShape = shape
+export type Spec = z.infer<typeof specShape>
+export type SpecInput = z.input<typeof specShape>

@@ -12,7 +12,7 @@ import { specSchema } from './spec-rules.ts'
 import { templateFields } from './template.ts'
 
 /** What is fixed with a workload's uid, which is the hash of this as JSON. */
-export const originSchema = z.object({
+const originSchema = z.object({
   name: field.name,
   /** One more than that of the last workload of this name that its author knew. */
   incarnation: field.count,

@@ -16,8 +16,8 @@ export function parseTime(text: string, nowMs = Date.now()): number {
 }
 
 export const periodFlags: Flag[] = [
-  { flags: '--since <time>', description: 'from this time (UTC), or this long ago', parse: (text) => parseTime(text) },
-  { flags: '--until <time>', description: 'up to this time (UTC), or this long ago', parse: (text) => parseTime(text) },
+  { flags: '--since <time>', description: 'from this time (UTC), or this long ago', parse: parseTime },
+  { flags: '--until <time>', description: 'up to this time (UTC), or this long ago', parse: parseTime },
 ]
 
 export const meshFlag: Flag = {
