@@ -3,7 +3,8 @@ import type { AnswerOf, BerthClient } from '../api/client.ts'
 import { formatDuration } from '../model/duration.ts'
 import { BerthError } from '../model/errors.ts'
 import { timing } from '../model/limits.ts'
-import { Progress, patiently } from './follow.ts'
+import { patiently } from './follow.ts'
+import { Progress } from './progress.ts'
 
 const lookAgainMs = timing.heartbeatMs / 4
 /** What it waits for is said again this often, though nothing has changed. */

@@ -79,13 +79,3 @@ export async function* follow(
     if (!signal?.aborted) throw error
   }
 }
-
-/** Says each line once, for as long as it stays true. */
-export class Progress {
-  private said = new Set<string>()
-
-  show(...lines: string[]): void {
-    for (const line of lines) if (!this.said.has(line)) note(line)
-    this.said = new Set(lines)
-  }
-}

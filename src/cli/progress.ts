@@ -1,12 +1,22 @@
 import { printable } from '../model/wording.ts'
-import { isTerminal } from './terminal.ts'
+import { isTerminal, note } from './terminal.ts'
+
+/** Says each line once, for as long as it stays true. */
+export class Progress {
+  private said = new Set<string>()
+
+  show(...lines: string[]): void {
+    for (const line of lines) if (!this.said.has(line)) note(line)
+    this.said = new Set(lines)
+  }
+}
 
 const barWidth = 20
 const redrawMs = 100
 const clearLine = '\r\x1b[K'
 
 /** A bar on stderr, if that is a terminal. Quick work shows none. */
-export class Progress {
+export class ProgressBar {
   private drawnAtMs: number = performance.now()
   private visible: boolean = false
 

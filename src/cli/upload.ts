@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto'
 import type { BerthClient } from '../api/client.ts'
 import { BerthError } from '../model/errors.ts'
 import { orThrow } from './events.ts'
-import { Progress } from './progress.ts'
+import { ProgressBar } from './progress.ts'
 
 /** Packs a folder, and resolves with its `sha256:HEX` once a peer has stored it. A dry run sends nothing. */
 export async function uploadFolder(
@@ -13,7 +13,7 @@ export async function uploadFolder(
   // Most workloads have no files, and need not wait for `tar` to load.
   const { packFolder } = await import('../daemon/archive/pack.ts')
   const { stream, sizeBytes } = await packFolder(folder)
-  const progress = new Progress(sizeBytes)
+  const progress = new ProgressBar(sizeBytes)
   async function* bytes(): AsyncGenerator<Buffer> {
     let packedBytes = 0
     for await (const chunk of stream as AsyncIterable<Buffer>) {

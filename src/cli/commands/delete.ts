@@ -1,6 +1,7 @@
 import { BerthError } from '../../model/errors.ts'
 import type { Command } from '../command.ts'
-import { deadline, follow, Progress } from '../follow.ts'
+import { deadline, follow } from '../follow.ts'
+import { Progress } from '../progress.ts'
 import { describeStorage, timeoutFlag, type WaitOptions, waits } from '../rollout.ts'
 import { holding, remarkOf } from '../standing.ts'
 import { say, sayJson } from '../terminal.ts'
