@@ -24,6 +24,11 @@ export const fileNames = {
   key: 'key',
 } as const
 
+/** Where two nodes have one name, a log's folder has its node's id after it. */
+export function nodeNameOf(folder: string, node: string): string {
+  return folder.replace(`-${node}`, '')
+}
+
 export const rosterFormat = 'berth-export/v1'
 
 export interface Problem {

@@ -5,6 +5,7 @@ import { type Command, exit } from '../command.ts'
 import { parseWhole, readInput } from '../input.ts'
 import { say, sayJson } from '../terminal.ts'
 import { meshFlag } from './flags.ts'
+import { caveatLines } from './verify.ts'
 
 export const prove: Command<object, [index: string]> = {
   usage: 'prove <index>',
@@ -35,7 +36,7 @@ export const check: Command<{ roster?: string; mesh?: string }, [file: string]> 
       else {
         say(`OK: entry ${entry.index} is in the log of ${name}, witnessed by ${witnesses.join(', ') || 'nobody'}.`)
         say(`  ${entry.time}  ${describeEntry(entry)}`)
-        if (caveats.length > 0) for (const line of ['Not vouched for:', ...caveats.map((one) => `  ${one}`)]) say(line)
+        for (const line of caveatLines(caveats)) say(line)
       }
       return exit.done
     } catch (error) {

@@ -15,10 +15,13 @@ async function verifyOwn(client: BerthClient, mesh: string | undefined): Promise
   return verifyExport(bundle, { mesh: mesh ?? bundle.mesh, partial: true })
 }
 
+export function caveatLines(caveats: string[]): string[] {
+  return caveats.length === 0 ? [] : ['Not vouched for:', ...caveats.map((caveat) => `  ${caveat}`)]
+}
+
 /** The problems, or else the caveats. */
 export function findingsOf({ ok, problems, caveats }: Verdict): string[] {
-  if (!ok) return ['FAILED', ...problems.map((problem) => `  ${describeProblem(problem)}`)]
-  return caveats.length === 0 ? [] : ['Not vouched for:', ...caveats.map((caveat) => `  ${caveat}`)]
+  return ok ? caveatLines(caveats) : ['FAILED', ...problems.map((problem) => `  ${describeProblem(problem)}`)]
 }
 
 export const verify: Command<{ mesh?: string }, [dir?: string]> = {

@@ -1,4 +1,5 @@
 import type { BerthClient } from '../../api/client.ts'
+import { nodeNameOf } from '../../audit/bundle.ts'
 import { parseEntry } from '../../audit/entry.ts'
 import { splitLines } from '../../audit/lines.ts'
 import { describeEntry } from '../../audit/sentences.ts'
@@ -17,7 +18,7 @@ async function fromMesh(client: BerthClient, workload: string): Promise<Account[
   const [{ logs }, nodes] = await Promise.all([fetchBundle(client, { workload }), client.call('GET /v1/nodes')])
   const accounts: Account[] = []
   for (const { folder, node, events } of logs) {
-    const account: Account = { name: folder.replace(`-${node}`, ''), node, entries: [] }
+    const account: Account = { name: nodeNameOf(folder, node), node, entries: [] }
     for await (const lines of splitLines(events()))
       account.entries.push(...lines.flatMap((line) => parseEntry(line) ?? []))
     accounts.push(account)
@@ -33,7 +34,7 @@ async function fromExport(dir: string, workload: string, mesh: string | undefine
     mesh,
     visit(entry, { name, node }) {
       if (entry.workload !== workload) return
-      accounts.of(node).name = name.replace(`-${node}`, '')
+      accounts.of(node).name = nodeNameOf(name, node)
       accounts.of(node).entries.push(entry)
     },
   })

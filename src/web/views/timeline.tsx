@@ -1,5 +1,6 @@
 import type { JSX } from 'preact'
 import { useMemo, useRef } from 'preact/hooks'
+import { nodeNameOf } from '../../audit/bundle.ts'
 import type { InstanceView, NodeView, WorkloadView } from '../../model/views.ts'
 import { printable } from '../../model/wording.ts'
 import { type Attempt, History, isClosed, isLoss, type Lane, type Step, startOf } from '../data/history.ts'
@@ -37,7 +38,7 @@ function useLanes({ view, instances, nodes }: Props): Live<Lane[]> {
       const range = { from: sizes.get(log.node) ?? 0, size: log.size, workload: view.name }
       if (neverOwners.has(log.node) || range.from >= range.size) continue
       for await (const entries of readLog(log, range, signal)) {
-        for (const entry of entries) history.take(entry, log.folder.replace(`-${log.node}`, ''))
+        for (const entry of entries) history.take(entry, nodeNameOf(log.folder, log.node))
       }
       sizes.set(log.node, log.size)
     }
