@@ -95,12 +95,11 @@ export function openCheckpoint(verify: Verify, note: string): Checkpoint {
     const [, name = '', encoded = ''] = line.split(' ')
     const bytes = fromBase64(encoded)
     const signer = parseOrigin(name)?.node
+    if (!signer || name !== originOf(mesh, signer)) continue
     const isBy = (type: number, length: number): boolean =>
-      name === originOf(mesh, signer ?? '') &&
-      bytes.length === length &&
-      keyId(mesh, signer ?? '', type).equals(bytes.subarray(0, 4))
+      bytes.length === length && keyId(mesh, signer, type).equals(bytes.subarray(0, 4))
     if (signer === node && isBy(keyTypes.log, 68)) signature ??= bytes.subarray(4)
-    else if (signer && isBy(keyTypes.witness, 76)) {
+    else if (isBy(keyTypes.witness, 76)) {
       cosignatures.push({ witness: signer, seconds: Number(bytes.readBigUInt64BE(4)), signature: bytes.subarray(12) })
     }
   }

@@ -54,7 +54,8 @@ export class Replay {
   /** Throws a `BerthError` that says which rule the entry breaks. */
   take(entry: Entry, leaf: string): void {
     const { type, decision } = entry
-    if (recordKinds.has(type)) this.checkRecord(entry, recordKinds.get(type))
+    const recordKind = recordKinds.get(type)
+    if (recordKind) this.checkRecord(entry, recordKind)
     else if (type === 'workload.applied') this.remember(entry)
     else if (type === 'decision.made' || type === 'decision.unloading') this.decide(entry, leaf)
     else if (type === 'decision.unsettled' && entry.header) this.cite(entry, 'place', entry.nodeId)
@@ -112,7 +113,7 @@ export class Replay {
     this.references.cite(entry.index, signer, { index: about.entry.index, facts, program }, accepts)
   }
 
-  private checkRecord(entry: Entry, kind: string | undefined): void {
+  private checkRecord(entry: Entry, kind: string): void {
     const { signer, value } = this.open('record', entry.record, statementSchema)
     const { node, uid = entry.uid, counter = entry.epoch } = value
     const same = value.kind === kind && node === entry.nodeId && uid === entry.uid && counter === entry.epoch

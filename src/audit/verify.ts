@@ -168,11 +168,8 @@ class Verification {
       for (const controller of references.controllers()) {
         const theirs = this.sound.get(controller)
         const standing = members.standingSize(controller)
-        for (const { from, to, outcome } of references.resolve(
-          controller,
-          theirs?.references,
-          theirs?.log.entries ?? 0,
-        )) {
+        const resolutions = references.resolve(controller, theirs?.references, theirs?.log.entries ?? 0)
+        for (const { from, to, outcome } of resolutions) {
           const message = disagreements[outcome]?.(`entry ${to} of ${members.nameOf(controller)}`)
           if (message === undefined) {
             if (outcome === 'beyond' || to >= standing) unseen.set(controller, (unseen.get(controller) ?? 0) + 1)

@@ -25,7 +25,7 @@ function readableLine(json: string): string {
   const { level, time, msg = '', err, ...fields } = JSON.parse(json) as Line
   const details = Object.entries({ ...fields, ...(err && { error: err.message ?? err }) }).map(
     ([key, value]) =>
-      `${key}=${/^[\w.:/[\]-]+$/.test(String(value)) && typeof value === 'string' ? value : JSON.stringify(value)}`,
+      `${key}=${typeof value === 'string' && /^[\w.:/[\]-]+$/.test(value) ? value : JSON.stringify(value)}`,
   )
   const clock = new Date(time).toTimeString().slice(0, 8)
   const stack = level === 'error' && err?.stack ? `${printableLines(err.stack)}\n` : ''

@@ -1,9 +1,16 @@
 import { printable } from '../../model/wording.ts'
 import { type Command, exit } from '../command.ts'
 import type { DoctorFlags } from '../doctor/examine.ts'
+import type { Finding } from '../doctor/finding.ts'
 import { paint, say, sayJson } from '../terminal.ts'
 
 const colours = { ok: 'green', warn: 'yellow', fail: 'red' } as const
+
+function sayFinding(finding: Finding): void {
+  const lead = `${paint(finding.status.padEnd(4), colours[finding.status])}  ${finding.check.padEnd(12)}`
+  process.stdout.write(`${lead}  ${printable(finding.message)}\n`)
+  if (finding.status !== 'ok') say(`${' '.repeat(20)}${finding.remedy}`)
+}
 
 export const command: Command<DoctorFlags> = {
   usage: 'doctor',
@@ -20,11 +27,7 @@ export const command: Command<DoctorFlags> = {
   async run(context, flags) {
     const findings = await (await import('../doctor/examine.ts')).examine(context, flags)
     if (context.json) sayJson(findings)
-    for (const finding of context.json ? [] : findings) {
-      const lead = `${paint(finding.status.padEnd(4), colours[finding.status])}  ${finding.check.padEnd(12)}`
-      process.stdout.write(`${lead}  ${printable(finding.message)}\n`)
-      if (finding.status !== 'ok') say(`${' '.repeat(20)}${finding.remedy}`)
-    }
+    else for (const finding of findings) sayFinding(finding)
     return findings.some(({ status }) => status === 'fail') ? exit.failed : exit.done
   },
 }
