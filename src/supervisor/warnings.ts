@@ -1,6 +1,5 @@
 import { ifPresent } from '../system/files.ts'
 import type { CgroupPlan } from './cgroup-plan.ts'
-import { leafName } from './cgroup-plan.ts'
 import type { User } from './user.ts'
 import { firstBarrier } from './view.ts'
 
@@ -25,7 +24,7 @@ export function processWarnings(dir: string, user: User | undefined, plan: Cgrou
   if (unlimited.length > 0) {
     warnings.push(
       `Limits on ${unlimited.join(' and ')} are not enforced for processes, since no cgroup is delegated to the ` +
-        `daemon. Under systemd, give its unit Delegate=yes and DelegateSubgroup=${leafName}.`,
+        'daemon. See "Limits" in docs/supervisor.md.',
     )
   }
   if (!plan.tree) {

@@ -49,6 +49,16 @@ test('the invite is kept where only its owner can read it, and a daemon joins by
   await cluster.linked(n1, await cluster.add('n2', { inviter: false, env: { [name]: value } }))
 })
 
+test.each([
+  [253, false],
+  [254, true],
+  [257, true],
+  [258, false],
+])('systemd %i gets a subgroup only if it can restart the daemon in one, or else a warning', (version, given) => {
+  const { stdout, stderr } = install('--systemd', `${version}`, '--print')
+  expect([stdout.includes('DelegateSubgroup='), stderr.includes('will not be limited')]).toEqual([given, !given])
+})
+
 test('a unit that differs is replaced only by force, and --print writes nothing', () => {
   const folder = scratch()
   const unit = join(folder, 'berth.service')

@@ -79,7 +79,8 @@ const isOfCgroups = (text: string): boolean => /\b(a|no) cgroup\b/.test(text)
 const isOfContainers = (text: string): boolean => text.includes('cannot run containers')
 
 export function judgeCgroups({ runtimes, warnings }: Abilities): Verdict[] {
-  const remedy = 'Run the daemon under the unit of "berth service install". With cgroup v2 that takes systemd 254'
+  const remedy =
+    'Run the daemon under the unit of "berth service install". With cgroup v2 that takes systemd 254 to 257'
   return orWell(
     warnings.filter(isOfCgroups).map((text) => warning(sentencesOf(text)[0], remedy)),
     runtimes.includes('process') ? 'limits are enforced, and no process outlives its instance' : 'none is needed',
@@ -87,7 +88,7 @@ export function judgeCgroups({ runtimes, warnings }: Abilities): Verdict[] {
 }
 
 export function judgeRuntimes({ runtimes, warnings }: Abilities, isInstalled = isOnPath): Verdict[] {
-  const missing = ['sh', 'flock', 'mkfifo'].filter((tool) => !isInstalled(tool))
+  const missing = ['sh', 'flock', 'mkfifo', 'find', 'grep'].filter((tool) => !isInstalled(tool))
   const problems = warnings
     .filter((text) => !isOfCgroups(text))
     .map((text) => {
@@ -95,7 +96,8 @@ export function judgeRuntimes({ runtimes, warnings }: Abilities, isInstalled = i
       const [message, remedy] = sentencesOf(text)
       return warning(message, remedy || 'See docs/supervisor.md')
     })
-  if (missing.length > 0) problems.push(failure(`${missing.join(', ')} not found`, 'Install coreutils and util-linux'))
+  if (missing.length > 0)
+    problems.push(failure(`${missing.join(', ')} not found`, 'Install coreutils, findutils, grep and util-linux'))
   if (runtimes.length === 0) {
     return [failure('this node can run nothing', 'Add "process" to allow.runtimes in its node file'), ...problems]
   }

@@ -9,7 +9,7 @@ import { quote, runTool } from '../../system/programs.ts'
 import type { Context } from '../command.ts'
 import { checkDaemonFlags, type DaemonFlags } from '../daemon-flags.ts'
 import { note, say, sayJson, warn } from '../terminal.ts'
-import { formatUnit, subgroupsSince } from './unit.ts'
+import { formatUnit, hasSubgroups } from './unit.ts'
 
 export interface InstallFlags extends DaemonFlags {
   unit?: string
@@ -48,9 +48,9 @@ export async function install({ dir, json }: Context, flags: InstallFlags): Prom
   else if (flags.print) process.stdout.write(unit)
   else say(`wrote ${path}`)
 
-  if (systemdVersion < subgroupsSince) {
+  if (!hasSubgroups(systemdVersion)) {
     const limit = 'with cgroup v2, the cpu and memory of processes will not be limited'
-    warn(`systemd ${systemdVersion} is older than ${subgroupsSince}: ${limit}. After an upgrade of it, install again`)
+    warn(`systemd ${systemdVersion} is not one of 254 to 257: ${limit}. See "Limits" in docs/supervisor.md`)
   }
   if (!flags.print) adviseOnStart(path, perUser)
   else if (environmentFile) note(`The invite is left out. Put BERTH_JOIN=INVITE in ${environmentFile}, with mode 600.`)

@@ -2,8 +2,13 @@ import { BerthError } from '../../model/errors.ts'
 import { quote } from '../../model/wording.ts'
 import { leafName } from '../../supervisor/cgroup-plan.ts'
 
-/** The first systemd with `DelegateSubgroup=`. */
-export const subgroupsSince = 254
+/**
+ * Whether `DelegateSubgroup=` exists and is safe. From 258 on systemd starts a service in the unit's own group, which
+ * the kernel refuses once that group limits its children: the daemon could then not restart while anything runs.
+ */
+export function hasSubgroups(systemdVersion: number): boolean {
+  return systemdVersion >= 254 && systemdVersion < 258
+}
 
 export interface UnitPlan {
   /** The program's absolute path, then its arguments. */
@@ -42,7 +47,7 @@ export function formatUnit({ argv, dir, environmentFile, perUser, systemdVersion
     'OOMPolicy=continue',
     'TasksMax=infinity',
     'Delegate=yes',
-    ...(systemdVersion >= subgroupsSince ? [`DelegateSubgroup=${leafName}`] : []),
+    ...(hasSubgroups(systemdVersion) ? [`DelegateSubgroup=${leafName}`] : []),
     '',
     '[Install]',
     `WantedBy=${perUser ? 'default' : 'multi-user'}.target`,
