@@ -3,6 +3,7 @@ import { check, sentenceOf } from '../model/document/check.ts'
 import { readNodeFile } from '../model/document/read.ts'
 import { BerthError } from '../model/errors.ts'
 import * as field from '../model/fields.ts'
+import { builtInLabel } from '../model/node.ts'
 import { type NodeFile, nodeFileSchema } from '../model/node-file.ts'
 import type { Labels } from '../model/selector.ts'
 import { parseInvite } from '../wire/invite.ts'
@@ -40,8 +41,8 @@ export async function checkDaemonFlags(flags: Partial<DaemonFlags>): Promise<Che
 }
 
 function labelsOf(given: [string, string][]): Labels {
-  const builtIn = given.find(([key]) => ['name', 'os', 'arch'].includes(key))
-  if (builtIn) throw new BerthError('invalid', `--label: "${builtIn[0]}" is set by Berth. Choose another key`)
+  const builtIn = builtInLabel(given.map(([key]) => key))
+  if (builtIn) throw new BerthError('invalid', `--label: "${builtIn}" is set by Berth. Choose another key`)
   const checked = check(field.labels, Object.fromEntries(given))
   if (!checked.problems) return checked.value
   throw new BerthError('invalid', checked.problems.map((one) => `--label: ${sentenceOf(one, 'a node')}`).join('\n'))

@@ -1,6 +1,7 @@
 import * as z from 'zod'
 import * as field from './fields.ts'
 import { limits } from './limits.ts'
+import { builtInLabel } from './node.ts'
 
 const hook = z.strictObject({
   command: field.command,
@@ -19,7 +20,12 @@ const devices = z
   .refine((list) => new Set(list.map(({ id }) => id)).size === list.length, 'lists one id twice')
 
 export const nodeFileSchema = z.strictObject({
-  labels: field.labels.default({}),
+  labels: field.labels
+    .refine(
+      (labels) => !builtInLabel(Object.keys(labels)),
+      'cannot have "name", "os" or "arch", which Berth sets. Choose another key',
+    )
+    .default({}),
   capacity: z.strictObject({ cpu: field.cpu.optional(), memory: field.memory.optional() }).default({}),
   devices: field
     .mapping(

@@ -109,3 +109,8 @@ export function labelsOf(name: string, facts: Facts | undefined, settings: Setti
   const entries = Object.entries({ ...facts?.labels, ...settings.labels, name })
   return Object.fromEntries(entries.filter((entry): entry is [string, string] => entry[1] !== null))
 }
+
+/** The first of these keys that Berth sets itself. */
+export function builtInLabel(keys: string[]): string | undefined {
+  return keys.find((key) => ['name', 'os', 'arch'].includes(key))
+}

@@ -74,7 +74,7 @@ export const specShape = z.strictObject({
   files: field.text.min(1).optional(),
   image: z
     .string()
-    .regex(/^[A-Za-z0-9][\w.:/@-]{0,511}$/, 'must be an image reference, such as nginx:1.27')
+    .regex(/^[A-Za-z0-9][\w.:/@-]{0,511}$/, 'must be an image reference, such as docker.io/library/nginx:1.27')
     .optional(),
   env: z.record(field.variable, field.text).optional(),
   secrets: z.record(field.variable, field.name).optional(),

@@ -30,8 +30,8 @@ function bind(source: string, target: string, readOnly = false): string {
 
 /** `--device` cannot take a colon, which the links in /dev/serial/by-path have. */
 function device(path: string): string[] {
-const real = devicePath(path)
-return path.includes(':') ? [`--device=${real}`, bind(real, path)] : [`--device=${real}:${path}`]
+  const real = devicePath(path)
+  return path.includes(':') ? [`--device=${real}`, bind(real, path)] : [`--device=${real}:${path}`]
 }
 
 /** Docker refuses more than the machine has, which a node file's `capacity` may offer. */

@@ -99,7 +99,7 @@ describe('damage', () => {
     await expect(disk.write([['new', Buffer.of(1)]])).rejects.toThrow('is damaged')
   })
 
-test('a last write that a crash tore is dropped, and the rest stays', async () => {
+  test('a last write that a crash tore is dropped, and the rest stays', async () => {
     const path = await closedStore()
     truncateSync(fileOf(path, /\.log$/), 100_000)
     expect((await (await open(path)).range(everything)).map(([key]) => key)).toEqual(['a', 'b', 'old'])

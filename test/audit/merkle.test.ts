@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto'
-import { readFileSync } from 'node:fs'
+import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
@@ -8,12 +8,12 @@ import type { Transaction } from '../../src/store/transaction.ts'
 import { StoredTree } from '../../src/store/tree.ts'
 
 /** A folder with the cases of transparency-dev/merkle, one a line, in inclusion.jsonl and consistency.jsonl. */
-const vectors = process.env.MERKLE_VECTORS ?? ''
+const vectors = join(import.meta.dirname, '../../../shared/vectors')
 
 const hex = (base64: string | null) => Buffer.from(base64 ?? '', 'base64').toString('hex')
 
 test.for(['inclusion', 'consistency'])('the public vectors for %s proofs hold', (kind, context) => {
-  context.skip(vectors === '', 'MERKLE_VECTORS names no folder with the vectors of transparency-dev/merkle')
+  context.skip(!existsSync(vectors), 'the vectors of transparency-dev/merkle are not in ../shared/vectors')
   const lines = readFileSync(join(vectors, `${kind}.jsonl`), 'utf8')
     .trim()
     .split('\n')

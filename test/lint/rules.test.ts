@@ -33,7 +33,7 @@ test('a folder may import only from those above it in docs/architecture.md', () 
         [`src/${from}/inner/${to}.ts`]: `import type { X } from '../../${to}/inner/x.ts'\nexport type Y = X`,
       }
       Object.assign(files, both)
-      const across = from === 'controller' && (to === 'host' || to === 'supervisor')
+      const across = from === 'controller' && ['host', 'system', 'supervisor'].includes(to)
       if (otherRank > rank || across) wrong.push(...Object.keys(both))
     }
   }

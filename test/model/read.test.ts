@@ -176,6 +176,7 @@ describe('a node file', () => {
     ['labels: { zone: "a\u200b" }', `1:17: labels.zone ${labelRule}. It holds the invisible U+200B`],
     ['labels: { zone: "a " }', `1:17: labels.zone ${labelRule}. It holds a space`],
     ['labels: { zone: ａ }', `1:17: labels.zone ${labelRule}. It holds "ａ" (U+FF41)`],
+    ['labels: { os: plan9 }', '1:1: labels cannot have "name", "os" or "arch"'],
     ['user:', '1:1: user has no value. Give it text, or remove it'],
     ['devices: { cpu: [] }', '1:12: devices.cpu is not a valid key: it is not a device'],
     ['devices: { gpu: [{ id: 0 }, { id: "0" }] }', '1:12: devices.gpu lists one id twice'],

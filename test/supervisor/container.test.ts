@@ -110,7 +110,7 @@ describe.skipIf(lacksPodman)('containers (need root, podman and busybox-static)'
     expect(await node.run(launch)).toMatchObject({ exit: { code: 0 }, stdout: '\0' })
   })
 
-test('limits are set, and passing the memory limit is named', async () => {
+  test('limits are set, and passing the memory limit is named', async () => {
     const script = 'cat /sys/fs/cgroup/cpu.max /sys/fs/cgroup/cpu/cpu.cfs_quota_us; tail /dev/zero'
     const { exit, stdout } = await nodeWith().run(inImage(script, { cpuMillis: 500, memoryBytes: 20 * 2 ** 20 }))
     expect(stdout).toMatch(/^50000\b/)

@@ -2,7 +2,7 @@ import type { Mesh } from '../../mesh/mesh.ts'
 import { BerthError } from '../../model/errors.ts'
 import { canonicalJson } from '../../model/hash.ts'
 import { limits } from '../../model/limits.ts'
-import { isHost, type Member, requireTrusted, type Settings } from '../../model/node.ts'
+import { builtInLabel, isHost, type Member, requireTrusted, type Settings } from '../../model/node.ts'
 import type { HoldUp } from '../../model/views.ts'
 import { ready } from '../../wire/methods.ts'
 import { listHoldUps } from '../../wire/queries.ts'
@@ -41,7 +41,7 @@ export class Maintenance {
 
   /** `null` removes a label. */
   label(name: string, changes: Settings['labels'], author: Author): Promise<void> {
-    const builtIn = ['name', 'os', 'arch'].find((key) => Object.hasOwn(changes, key))
+    const builtIn = builtInLabel(Object.keys(changes))
     if (builtIn) throw new BerthError('invalid', `the label "${builtIn}" is set by Berth. Choose another key`)
     return this.change(name, author, (settings, { id }) => {
       const own = this.mesh.directory.facts(id)?.labels ?? {}

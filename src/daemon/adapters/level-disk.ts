@@ -104,8 +104,8 @@ export class LevelDisk implements Disk {
   private readFailure(cause: unknown): BerthError {
     const { code } = cause as { code?: string }
     // LevelDB reports a read past the end of a table, or one that is gone, as an I/O error.
-const isCut = /\.(ldb|sst): (Invalid argument|No such file)/.test(messageOf(cause))
-if (code !== 'damaged' && code !== 'LEVEL_CORRUPTION' && !isCut) return diskFailing(this.path, cause)
+    const isCut = /\.(ldb|sst): (Invalid argument|No such file)/.test(messageOf(cause))
+    if (code !== 'damaged' && code !== 'LEVEL_CORRUPTION' && !isCut) return diskFailing(this.path, cause)
     // A reopening names the store itself.
     const { message } = this.db.status === 'open' ? damaged(this.path, messageOf(cause)) : (cause as Error)
     this.damage ??= new BerthError('disk-failing', message, { cause })
