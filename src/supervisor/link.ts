@@ -167,7 +167,7 @@ export class Link {
     }
   }
 
-  /** Resolves once it listens, or has found that another holds the folder. */
+  /** Resolves once it listens, has found that another holds the folder, or was killed. */
   private startSupervisor(): Promise<void> {
     return new Promise((resolve, reject) => {
       const child = spawn(process.execPath, [...nodeFlags, program, this.dir], {
@@ -178,7 +178,12 @@ export class Link {
       })
       let complaint = ''
       child.on('error', reject)
-      child.on('close', (code) => (code === 0 ? resolve() : reject(new Error(`it did not start: ${complaint}`))))
+      child.on('close', (code, signal) => {
+        // Being killed is no stranger now than later.
+        if (signal === 'SIGKILL') this.diagnostics.warn({}, 'the supervisor was killed as it started')
+        else if (code !== 0) reject(new Error(`it did not start: ${complaint || `it ended with ${signal ?? code}`}`))
+        resolve()
+      })
       child.stderr.on('data', (text: Buffer) => {
         complaint = brief(complaint + text)
       })

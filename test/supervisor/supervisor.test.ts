@@ -56,6 +56,16 @@ test('of supervisors started together, one stays', async () => {
   await until(() => rivals.filter(({ exitCode }) => exitCode === 0).length >= 3)
 })
 
+test('a supervisor that is killed as it starts is replaced, and that is no error', async () => {
+  const node = testNode()
+  const ran = node.run(launchOf(['true']))
+  await until(() => node.supervisors().length > 0)
+  node.signalSupervisor('SIGKILL')
+  await ran
+  expect((await node.run(launchOf(['true']))).exit.code).toBe(0)
+  expect(node.errors).toEqual([])
+})
+
 test('a state folder deeper than a socket path may be works', async () => {
   const node = testNode({ name: `${'d'.repeat(100)}/with 'space'/${'e'.repeat(100)}` })
   expect((await node.run(launchOf(['pwd']))).stdout).toContain(node.dir)
