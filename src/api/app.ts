@@ -1,9 +1,11 @@
 import type { IncomingMessage, RequestListener, ServerResponse } from 'node:http'
+import type { Socket } from 'node:net'
 import { unescape as percentDecoded } from 'node:querystring'
 import { pipeline } from 'node:stream/promises'
 import { TrieRouter } from 'hono/router/trie-router'
 import type { Daemon } from '../daemon/daemon.ts'
 import { BerthError } from '../model/errors.ts'
+import { limits } from '../model/limits.ts'
 import { clip } from '../model/wording.ts'
 import { type Arrival, readCall } from './call.ts'
 import { failureOf } from './failure.ts'
@@ -29,13 +31,21 @@ function answer(outgoing: ServerResponse, status: number, json: string): void {
     .end(json)
 }
 
-export function requestListener(daemon: Daemon, routes: readonly Route[]): RequestListener {
+export function requestListener(
+  daemon: Daemon,
+  routes: readonly Route[],
+  isSurplus: (socket: Socket) => boolean,
+): RequestListener {
   const { diagnostics } = daemon.node.env
   // Only Hono's router is used. Its requests and responses are those of `fetch`, which would load all of undici.
   const router = new TrieRouter<Route>()
   for (const route of routes) router.add(route.method, route.path, route)
   return async (incoming, outgoing) => {
     try {
+      if (isSurplus(incoming.socket)) {
+        const remedy = 'Close some, such as those that follow logs, and try again'
+        throw new BerthError('busy', `${limits.apiConnections} connections to the daemon are open. ${remedy}`)
+      }
       const [route, arrival] = find(router, incoming, outgoing)
       const call = await readCall(daemon, route, arrival)
       if (route.kind === 'json') return answer(outgoing, 200, JSON.stringify(await route.handle(call)))

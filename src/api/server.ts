@@ -10,6 +10,8 @@ import { requestListener } from './app.ts'
 import { pinFolder, socketName } from './protocol.ts'
 import type { Route } from './route.ts'
 
+const refusedAtOnce = 256
+
 export interface ApiServer {
   /** Call it before the daemon lets go of its folder. */
   close(): Promise<void>
@@ -18,10 +20,14 @@ export interface ApiServer {
 /** A `Daemon` is a member and holds its folder's lock, so a socket that is there already is stale. */
 export async function serveApi(daemon: Daemon, routes: readonly Route[]): Promise<ApiServer> {
   // An upload may take any time, and the client closes the connections that it keeps.
-  const server = http.createServer({ requestTimeout: 0, keepAliveTimeout: 0 }, requestListener(daemon, routes))
+  const listener = requestListener(daemon, routes, (socket) => surplus.has(socket))
+  const server = http.createServer({ requestTimeout: 0, keepAliveTimeout: 0 }, listener)
   const sockets = new Set<Socket>()
-  server.maxConnections = limits.apiConnections
+  // A few more are let in, only to be told why they are refused.
+  const surplus = new WeakSet<Socket>()
+  server.maxConnections = limits.apiConnections + refusedAtOnce
   server.on('connection', (socket) => {
+    if (sockets.size >= limits.apiConnections) surplus.add(socket)
     sockets.add(socket)
     socket.once('close', () => sockets.delete(socket))
   })

@@ -1,8 +1,10 @@
+import { once } from 'node:events'
 import { mkdirSync, symlinkSync, writeFileSync } from 'node:fs'
 import { request } from 'node:http'
+import { connect, type Socket } from 'node:net'
 import { join, resolve } from 'node:path'
 import { json } from 'node:stream/consumers'
-import { beforeAll, describe, expect, test } from 'vitest'
+import { beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { BerthClient } from '../../src/api/client.ts'
 import type { Route } from '../../src/api/route.ts'
 import { routes } from '../../src/api/routes/index.ts'
@@ -31,6 +33,26 @@ function ask(method: string, path: string, body?: string | Buffer, headers = {})
 }
 
 const all: Route[] = routes
+
+test('a connection past the limit is told so, and there is room again once others close', async () => {
+  const sockets: Socket[] = []
+  onTestFinished(() => {
+    for (const socket of sockets) socket.destroy()
+  })
+  while (sockets.length < limits.apiConnections) {
+    const batch = Array.from({ length: 128 }, () => connect(join(n1.dir, 'api.sock')))
+    sockets.push(...batch)
+    await Promise.all(batch.map((socket) => once(socket, 'connect')))
+    // Connections are taken in order, so this leaves the kernel's queue empty.
+    await ask('GET', '/v1/self')
+  }
+  await expect(client.call('GET /v1/self')).rejects.toMatchObject({
+    code: 'busy',
+    message: expect.stringContaining('connections'),
+  })
+  for (const socket of sockets) socket.destroy()
+  await cluster.eventually(() => expect(client.call('GET /v1/self')).resolves.toMatchObject({ name: 'n1' }))
+})
 
 test('each route is there once, declares its path, and changes nothing if it is a GET', () => {
   expect(new Set(all.map(({ method, path }) => `${method} ${path}`)).size).toBe(all.length)
