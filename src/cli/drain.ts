@@ -3,7 +3,7 @@ import type { AnswerOf, BerthClient } from '../api/client.ts'
 import { formatDuration } from '../model/duration.ts'
 import { BerthError } from '../model/errors.ts'
 import { timing } from '../model/limits.ts'
-import { patiently } from './follow.ts'
+import { deadline, patientlyUntil } from './follow.ts'
 import { Progress } from './progress.ts'
 
 const lookAgainMs = timing.heartbeatMs / 4
@@ -22,9 +22,12 @@ function linesOf({ holdUps, doubt }: AnswerOf<'GET /v1/nodes/:name/drain'>): str
 /** Resolves once the drain is done, and says meanwhile what it waits for. */
 export async function awaitDrain(client: BerthClient, name: string, timeoutMs: number): Promise<void> {
   const startMs = performance.now()
+  const signal = deadline(timeoutMs)
+  const away = { done: false, holdUps: [], doubt: 'the daemon or its peers do not answer' }
   let progress = new Progress()
   for (let remindAtMs = reminderMs; ; await sleep(lookAgainMs)) {
-    const state = await patiently(() => client.call('GET /v1/nodes/:name/drain', { params: { name } }))
+    const state =
+      (await patientlyUntil(signal, () => client.call('GET /v1/nodes/:name/drain', { params: { name } }))) ?? away
     if (state.done) return
     const elapsedMs = performance.now() - startMs
     if (elapsedMs >= timeoutMs) {

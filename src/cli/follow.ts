@@ -34,6 +34,11 @@ export async function patiently<T>(ask: () => Promise<T>, signal?: AbortSignal):
   }
 }
 
+/** The same, but it resolves with nothing if the daemon is away when `signal` aborts. */
+export function patientlyUntil<T>(signal: AbortSignal, ask: () => Promise<T>): Promise<T | undefined> {
+  return patiently(ask, signal).catch((error: unknown) => (signal.aborted ? undefined : Promise.reject(error)))
+}
+
 /** A signal that aborts after `ms`, which may be longer than one timer can wait; with no `ms` it never does. */
 export function deadline(ms: number | undefined): AbortSignal {
   const controller = new AbortController()

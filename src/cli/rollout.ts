@@ -3,7 +3,7 @@ import { parseDuration } from '../model/duration.ts'
 import { timing } from '../model/limits.ts'
 import type { Applied, WorkloadView } from '../model/views.ts'
 import { type Context, exit, type Flag } from './command.ts'
-import { deadline, follow, lookUp, patiently } from './follow.ts'
+import { deadline, follow, lookUp, patientlyUntil } from './follow.ts'
 import { Progress } from './progress.ts'
 import { conditionIn, describeStanding, holding, isCurrent, remarkOf, runsOnce } from './standing.ts'
 import { note, onClosedPipe, say, sayJson, warn } from './terminal.ts'
@@ -88,7 +88,7 @@ async function followRollout({ client }: Context, applied: Applied, signal: Abor
     }
     // With no health check, a program that crashes at once is Ready for a moment.
     await sleep(timing.heartbeatMs)
-    const later = await patiently(() => lookUp(client, name))
+    const later = await patientlyUntil(signal, () => lookUp(client, name))
     if (later?.uid === view.uid && later.status.resourceVersion === view.status.resourceVersion) return verdict
   }
   if (!signal.aborted) return { status: exit.failed, line: `${name} was deleted` }

@@ -1,3 +1,7 @@
+import { once } from 'node:events'
+import { mkdirSync } from 'node:fs'
+import { createServer } from 'node:http'
+import { join } from 'node:path'
 import { beforeAll, expect, test } from 'vitest'
 import { sharedCluster, type TestNode } from '../support/cluster.ts'
 import { execute, onTerminal } from './program.ts'
@@ -76,4 +80,16 @@ test('with a silent host, settle gives 3, delete waits or is forced, and forget 
   expect((await answer('y\n')).status).toBe(0)
   expect(await n1.sees(n2)).toBeUndefined()
   await cluster.until(async () => (await n1.cli('settle')).status === 0)
+})
+
+test('a drain keeps to its time-out while the daemon is away', async () => {
+  const dir = join(cluster.dir, 'leaving')
+  mkdirSync(dir)
+  const server = createServer((_, answer) => {
+    server.close()
+    answer.end('{}')
+  })
+  await once(server.listen(join(dir, 'api.sock')), 'listening')
+  const { status, stderr } = await n1.cli('node', 'drain', 'n2', '--timeout', '1s', '--dir', dir)
+  expect([status, stderr]).toEqual([3, expect.stringContaining('n2 is not drained after 1s')])
 })
