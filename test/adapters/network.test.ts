@@ -70,10 +70,17 @@ describe('listening', () => {
 
   test('320 links from one address at once are all taken', async () => {
     const [a, b] = [await startNode(), await startNode()]
+    // Both ends of every handshake share this process. The deadlines stand still, so that only a limit can refuse one.
+    vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] })
+    const deadlines = vi.spyOn(AbortSignal, 'timeout').mockImplementation(() => new AbortController().signal)
+    onTestFinished(() => {
+      vi.useRealTimers()
+      deadlines.mockRestore()
+    })
     await Promise.all(Array.from({ length: 320 }, () => a.network.dial(b.key, b.addresses, 60_000)))
     await until(() => b.user.ends.length === 320)
     expect(b.user.ends.filter(isClosed)).toEqual([])
-  })
+  }, 300_000)
 })
 
 describe('dialling', () => {

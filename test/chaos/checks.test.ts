@@ -1,6 +1,6 @@
 // Each check of the chaos run passes on a sound node, and fails once the harm that it looks for is done from outside.
 import { execFileSync, spawn } from 'node:child_process'
-import { appendFileSync, cpSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { appendFileSync, cpSync, existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { beforeAll, expect, onTestFinished, test } from 'vitest'
 import { Dice } from '../sim/random.ts'
@@ -38,7 +38,11 @@ function runByHand(command: string, slot: string, decision: string) {
 beforeAll(async () => {
   metrics = `127.0.0.1:${await cluster.port()}`
   const leak = `setInterval(() => {}, 1e6, new Array(100_000).fill(0.5), require('fs').openSync('/dev/null'))`
-  const leaky = cluster.file('leaky.cjs', `process.on('SIGUSR2', () => { for (let n = 0; n < 100; n++) ${leak} })`)
+  const tell = `require('fs').writeFileSync('${join(cluster.dir, 'leaked')}', '')`
+  const leaky = cluster.file(
+    'leaky.cjs',
+    `process.on('SIGUSR2', () => { for (let n = 0; n < 100; n++) ${leak}; ${tell} })`,
+  )
   n1 = await cluster.add('n1', { flags: ['--metrics', metrics], env: { NODE_OPTIONS: `--require ${leaky}` } })
   n2 = await cluster.add('n2')
   web = workOf('web', 'service')
@@ -115,11 +119,12 @@ test('an error in the diagnostics and a folder that was not collected are found'
 test('a daemon that leaks memory, descriptors and timers is not called flat', async () => {
   const gauges = new Gauges(n1, metrics)
   const sample = async (times: number) => {
-    for (let count = 0; count < times; count++) await gauges.sample()
+    for (let count = 0; count < times; count++) await cluster.until(() => gauges.sample())
   }
   await sample(12)
   expect(gauges.judge().problems).toEqual([])
   n1.signal('SIGUSR2')
+  await cluster.until(() => existsSync(join(cluster.dir, 'leaked')))
   await sample(6)
   expect(gauges.judge().problems).toEqual(saying('daemon memory', 'daemon heap', 'daemon descriptors', 'daemon timers'))
 })

@@ -26,12 +26,12 @@ export class Gauges {
     private readonly metricsAddress: string,
   ) {}
 
-  /** Takes none while the daemon does not answer. */
+  /** Returns whether it took one, which it does not while the daemon does not answer. */
   async sample() {
     const curl = ['curl', '--silent', '--fail', '--noproxy', '*', '--max-time', '2']
     const argv = [...this.node.launch.prefix, ...curl, `http://${this.metricsAddress}/metrics`]
     const page = await runTool(argv).catch(() => undefined)
-    if (page === undefined) return
+    if (page === undefined) return false
     const metric = (name: string) => Number.parseFloat(page.split(`\n${name} `)[1])
     const [daemon, supervisor] = [this.node.pid, this.node.supervisor()?.pid]
     this.pids.add(daemon).add(supervisor)
@@ -43,6 +43,7 @@ export class Gauges {
       'supervisor memory, MiB': memoryMiB(supervisor),
       'supervisor descriptors': listFolder(`/proc/${supervisor}/fd`).length,
     })
+    return true
   }
 
   /**

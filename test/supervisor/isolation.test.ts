@@ -141,7 +141,7 @@ test('a daemon that is not root runs workloads, and says what it cannot do', (co
   const home = tempFolder()
   chownSync(home, uid, gid)
   // Copies, since this user may be unable to reach the originals.
-  for (const part of ['supervisor', 'model']) cpSync(join(dist, part), join(home, 'dist', part), { recursive: true })
+  cpSync(dist, join(home, 'dist'), { recursive: true })
   copyFileSync(process.execPath, join(home, 'node'))
   copyFileSync(join(dist, '../package.json'), join(home, 'package.json'))
   const launches = [
