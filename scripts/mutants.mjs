@@ -319,4 +319,10 @@ export const mutants = [
     'Math.max(through, origin.time)',
     'origin.time',
   ),
+  mutant(
+    'a ready spec is passed over',
+    'though it was changed again at once',
+    'controller/rollouts',
+    'if (stored && !old) this.supersede(tx, workload, stored)',
+  ),
 ]

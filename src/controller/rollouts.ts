@@ -19,6 +19,8 @@ type Rollout = { template: string; epoch: Epoch } & (
       update: boolean
       /** The most slots that have been steady on it. */
       steady: number
+      /** Every slot of an update is healthy on it, though not all are steady yet. */
+      ready?: boolean
       /** The time since then is `spentMs`, and while the clock runs, all since the `Store.age` in `since`. */
       spentMs: number
       since?: { ageMs: number; life: number }
@@ -61,6 +63,7 @@ export class Rollouts {
     const stored = this.rollouts.get(uid)
     const old = stored?.template === key.template && sameEpoch(stored.epoch, key.epoch) ? stored : undefined
     if (old?.phase === 'done' && old.generation === version.generation) return never
+    if (stored && !old) this.supersede(tx, workload, stored)
     const steady = plan.slots.filter((slot) => slot.steady && slot.updated).length
     const outstanding = plan.slots.find(
       (slot) => !slot.excused && !(slot.steady && (slot.updated || slot.state === 'resting')),
@@ -82,9 +85,10 @@ export class Rollouts {
     const since = old?.since?.life === now.life ? old.since : undefined
     const advanced = !old || steady > old.steady
     const spentMs = advanced || !outstanding ? 0 : old.spentMs + now.ageMs - (since ?? now).ageMs
-    if (advanced || running !== (since !== undefined)) {
+    const ready = update && !plan.paused && plan.slots.every((slot) => slot.excused || (slot.healthy && slot.updated))
+    if (advanced || running !== (since !== undefined) || ready !== (old?.ready ?? false)) {
       const clock = { steady: Math.max(steady, old?.steady ?? 0), spentMs, since: running ? now : undefined }
-      this.rollouts.put(tx, uid, { ...key, phase: 'rolling', update, ...clock })
+      this.rollouts.put(tx, uid, { ...key, phase: 'rolling', update, ready, ...clock })
     }
     if (!outstanding || !running) return never
     const { deadline, rollback } = template.spec.update
@@ -109,6 +113,12 @@ export class Rollouts {
     this.store.commit((tx) => {
       for (const table of holding) table.delete(tx, uid)
     })
+  }
+
+  /** `--wait` reports success a moment before the last slot is steady, and the next change may come within it. */
+  private supersede(tx: Transaction, { uid, version, previous }: Situation['workload'], last: Rollout): void {
+    if (last.phase !== 'rolling' || !last.ready || previous?.hash !== last.template || !version.previous) return
+    this.good.put(tx, uid, { ...version.previous, epoch: last.epoch })
   }
 
   /** This peer signs the rollback, so it must lend the spec no right that its author lacked, and lose it none. */

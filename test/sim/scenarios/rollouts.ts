@@ -174,6 +174,30 @@ export const rollouts: Scenarios = {
     equal(seen()[0], 2)
   },
 
+  async 'a rollback goes to a spec that was ready, though it was changed again at once'() {
+    const [s, n1] = await four()
+    await s.deploy(n1, web('1'))
+    await s.pass(2000)
+    await s.apply(n1, web('2'))
+    await s.until(() => versions(s) === '222')
+    await s.pass(300)
+    equal((await s.conditions(n1, 'web')).Progressing, 'False Reconciled')
+    await s.apply(n1, web('x', { command: ['missing'], update: { deadline: '5s' } }))
+    await s.pass(20_000)
+    equal(versions(s), '222')
+  },
+
+  async 'a rollback passes over a spec that ran everywhere for a moment, and then crashed'() {
+    const [s, n1] = await four()
+    await s.deploy(n1, web('1', { replicas: 1 }))
+    await s.pass(2000)
+    await s.apply(n1, web('2', { replicas: 1, command: ['exit', '1', '200'] }))
+    await s.pass(3000)
+    await s.apply(n1, web('x', { replicas: 1, command: ['missing'], update: { deadline: '5s' } }))
+    await s.pass(20_000)
+    equal(versions(s), '1')
+  },
+
   async 'a rollback keeps a change that needed no new copies'() {
     const [s, n1] = await four()
     await s.deploy(n1, web('1'))
