@@ -13,6 +13,8 @@ const isLog = /^\d+\.log$/
 const isData = /^\d+\.(log|ldb|sst)$/
 const probeName = 'room'
 const spareBytes = 1024 * 1024
+/** The defaults are 8 and 4 MiB. Five threads fill them, and in time malloc keeps room for them in each one's arena. */
+const memory = { cacheSize: 1024 * 1024, writeBufferSize: 1024 * 1024 }
 
 export function diskFailing(path: string, cause: unknown): BerthError {
   if (hasCode(cause, 'disk-failing')) return cause
@@ -55,7 +57,8 @@ async function inspect(path: string, mustExist: boolean): Promise<void> {
 export async function openLevel(path: string, createIfMissing: boolean): Promise<Db> {
   try {
     await inspect(path, !createIfMissing)
-    const db = new Level<string, Uint8Array>(path, { keyEncoding: 'utf8', valueEncoding: 'view', createIfMissing })
+    const options = { keyEncoding: 'utf8', valueEncoding: 'view', createIfMissing, ...memory }
+    const db = new Level<string, Uint8Array>(path, options)
     await db.open()
     return db as Db
   } catch (error) {
