@@ -170,7 +170,7 @@ describe('a full disk', () => {
   test('that stopped a compaction is recovered from too, while ranges go on', async (context) => {
     const { dir, fill, free } = smallDisk(context, 32)
     const store = await storeOn(dir)
-    // More than LevelDB's 4 MiB in memory, so the next write starts a table, for which there is no room.
+    // More than LevelDB's write buffer, so the next write starts a table, for which there is no room.
     await store.write(5 * 1024 * 1024)
     writeFileSync(join(dir, 'spare'), Buffer.alloc(64 * 1024))
     fill()
