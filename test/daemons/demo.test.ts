@@ -3,6 +3,7 @@ import { once } from 'node:events'
 import { chmodSync, readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
+import { BerthClient } from '../../src/api/client.ts'
 import { poll } from '../../src/cli/demo/poll.ts'
 import { daemonsOf } from '../../src/cli/demo/processes.ts'
 import { signalProcess } from '../../src/supervisor/processes.ts'
@@ -25,7 +26,11 @@ function startDemo(user: { uid?: number; gid?: number } = {}) {
     tmp,
     output: '',
     status: once(child, 'close').then(([status]) => status),
-    told: (text: string) => poll(text, () => demo.output.includes(text), { timeoutMs: 80_000 }),
+    async told(text: string) {
+      await poll(text, () => demo.output.includes(text) || child.stdout.closed, { timeoutMs: 80_000 })
+      expect(demo.output).toContain(text)
+    },
+    dirOf: (node: string) => join(tmp, readdirSync(tmp)[0] ?? '', node),
     /** Daemons and supervisors have the folder in their command line, and workloads in their environment. */
     leftovers: () => [...readdirSync(tmp), ...processesWith('cmdline', tmp), ...processesWith('environ', tmp)],
   }
@@ -71,10 +76,22 @@ test('Ctrl-C ends the demo with 130, and leaves nothing behind', async () => {
   expect(demo.leftovers()).toEqual([])
 })
 
+test('the demo goes on when a slow host answers its first place late', async () => {
+  const demo = startDemo()
+  await demo.told('2. Place a service')
+  const [n3] = daemonsOf(demo.dirOf('n3'))
+  signalProcess(n3, 'SIGSTOP')
+  const n1 = new BerthClient({ dir: demo.dirOf('n1') })
+  const isPastSent = async () => (await n1.call('GET /v1/decisions')).some(({ state }) => state !== 'sent')
+  await poll('an answer or its deadline', isPastSent, { timeoutMs: 30_000 })
+  signalProcess(n3, 'SIGCONT')
+  await demo.told('ok web runs')
+})
+
 test('a step that fails ends the demo with 1, names the step, and leaves nothing behind', async () => {
   const demo = startDemo()
   await demo.told('3. Lose the answer')
-  for (const daemon of daemonsOf(join(demo.tmp, readdirSync(demo.tmp)[0] ?? '', 'n3'))) signalProcess(daemon, 'SIGKILL')
+  for (const daemon of daemonsOf(demo.dirOf('n3'))) signalProcess(daemon, 'SIGKILL')
   expect(await demo.status, demo.output).toBe(1)
   expect(demo.output).toMatch(/the demo failed in step \d: the daemon n3 has ended/)
   expect(demo.leftovers()).toEqual([])

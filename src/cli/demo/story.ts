@@ -52,9 +52,10 @@ async function placeService(stage: Stage): Promise<void> {
   const { narrator, n1 } = stage
   narrator.step('Place a service', 'n1 stores a decision to run "web" on n3, sends it, and gets a signed answer.')
   await n1.client.call('POST /v1/workloads', { body: [{ name: 'web', command, selector: 'disk=hdd' }] })
+  // On a busy machine the answer may come after its deadline.
   await narrator.await(
     'web runs on n3.',
-    async () => (await isOnly(n1, 'web', 'placed')) && copies(stage, 'web') === 'n3',
+    async () => (await isOnly(n1, 'web', 'placed', 'adopted')) && copies(stage, 'web') === 'n3',
   )
   await narrator.show(n1, ['ps'])
 }
@@ -139,10 +140,10 @@ function checkOneCopyEach(stage: Stage): void {
   stage.narrator.check('No second copy: this machine has one process for db and one for cache, both under n2.', one)
 }
 
-/** Whether the workload has had just one decision, which is in this state. */
-async function isOnly(controller: LocalNode, workload: string, state: DecisionView['state']): Promise<boolean> {
+/** Whether the workload has had just one decision, which is in one of these states. */
+async function isOnly(controller: LocalNode, workload: string, ...states: DecisionView['state'][]): Promise<boolean> {
   const decisions = await controller.client.call('GET /v1/decisions', { query: { workload } })
-  return decisions.length === 1 && decisions[0]?.state === state
+  return decisions.length === 1 && decisions.every(({ state }) => states.includes(state))
 }
 
 async function areUnsettled(controller: LocalNode): Promise<boolean> {
