@@ -23,7 +23,8 @@ const schema = z
 
 export function formatInvite({ mesh, inviter, secret, addresses }: Invite): string {
   const fields = [...[mesh, inviter, secret].map((text) => Buffer.from(text, 'hex')), addresses]
-  const body = Buffer.from(encode(fields)).toString('base64url')
+  // Pasted with a space in it, a part that began with a hyphen would be taken for a flag.
+  const body = Buffer.from(encode(fields)).toString('base64url').replaceAll('-', '.')
   return prefix + body + sha256(body).slice(0, checkLength)
 }
 
@@ -39,7 +40,7 @@ export function parseInvite(pasted: string): Invite {
     throw new BerthError('invalid', `the invite is cut short or altered. ${remedy}`)
   }
   try {
-    const [mesh, inviter, secret, addresses] = decode(Buffer.from(body, 'base64url'), schema)
+    const [mesh, inviter, secret, addresses] = decode(Buffer.from(body.replaceAll('.', '-'), 'base64url'), schema)
     return { mesh, inviter, secret, addresses }
   } catch (cause) {
     throw new BerthError('invalid', `the invite cannot be read. ${remedy}`, { cause })

@@ -66,7 +66,7 @@ test('an invite with a right checksum over damaged fields is refused, or reads b
     secret: 'c'.repeat(32),
     addresses: ['n1:1'],
   })
-  const bytes = Buffer.from(invite.slice('berth1-'.length, -8), 'base64url')
+  const bytes = Buffer.from(invite.slice('berth1-'.length, -8).replaceAll('.', '-'), 'base64url')
   return fuzz(1000, fc.tuple(fc.boolean(), edits), async ([raw, changes]) => {
     const damaged = raw ? mutateBytes(bytes, changes) : encode(mutate(decodeTrusted(bytes), changes))
     const body = Buffer.from(damaged).toString('base64url')

@@ -14,7 +14,7 @@ function withChecksum(bytes: Uint8Array) {
   return `berth1-${body}${sha256(body).slice(0, 8)}`
 }
 
-test('an invite is one word that needs no quoting, and is read back as it was', () => {
+test('an invite is one word that needs no quoting, has no part like a flag, and is read back as it was', () => {
   const hex = (size: number) =>
     fc.uint8Array({ minLength: size, maxLength: size }).map((bytes) => Buffer.from(bytes).toString('hex'))
   const addresses = fc.array(
@@ -23,11 +23,17 @@ test('an invite is one word that needs no quoting, and is read back as it was', 
   )
   fc.assert(
     fc.property(fc.record({ mesh: hex(16), inviter: hex(32), secret: hex(16), addresses }), (any) => {
-      expect(formatInvite(any)).toMatch(/^berth1-[\w-]+$/)
+      expect(formatInvite(any)).toMatch(/^berth1-[\w.]+$/)
       expect(parseInvite(formatInvite(any))).toEqual(any)
     }),
     { ...seeded, numRuns: 100 },
   )
+})
+
+test('plain base64url is read too', () => {
+  const plain = withChecksum(encode([keys[0], keys[1], Buffer.alloc(16, 0xfb), invite.addresses]))
+  expect(plain).toMatch(/^berth1-.*-/)
+  expect(parseInvite(plain)).toEqual({ ...invite, secret: 'fb'.repeat(16) })
 })
 
 test('the spaces and line breaks that mail adds are ignored', () => {
