@@ -38,11 +38,8 @@ export const command: Command<DaemonFlags> = {
   examples: ['berth daemon --name n1', 'berth daemon --name n2 --label zone=b --join "$INVITE"'],
   async run(context, flags) {
     const stopped = new Promise<string>((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve))
-    const { setFlagsFromString } = process.getBuiltinModule('node:v8')
     // Loading alone would grow the young generation to 32 MB, which V8 then keeps.
-    setFlagsFromString('--semi-space-growth-factor=1')
-    // On a busy machine V8 lets garbage grow to three times the live heap, and malloc keeps the room of its buffers.
-    setFlagsFromString('--heap-growing-percent=50')
+    process.getBuiltinModule('node:v8').setFlagsFromString('--semi-space-growth-factor=1')
     const { serve } = await import('../serve.ts')
     await serve(context, flags, stopped)
   },
