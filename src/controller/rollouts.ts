@@ -8,7 +8,7 @@ import type { Store } from '../store/store.ts'
 import type { Table } from '../store/table.ts'
 import type { Transaction } from '../store/transaction.ts'
 import { mismatch } from './plan/chooser.ts'
-import { isAway, type Plan, type Situation } from './plan/situation.ts'
+import { isAway, type Plan, type Situation, type SlotPlan } from './plan/situation.ts'
 
 type Rollout = { template: string; epoch: Epoch } & (
   | { phase: 'done'; generation: number }
@@ -19,7 +19,7 @@ type Rollout = { template: string; epoch: Epoch } & (
       update: boolean
       /** The most slots that have been steady on it. */
       steady: number
-      /** Every slot of an update is healthy on it, though not all are steady yet. */
+      /** An update is healthy in every slot that can be, though not all are steady yet. */
       ready?: boolean
       /** The time since then is `spentMs`, and while the clock runs, all since the `Store.age` in `since`. */
       spentMs: number
@@ -35,6 +35,17 @@ export interface Progress {
 }
 
 const never: Progress = { wakeInMs: Number.POSITIVE_INFINITY }
+
+type Mark = 'healthy' | 'steady'
+
+/** A slot that rests on an older spec is one that cannot be replaced now, and holds up nothing. */
+function firstBehind({ slots }: Plan, mark: Mark): SlotPlan | undefined {
+  return slots.find((slot) => !slot.excused && !(slot[mark] && (slot.updated || slot.state === 'resting')))
+}
+
+function isRolledOut(plan: Plan, mark: Mark): boolean {
+  return !plan.paused && !firstBehind(plan, mark) && plan.slots.some((slot) => slot[mark] && slot.updated)
+}
 
 /** What an owner keeps about changes under way, so that they carry on after a restart. None of it outlasts its epoch. */
 export class Rollouts {
@@ -65,10 +76,7 @@ export class Rollouts {
     if (old?.phase === 'done' && old.generation === version.generation) return never
     if (stored && !old) this.supersede(tx, workload, stored)
     const steady = plan.slots.filter((slot) => slot.steady && slot.updated).length
-    const outstanding = plan.slots.find(
-      (slot) => !slot.excused && !(slot.steady && (slot.updated || slot.state === 'resting')),
-    )
-    if (!outstanding && !plan.paused && steady > 0) {
+    if (isRolledOut(plan, 'steady')) {
       this.rollouts.put(tx, uid, { ...key, phase: 'done', generation: version.generation })
       this.good.put(tx, uid, { spec: version.spec, restarts: version.restarts, epoch: key.epoch })
       return never
@@ -80,12 +88,13 @@ export class Rollouts {
 
     const now = { ageMs: this.store.age(), life: this.store.life }
     const waitsForNode = plan.slots.some((slot) => !slot.excused && slot.node && isAway(situation.host(slot.node)))
+    const outstanding = firstBehind(plan, 'steady')
     const running = outstanding !== undefined && !waitsForNode
     // Time in which this daemon was down is not the update's fault.
     const since = old?.since?.life === now.life ? old.since : undefined
     const advanced = !old || steady > old.steady
     const spentMs = advanced || !outstanding ? 0 : old.spentMs + now.ageMs - (since ?? now).ageMs
-    const ready = update && !plan.paused && plan.slots.every((slot) => slot.excused || (slot.healthy && slot.updated))
+    const ready = update && isRolledOut(plan, 'healthy')
     if (advanced || running !== (since !== undefined) || ready !== (old?.ready ?? false)) {
       const clock = { steady: Math.max(steady, old?.steady ?? 0), spentMs, since: running ? now : undefined }
       this.rollouts.put(tx, uid, { ...key, phase: 'rolling', update, ready, ...clock })

@@ -187,6 +187,22 @@ export const rollouts: Scenarios = {
     equal(versions(s), '222')
   },
 
+  async 'a rollback goes to a spec that was ready on every node but one that had just gone away'() {
+    const [s, n1, n2] = await four()
+    await s.deploy(n1, web('1'))
+    await s.pass(2000)
+    const heal = s.split([n2])
+    await s.pass(5000)
+    await s.apply(n1, web('2'))
+    await s.until(() => versions(s) === '122')
+    await s.pass(300)
+    equal((await s.conditions(n1, 'web')).Progressing, 'False Reconciled')
+    await s.apply(n1, web('x', { command: ['missing'], update: { deadline: '5s' } }))
+    heal()
+    await s.pass(30_000)
+    equal(versions(s), '222')
+  },
+
   async 'a rollback passes over a spec that ran everywhere for a moment, and then crashed'() {
     const [s, n1] = await four()
     await s.deploy(n1, web('1', { replicas: 1 }))
