@@ -22,14 +22,8 @@ import {
 } from './protocol.ts'
 
 const program = builtFile('supervisor/main.js')
-/** The cost of a spawn grows with the parent's memory, so garbage is collected early. */
-const nodeFlags = [
-  '--max-semi-space-size=1',
-  '--initial-old-space-size=4',
-  '--heap-growing-percent=50',
-  '--v8-pool-size=1',
-  '--no-opt',
-]
+/** The cost of a spawn grows with the parent's memory. */
+const nodeFlags = ['--max-semi-space-size=1', '--v8-pool-size=1', '--no-opt']
 const maxPauseMs = 2000
 
 export function isSupervisor(pid: number): boolean {
