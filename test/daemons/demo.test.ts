@@ -12,10 +12,10 @@ import { processesWith } from '../supervisor/node.ts'
 import { program } from '../support/cluster.ts'
 
 /** Starts the demo in a process group and a temporary folder of its own. */
-function startDemo(user: { uid?: number; gid?: number } = {}) {
+function startDemo({ nodeFlags = [], ...user }: { uid?: number; gid?: number; nodeFlags?: string[] } = {}) {
   const tmp = tempFolder()
   chmodSync(tmp, 0o777)
-  const child = spawn(process.execPath, [program, 'demo'], {
+  const child = spawn(process.execPath, [...nodeFlags, program, 'demo'], {
     env: { TMPDIR: tmp, PATH: process.env.PATH },
     cwd: tmp,
     detached: true,
@@ -50,6 +50,18 @@ function ordinaryUser() {
   return works ? nobody : {}
 }
 
+/** Node's flags for a program that stands still once it has printed `text`, until a byte comes on its input. */
+function pauseAfter(text: string) {
+  const hook = `
+    import { readSync } from 'node:fs'
+    const write = process.stdout.write.bind(process.stdout)
+    process.stdout.write = (chunk) => {
+      write(chunk)
+      if (chunk.includes(${JSON.stringify(text)})) readSync(0, Buffer.alloc(1))
+    }`
+  return ['--import', `data:text/javascript,${encodeURIComponent(hook)}`]
+}
+
 test('the demo tells its whole story, and leaves nothing behind', async () => {
   const demo = startDemo(ordinaryUser())
   expect(await demo.status, demo.output).toBe(0)
@@ -77,13 +89,14 @@ test('Ctrl-C ends the demo with 130, and leaves nothing behind', async () => {
 })
 
 test('the demo goes on when a slow host answers its first place late', async () => {
-  const demo = startDemo()
+  const demo = startDemo({ nodeFlags: pauseAfter('2. Place a service') })
   await demo.told('2. Place a service')
   const [n3] = daemonsOf(demo.dirOf('n3'))
   signalProcess(n3, 'SIGSTOP')
+  demo.child.stdin.end('\n')
   const n1 = new BerthClient({ dir: demo.dirOf('n1') })
-  const isPastSent = async () => (await n1.call('GET /v1/decisions')).some(({ state }) => state !== 'sent')
-  await poll('an answer or its deadline', isPastSent, { timeoutMs: 30_000 })
+  const isLate = async () => (await n1.call('GET /v1/decisions')).some(({ state }) => state === 'unsettled')
+  await poll("the answer's deadline", isLate, { timeoutMs: 30_000 })
   signalProcess(n3, 'SIGCONT')
   await demo.told('ok web runs')
 })
