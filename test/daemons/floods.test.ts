@@ -29,7 +29,10 @@ test("a member's floods cost a daemon with a small heap no lease and no link, an
   await p1.apply({ name: 'db', command: tally.command(), nodes: ['p1'], onLost: 'fence', lostAfter: '6s' })
   await cluster.until(() => tally.nodes().length > 0)
   for (const { pid } of [process, ...cluster.nodes]) favour(pid as number)
-  const link = other.mesh.links.best(to.id)
+  // Both sides dial after a join, so which link is the best may still change with no loss.
+  const losses: string[] = []
+  for (const event of ['down', 'up'] as const)
+    other.mesh.links[event].on((node) => node === to.id && losses.push(event))
   const heartbeats = () => other.mesh.presence.latest(to.id)?.value.seq as number
 
   for (const [name, flood] of Object.entries(floodsOf(flooder, to))) {
@@ -42,7 +45,7 @@ test("a member's floods cost a daemon with a small heap no lease and no link, an
     for (const connection of flooder.mesh.links.connections()) flooder.mesh.links.close(connection)
   }
 
-  expect(other.mesh.links.best(to.id)).toBe(link)
+  expect(losses).toEqual([])
   expect((await p1.log('db')).map(({ type }) => type)).not.toContain('instance.fenced')
   expect(tally.nodes()).toEqual(['p1'])
   expect(cluster.copies('db')).toEqual(['p1'])
