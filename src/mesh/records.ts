@@ -99,8 +99,7 @@ export class Records {
     const hash = sha256(sealed)
     const known = this.opened.get(hash)
     if (known) return known
-    // A copy, so that holding the record does not hold the whole frame.
-    const record = withHash(this.notary.open('record', Buffer.from(sealed), recordSchema), hash)
+    const record = withHash(this.notary.open('record', sealed, recordSchema), hash)
     return sealed.length > smallRecordBytes ? record : this.opened.set(hash, record)
   }
 

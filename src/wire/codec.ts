@@ -8,6 +8,7 @@ const plain = { useRecords: false, mapsAsObjects: true, int64AsType: 'number' } 
 // With `useToJSON`, a map that has the keys "constructor" and "toJSON", as labels may, could not be encoded.
 const packr = new Packr({ ...plain, useToJSON: false, variableMapSize: true, encodeUndefinedAsNil: true })
 const unpackr = new Unpackr(plain)
+const copyingUnpackr = new Unpackr({ ...plain, copyBuffers: true })
 
 export function encode(value: unknown): Uint8Array {
   return packr.pack(present(value))
@@ -28,9 +29,14 @@ function present(value: unknown): unknown {
   return map
 }
 
-/** For bytes that this node encoded or has checked before. */
+/** A slice holds all that it was cut from: a frame, Node's pool, or the encoder's buffer of up to megabytes. */
+export function detached(bytes: Uint8Array): Uint8Array {
+  return bytes.length === bytes.buffer.byteLength ? bytes : Uint8Array.prototype.slice.call(bytes)
+}
+
+/** For bytes that this node encoded or has checked before. The result holds none of them, so it may be kept. */
 export function decodeTrusted<T>(bytes: Uint8Array): T {
-  return unpackr.unpack(bytes) as T
+  return copyingUnpackr.unpack(bytes) as T
 }
 
 /** For bytes from another node. */

@@ -2,7 +2,7 @@ import * as z from 'zod'
 import { BerthError } from '../model/errors.ts'
 import type { NodeId } from '../model/node.ts'
 import { LazyMap } from '../model/worker.ts'
-import { conform, decodePlain, decodeTrusted, encode } from './codec.ts'
+import { conform, decodePlain, decodeTrusted, detached, encode } from './codec.ts'
 import type { Identity, Verify } from './keys.ts'
 
 // Everything that is signed is sealed: the signer's key (32 bytes), the signature (64), then the payload.
@@ -12,6 +12,7 @@ export const wireVersion = 1
 /** Signed with the payload, so that one kind of statement cannot pass for another. */
 export type Domain = 'request' | 'answer' | 'beat' | 'record'
 
+/** It holds no memory but its own, so it may be kept. */
 export interface Signed<T> {
   value: T
   signer: NodeId
@@ -36,9 +37,10 @@ export function unseal<T>(
   verify: Verify,
   mesh: string,
   domain: Domain,
-  sealed: Uint8Array,
+  bytes: Uint8Array,
   schema: z.ZodType<T>,
 ): Signed<T> {
+  const sealed = detached(bytes)
   if (sealed.length <= payloadAt) throw new BerthError('malformed', 'the message is too short to hold a signature')
   const signer = signerOf(sealed)
   const payload = sealed.subarray(payloadAt)
@@ -56,7 +58,7 @@ export function unseal<T>(
 
 /** Reads what was checked before it was stored. */
 export function reopen<T>(sealed: Uint8Array): Signed<T> {
-  return { value: decodeTrusted<T>(sealed.subarray(payloadAt)), signer: signerOf(sealed), sealed }
+  return { value: decodeTrusted<T>(sealed.subarray(payloadAt)), signer: signerOf(sealed), sealed: detached(sealed) }
 }
 
 export function sameBytes(a: Uint8Array | undefined, b: Uint8Array | undefined): boolean {

@@ -21,6 +21,13 @@ describe('a commit', () => {
     expect(store.log.synced?.index).toBe(1)
   })
 
+  test("gives back bytes that hold nothing of the encoder's buffer", async () => {
+    const { store } = await openStore()
+    const table = store.table<{ evidence: Uint8Array }>('papers')
+    store.commit((tx) => table.put(tx, 'a', { evidence: Buffer.alloc(300) }))
+    expect(table.get('a')?.evidence.buffer.byteLength).toBe(300)
+  })
+
   test('that throws leaves no row, index, entry or effect', async () => {
     const { store, clock, crash } = await openStore()
     const rows = await store.memoryTable<number>('row')

@@ -25,6 +25,16 @@ test('a seal opens to its signer and its known fields, with either verifier', ()
   expect(reopen(sealed)).toMatchObject(opened)
 })
 
+test('an opened seal holds nothing of the frame that it came in', () => {
+  const inner = new Notary(signer, mesh).seal('record', { key: Buffer.alloc(32) })
+  const slice = Buffer.concat([inner, Buffer.alloc(2 ** 20)]).subarray(0, inner.length)
+  const keyed = z.object({ key: z.instanceof(Uint8Array) })
+  for (const opened of [unseal(verifyStrictly, mesh, 'record', slice, keyed), reopen<z.infer<typeof keyed>>(slice)]) {
+    expect(opened.sealed.buffer.byteLength).toBe(inner.length)
+    expect(opened.value.key.buffer.byteLength).toBeLessThanOrEqual(inner.length)
+  }
+})
+
 test('a seal is the key, the signature over the domain and the payload, and the payload', () => {
   const payload = sealed.subarray(96)
   expect(decode(payload, z.unknown())).toEqual({ text: 'hello', later: true, v: 1, mesh })

@@ -45,8 +45,7 @@ export class Positions {
   note(domain: Word['domain'], { signer, value: { log }, sealed }: Signed<{ log?: Position }>): void {
     if (!log || signer === this.mesh.id || sealed.length > limits.wordBytes) return
     if (log.index <= (this.highest.of(signer)?.index ?? -1)) return
-    // A copy, so that it does not hold the whole frame.
-    const heard = { ...log, word: { domain, sealed: Buffer.from(sealed) } }
+    const heard = { ...log, word: { domain, sealed } }
     this.highest.set(signer, heard)
     this.mesh.store.putWithNextBatch(table, signer, heard)
   }
