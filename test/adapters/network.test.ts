@@ -9,7 +9,18 @@ import { StreamDuplex } from '../../src/daemon/adapters/libp2p-duplex.ts'
 import { connect, createNode, peerOf, protocols } from '../../src/daemon/adapters/libp2p-node.ts'
 import { limits, timing } from '../../src/model/limits.ts'
 import { type End, isClosed, networkContract } from '../contract/network.ts'
-import { addNode, dialMs, exchangeFrames, link, readAll, type Started, startNode, startProxy, until } from './nodes.ts'
+import {
+  addNode,
+  dialMs,
+  exchangeFrames,
+  link,
+  readAll,
+  type Started,
+  startNode,
+  startProxy,
+  stopDeadlines,
+  until,
+} from './nodes.ts'
 
 networkContract('libp2p', () => ({ addNode, until }))
 
@@ -70,13 +81,7 @@ describe('listening', () => {
 
   test('320 links from one address at once are all taken', async () => {
     const [a, b] = [await startNode(), await startNode()]
-    // Both ends of every handshake share this process. The deadlines stand still, so that only a limit can refuse one.
-    vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] })
-    const deadlines = vi.spyOn(AbortSignal, 'timeout').mockImplementation(() => new AbortController().signal)
-    onTestFinished(() => {
-      vi.useRealTimers()
-      deadlines.mockRestore()
-    })
+    stopDeadlines()
     await Promise.all(Array.from({ length: 320 }, () => a.network.dial(b.key, b.addresses, 60_000)))
     await until(() => b.user.ends.length === 320)
     expect(b.user.ends.filter(isClosed)).toEqual([])

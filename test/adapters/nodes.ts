@@ -14,6 +14,16 @@ export async function until(condition: () => boolean) {
   await vi.waitUntil(condition, { timeout: 60_000, interval: 2 })
 }
 
+/** For a burst whose every end is in this process: only a limit may refuse a part of it, and never a slow machine. */
+export function stopDeadlines() {
+  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] })
+  const deadlines = vi.spyOn(AbortSignal, 'timeout').mockImplementation(() => new AbortController().signal)
+  onTestFinished(() => {
+    vi.useRealTimers()
+    deadlines.mockRestore()
+  })
+}
+
 export async function addNode(options: Partial<Libp2pNetworkOptions> = {}) {
   const seed = options.seed ?? randomBytes(32)
   const network = new Libp2pNetwork({ seed, listen: '127.0.0.1:0', diagnostics, ...options })

@@ -4,7 +4,18 @@ import { finished } from 'node:stream/promises'
 import { describe, expect, test } from 'vitest'
 import { limits } from '../../src/model/limits.ts'
 import { isClosed } from '../contract/network.ts'
-import { dialMs, exchangeFrames, link, linkBy, openStream, readAll, startNode, startProxy, until } from './nodes.ts'
+import {
+  dialMs,
+  exchangeFrames,
+  link,
+  linkBy,
+  openStream,
+  readAll,
+  startNode,
+  startProxy,
+  stopDeadlines,
+  until,
+} from './nodes.ts'
 
 const MiB = 1024 * 1024
 const sipBytes = 64 * 1024
@@ -107,6 +118,7 @@ describe.each([
 
 test('a link carries its full number of streams, refuses one more, and has room again when one closes', async () => {
   const ends = await direct()
+  stopDeadlines()
   const streams = await Promise.all(Array.from({ length: limits.streamsPerLink }, () => ends.near.link.openStream()))
   await expect(ends.near.link.openStream()).rejects.toMatchObject({ code: 'unreachable' })
   streams[0]?.destroy()
