@@ -59,7 +59,10 @@ export class Puppet {
     const mesh = await Mesh.open(env, { store, network, identity: identityFromSeed(seed), name, invite, facts })
     mesh.start()
     const puppet = new Puppet(cluster, env, mesh, network)
-    if (role) await puppet.reach(await targetOf(inviter))
+    if (!role) return puppet
+    // Not by `reach`, after which a stall of either process would have the link replaced, and its open calls fail.
+    const { id } = await targetOf(inviter)
+    await cluster.until(() => mesh.links.best(id)?.acknowledged)
     return puppet
   }
 
@@ -70,7 +73,7 @@ export class Puppet {
     private readonly network: Libp2pNetwork,
   ) {}
 
-  /** Waits until it and a daemon of its mesh have taken each other's heartbeats. */
+  /** Dials a daemon of its mesh as if work waited for it, until the two have taken each other's heartbeats. */
   async reach({ id }: Target) {
     await this.cluster.until(() => {
       this.mesh.dialer.urge(id)
