@@ -22,7 +22,10 @@ const story = () => (readText(join(dir, 'story')) ?? '').split('\n').slice(0, -1
 const visit = (name: string) => [`before ${name}`, 'before done', `run ${name}`, `after ${name}`, 'after done']
 const job = (name: string, node = strict, by = owner) =>
   by.apply({ name, kind: 'job', nodes: [node.name], command: `echo "run ${name}" >>${dir}/story` })
-const isReady = (node: TestNode) => cluster.until(async () => (await owner.sees(node))?.ready)
+/** The node is asked first: the owner has only its last heartbeat, which may be from before the last test's hook. */
+async function isReady(node: TestNode) {
+  for (const viewer of [node, owner]) await cluster.until(async () => (await viewer.sees(node))?.ready)
+}
 const isNotReady = (reason: string) =>
   cluster.eventually(async () =>
     expect(await owner.sees(strict)).toMatchObject({
@@ -79,7 +82,7 @@ test('with halt, a failed hook keeps the node from work, with no ready moment, u
   put('hold-after')
   put('fail-after')
   await job('dirty')
-  await isNotReady('afterUnload is running')
+  await isNotReady('afterUnload is running for dirty')
   await job('waiting')
   take('hold-after')
   const reason = 'halted: afterUnload for dirty exited with code 1. To take work again: berth node ready strict'
