@@ -1,7 +1,15 @@
 import { defineConfig } from 'vitest/config'
 
-/** They change nothing that a process shares, so they run in one that has loaded and optimised the code already. */
-const shared = 'test/{archive,compose,dataplane,images,model,protocol,scheduler,sim,util,wire}/**/*.test.ts'
+/** They mock modules, timers or Node's prototypes, or change their user, so each gets a process of its own. */
+const isolated = [
+  'test/adapters/**/*.test.ts',
+  'test/api/json-body.test.ts',
+  'test/audit/verify.test.ts',
+  'test/supervisor/{container,engine}.test.ts',
+]
+
+/** They only compute. Their large heaps would slow every `spawn`, so they keep apart from the tests of real programs. */
+const pure = ['test/{archive,compose,dataplane,images,model,protocol,scale,scheduler,sim,store,util,wire}/**/*.test.ts']
 
 export default defineConfig({
   test: {
@@ -12,9 +20,14 @@ export default defineConfig({
     maxWorkers: 3,
     // What is built needs no transforming.
     server: { deps: { external: [/\/dist\//] } },
+    // Loading the code anew for each file would take a tenth of the suite's time.
     projects: [
-      { extends: true, test: { name: 'isolated', include: ['test/**/*.test.ts'], exclude: [shared] } },
-      { extends: true, test: { name: 'shared', include: [shared], isolate: false } },
+      { extends: true, test: { name: 'isolated', include: isolated } },
+      {
+        extends: true,
+        test: { name: 'real', include: ['test/**/*.test.ts'], exclude: [...isolated, ...pure], isolate: false },
+      },
+      { extends: true, test: { name: 'pure', include: pure, isolate: false } },
     ],
   },
 })

@@ -8,7 +8,8 @@ export interface Patience {
   signal?: AbortSignal
 }
 
-const pollMs = 25
+/** A pause is a tenth of the wait so far, within these bounds. */
+const pauseMs = { least: 25, most: 150 }
 
 /** Resolves with the condition's first truthy value. One that throws counts as not yet. */
 export async function poll<T>(
@@ -16,7 +17,7 @@ export async function poll<T>(
   condition: () => T | Promise<T>,
   { timeoutMs, signal }: Patience,
 ): Promise<Truthy<T>> {
-  const giveUpAtMs = performance.now() + timeoutMs
+  const beganAtMs = performance.now()
   for (;;) {
     signal?.throwIfAborted()
     let cause: unknown
@@ -26,10 +27,11 @@ export async function poll<T>(
     } catch (error) {
       cause = error
     }
-    if (performance.now() > giveUpAtMs) {
+    const waitedMs = performance.now() - beganAtMs
+    if (waitedMs > timeoutMs) {
       const why = cause === undefined ? '' : `: ${messageOf(cause)}`
       throw new BerthError('unavailable', `waited ${timeoutMs / 1000} s in vain for ${what}${why}`, { cause })
     }
-    await delay(pollMs)
+    await delay(Math.min(Math.max(waitedMs / 10, pauseMs.least), pauseMs.most))
   }
 }
