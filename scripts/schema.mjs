@@ -84,6 +84,7 @@ const nodeHints = {
   scopeUsers: 'SCOPE: the user that runs its processes, in place of one that Berth makes.',
   allow: 'What this node agrees to run, and for whom.',
   share: 'Lets the members of a Unix group use this daemon, each within a scope.',
+  retain: 'How long this node keeps log entries (log) and finished jobs (jobs). Without it, for ever.',
   ingress: 'Serve the host names of workloads with HTTPS, through Caddy.',
   hooks:
     'Commands that run before an instance starts and after it ends. Those under devices.KIND run for each device of it.',

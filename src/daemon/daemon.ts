@@ -3,6 +3,7 @@ import { BlobStore } from '../dataplane/archive/blob-store.ts'
 import { Dataplane } from '../dataplane/dataplane.ts'
 import { isMemberStore } from '../mesh/mesh.ts'
 import type { NodeFile } from '../model/node-file.ts'
+import { retentionOf } from '../model/retention.ts'
 import type { Labels } from '../model/selector.ts'
 import type { SharingReport } from '../model/sharing.ts'
 import type { Store } from '../store/store.ts'
@@ -114,6 +115,7 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
         name,
         invite,
         facts: facts(),
+        retention: () => retentionOf(file.current.retain),
         hosting: () => ({ nodeFile: () => file.current, runtime, counters: new CgroupCounters(dir), ...forHost }),
       },
     )

@@ -26,10 +26,10 @@ function differences(a: NodeFile, b: NodeFile): string[] {
 
 /** Takes from `read` what a running daemon can change. A setting that is not named here waits for a restart. */
 function merged(inForce: NodeFile, read: NodeFile): NodeFile {
-  const { labels, capacity, devices, hooks, allow } = read
+  const { labels, capacity, devices, hooks, allow, retain } = read
   const { runtimes: _, ...rules } = allow
   const { runtimes } = inForce.allow
-  return { ...inForce, labels, capacity, devices, hooks, allow: { ...rules, ...(runtimes && { runtimes }) } }
+  return { ...inForce, labels, capacity, devices, hooks, retain, allow: { ...rules, ...(runtimes && { runtimes }) } }
 }
 
 /** The node file in force, which is replaced whole or not at all. */

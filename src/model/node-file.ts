@@ -6,6 +6,7 @@ import { grantsShape } from './grants.ts'
 import { ingressSchema } from './ingress.ts'
 import { limits } from './limits.ts'
 import { builtInLabel, type Facts } from './node.ts'
+import { retainSchema } from './retention.ts'
 import { sharingSchema } from './sharing.ts'
 
 const hook = z.strictObject({
@@ -72,6 +73,7 @@ const nodeFileShape = z.strictObject({
     .default({}),
   ingress: ingressSchema.optional(),
   share: sharingSchema.optional(),
+  retain: retainSchema.optional(),
   containers: z
     .strictObject({
       /** The engine's program and global flags. Without it podman is tried, then docker. */
