@@ -9,6 +9,9 @@ import type { Identity, Verify } from '../wire/keys.ts'
 
 const keyTypes = { log: 0x01, witness: 0x04 } as const
 
+/** The time of a cosignature that vouches for no time. The format reserves 0. */
+export const unknownSeconds = 1
+
 export type Tree = Pick<Head, 'size' | 'root'>
 
 export interface Cosigned extends Cosignature {
@@ -63,8 +66,8 @@ export function isSignedHead(verify: Verify, mesh: string, node: NodeId, head: H
 }
 
 export function cosign(identity: Identity, mesh: string, node: NodeId, tree: Tree, wallMs: number): Cosignature {
-  // The format reserves 0, and a clock may start at 1970.
-  const seconds = Math.max(1, Math.floor(wallMs / 1000))
+  // A clock may start at 1970.
+  const seconds = Math.max(unknownSeconds, Math.floor(wallMs / 1000))
   return { seconds, signature: identity.sign(cosignedText(mesh, node, tree, seconds)) }
 }
 

@@ -21,14 +21,18 @@ export interface ChainResult {
   fault?: Fault
 }
 
-/** Checks one log's entries against each other, its checkpoint and its known roots, without holding the tree. */
+/**
+ * Checks one log's entries against each other, its checkpoint and its known roots, without holding the tree. `start` is
+ * the tree before the first entry of a pruned log. No known root may be of a smaller one.
+ */
 export async function checkChain(
   chunks: AsyncIterable<Uint8Array>,
+  start: Edge | undefined,
   head: Tree,
   knownRoots: KnownRoot[],
   visit: (entry: Entry, leaf: string) => void,
 ): Promise<ChainResult> {
-  const chain = new Chain(head, knownRoots, visit)
+  const chain = new Chain(start, head, knownRoots, visit)
   try {
     for await (const lines of splitLines(chunks)) {
       for (const line of lines) {
@@ -44,7 +48,8 @@ export async function checkChain(
 }
 
 class Chain {
-  private size = 0
+  private readonly first: number
+  private size: number
   private leaf = noLeaf
   private edge?: Edge
   private edgeBefore?: Edge
@@ -56,11 +61,16 @@ class Chain {
   private mismatch?: KnownRoot
 
   constructor(
+    start: Edge | undefined,
     private readonly head: Tree,
     knownRoots: KnownRoot[],
     private readonly visit: (entry: Entry, leaf: string) => void,
   ) {
     this.knownRoots = knownRoots.filter(({ size }) => size > 0).sort((a, b) => b.size - a.size)
+    this.edge = start
+    this.first = start?.size ?? 0
+    this.size = this.first
+    this.compareKnown()
   }
 
   add(line: Buffer): Fault | undefined {
@@ -72,7 +82,8 @@ class Chain {
     if (entry.v !== entryVersion) return { index, message: 'was changed, or is of a later release' }
     if (index >= this.head.size) return { index, message: 'is not covered by the checkpoint: it was added' }
     const leaf = leafOf(line)
-    if (entry.prev !== this.leaf) {
+    // The leaf before a pruned log's first entry is not known. The root covers both.
+    if (entry.prev !== this.leaf && (index === 0 || index > this.first)) {
       if (index === 0) return changed(0)
       this.broken = { index, rootIfEarlier: rootOf(grow(grow(this.edgeBefore, entry.prev), leaf)) }
     }
@@ -80,7 +91,7 @@ class Chain {
     this.edge = grow(this.edge, leaf)
     this.leaf = leaf
     this.size++
-    while (this.knownRoots.at(-1)?.size === this.size) this.compare(this.knownRoots.pop() as KnownRoot)
+    this.compareKnown()
     if (!this.broken) this.visit(entry, leaf)
     return undefined
   }
@@ -111,6 +122,10 @@ class Chain {
     }
     const [longest] = this.knownRoots
     return { signed, fault: longest && cutShort(longest.what, longest.size) }
+  }
+
+  private compareKnown(): void {
+    while (this.knownRoots.at(-1)?.size === this.size) this.compare(this.knownRoots.pop() as KnownRoot)
   }
 
   private compare(known: KnownRoot): void {

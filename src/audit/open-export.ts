@@ -26,6 +26,7 @@ export async function openExport(dir: string): Promise<Bundle & { eventBytes: nu
       folder,
       key: await textOf(join(dir, folder, fileNames.key)),
       checkpoint: await textOf(join(dir, folder, fileNames.checkpoint)),
+      start: (await textOf(join(dir, folder, fileNames.start))) || undefined,
       async *events() {
         try {
           if (bytes > 0) yield* chunksOf(path)

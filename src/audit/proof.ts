@@ -31,6 +31,8 @@ export interface Proved {
   /** Names where there is a roster, and keys otherwise. */
   name: string
   witnesses: string[]
+  /** Whether a roster showed that those keys are members'. */
+  membership: boolean
   caveats: string[]
 }
 
@@ -49,12 +51,12 @@ export function checkProof(text: string, trusted: { mesh?: string; roster?: stri
   }
   const witnesses = [...new Set(cosignatures.map(({ witness }) => witness))].filter(counts).map(nameOf)
   const caveats = [
-    !members && 'anyone can make keys that name a mesh. Compare them with those that you trust, or give --roster',
+    !members && 'it proves no membership, since anyone can make keys that name a mesh. Give --roster',
     !trusted.mesh && 'the mesh id is taken from the proof itself. Give the one that you trust with --mesh',
     witnesses.length === 0 && 'no witness has cosigned it, so its node could still rewrite it',
     members?.isOut(node) && 'its node is out of the mesh, and could have signed it since',
   ].filter((caveat) => typeof caveat === 'string')
-  return { entry, mesh, node, name: nameOf(node), witnesses, caveats }
+  return { entry, mesh, node, name: nameOf(node), witnesses, membership: members !== undefined, caveats }
 }
 
 function openProof(text: string): { entry: Entry; checkpoint: Checkpoint } {

@@ -61,7 +61,7 @@ export interface Resolution {
   /** The entry that holds the request, and the controller's entry that the request points at. */
   from: number
   to: number
-  outcome: 'agrees' | 'beyond' | 'other-entry' | 'other-program' | 'accepted-twice'
+  outcome: 'agrees' | 'beyond' | 'pruned' | 'other-entry' | 'other-program' | 'accepted-twice'
 }
 
 /** One log's decisions and received requests, kept to be compared with the other logs. */
@@ -83,13 +83,13 @@ export class References {
     return [...this.requests.keys()]
   }
 
-  /** Follows this log's requests from one controller into that controller's log, of which `size` entries are known. */
-  *resolve(controller: NodeId, theirs: References | undefined, size: number): Generator<Resolution> {
+  /** Follows this log's requests from one controller into that controller's log, of which `first` to `size` is known. */
+  *resolve(controller: NodeId, theirs: References | undefined, first: number, size: number): Generator<Resolution> {
     const rows = this.requests.of(controller)
     for (let position = 0; position < rows.size; position++) {
       const row = rows.at(position)
       const to = row.readUIntBE(0, indexBytes)
-      const outcome = theirs && to < size ? compare(row, theirs.decisions.find(to)) : 'beyond'
+      const outcome = !theirs || to >= size ? 'beyond' : to < first ? 'pruned' : compare(row, theirs.decisions.find(to))
       yield { from: row.readUIntBE(extraAt, indexBytes), to, outcome }
     }
   }

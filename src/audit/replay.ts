@@ -2,11 +2,13 @@ import * as z from 'zod'
 import type { NodeId } from '../model/node.ts'
 import { BerthError } from '../util/errors.ts'
 import { requestHeaderSchema } from '../wire/frames.ts'
-import { verifyMessage } from '../wire/keys.ts'
+import type { Verify } from '../wire/keys.ts'
 import { sessionStatementSchema } from '../wire/sessions.ts'
 import { type Domain, type Signed, verifySigned } from '../wire/signing.ts'
 import { fromBase64 } from './checkpoint.ts'
 import type { Entry, EntryType } from './entry.ts'
+import type { ReplayState } from './receipt.ts'
+import { RecentSet } from './recent-set.ts'
 import { digestOf, References } from './references.ts'
 import type { ExportRoster } from './roster.ts'
 import { TokenEntries, tokenStatementSchema } from './token-entries.ts'
@@ -30,6 +32,10 @@ const recordKinds = new Map<EntryType, string>([
 
 /** A decision is logged soon after its workload's spec, so only the latest specs are kept for comparison. */
 const programsKept = 8192
+const endedKept = 100_000
+
+/** Has a signature checked, perhaps later. `message` says what is wrong with the entry if it is bad. */
+export type CheckSignature = (signature: Parameters<Verify>, message: string) => void
 
 /** Replays the protocol's rules over one log. What needs another log is left in `references`. */
 export class Replay {
@@ -38,6 +44,10 @@ export class Replay {
   signatures = 0
   /** Nodes whose admission, forget or fork this log holds and the roster does not. */
   readonly missingFromRoster = new Set<NodeId>()
+  /** Of those, the nodes that a peer has forgotten, each with the entry that says so. */
+  readonly missingForgets = new Map<NodeId, number>()
+  /** How many checks needed an entry from before a pruned log's start. */
+  skipped = 0
   /** The instances that were accepted and have not ended, each with its workload and slot. */
   private readonly live = new Map<unknown, string>()
   /** Decisions whose `unload` came before their `place`. */
@@ -50,12 +60,45 @@ export class Replay {
   private programs = new Map<unknown, string>()
   private earlierPrograms = new Map<unknown, string>()
   private readonly tokens: TokenEntries
+  /** The decisions that have ended, while the log is not `whole`: no pruned entry can have left one of these open. */
+  private readonly ended = new RecentSet<unknown>(endedKept)
+  /** Workloads that are claimed, and need not be remembered beyond this export. */
+  private readonly deleted = new Set<unknown>()
 
   constructor(
     private readonly members: ExportRoster,
     private readonly node: NodeId,
+    private readonly checkSignature: CheckSignature,
+    /** Whether all earlier entries are known, if only by the state that they left. */
+    private whole: boolean,
   ) {
-    this.tokens = new TokenEntries(members)
+    this.tokens = new TokenEntries(members, () => this.isExcused())
+  }
+
+  /** For a receipt. Whatever is not of the right type was never logged by an honest node. */
+  state(): ReplayState {
+    const isText = (value: unknown): value is string => typeof value === 'string'
+    return {
+      live: [...this.live].filter((pair): pair is [string, string] => isText(pair[0])),
+      tombstoned: [...this.tombstoned].filter(isText),
+      frozen: [...this.frozen].filter(isText),
+      claimed: [...this.claimed].filter(
+        (pair): pair is [string, number] =>
+          isText(pair[0]) && typeof pair[1] === 'number' && !this.deleted.has(pair[0]),
+      ),
+      tokens: [...this.tokens.tokens],
+    }
+  }
+
+  /** Goes on from where an earlier export ended, which checked the entries so far. */
+  resume({ live, tombstoned, frozen, claimed, tokens }: ReplayState, whole: boolean): void {
+    for (const [decision, subject] of live) this.live.set(decision, subject)
+    for (const decision of tombstoned) this.tombstoned.add(decision)
+    for (const volume of frozen) this.frozen.add(volume)
+    for (const [uid, epoch] of claimed) this.claimed.set(uid, epoch)
+    for (const [id, token] of tokens) this.tokens.tokens.set(id, token)
+    this.whole = whole
+    this.skipped = 0
   }
 
   /** Throws a `BerthError` that says which rule the entry breaks. */
@@ -72,14 +115,28 @@ export class Replay {
     else if (type.startsWith('volume.')) this.followVolumes(entry)
     else if (type === 'place.refused') {
       if (entry.header) this.checkRequest(entry, 'place', this.node)
-      this.live.delete(decision)
+      this.end(decision)
     } else if (type === 'unload.accepted') {
       if (entry.header) this.checkRequest(entry, 'unload', this.node)
       else if (entry.record) this.checkRecord(entry, 'tombstone')
       if (entry.known === false) this.tombstoned.add(decision)
     } else if (type === 'instance.started') {
-      ensure(this.live.get(decision) === subjectOf(entry), 'starts an instance with no accepted place that is open')
-    } else if ((type === 'instance.exited' || type === 'instance.fenced') && entry.final) this.live.delete(decision)
+      const accepted = this.live.get(decision)
+      if (accepted === undefined && !this.ended.has(decision) && !this.tombstoned.has(decision) && this.isExcused())
+        return
+      ensure(accepted === subjectOf(entry), 'starts an instance with no accepted place that is open')
+    } else if ((type === 'instance.exited' || type === 'instance.fenced') && entry.final) this.end(decision)
+  }
+
+  /** Asked by a rule that does not find the earlier entry which it needs. Counts the check as skipped if so. */
+  private isExcused(): boolean {
+    if (!this.whole) this.skipped++
+    return !this.whole
+  }
+
+  private end(decision: unknown): void {
+    this.live.delete(decision)
+    if (!this.whole) this.ended.add(decision)
   }
 
   private checkTokens(entry: Entry): void {
@@ -107,10 +164,12 @@ export class Replay {
       this.references.addDecision({ index, facts: ['unload', ...facts] })
       return
     }
-    const program = this.programs.get(template) ?? this.earlierPrograms.get(template)
+    const own = (): string | undefined => ((entry.command ?? entry.image) === undefined ? undefined : programOf(entry))
+    const program = this.programs.get(template) ?? this.earlierPrograms.get(template) ?? own()
     this.references.addDecision({ index, facts: ['place', ...facts, workload, epoch, generation, template], program })
     ensure(this.members.get(this.node)?.role === 'peer', 'is a decision, and its node is not a peer')
-    ensure(epoch === 1 || this.claimed.get(uid) === epoch, 'is a decision under an epoch that its node had not claimed')
+    if (epoch === 1 || (!this.claimed.has(uid) && this.isExcused())) return
+    ensure(this.claimed.get(uid) === epoch, 'is a decision under an epoch that its node had not claimed')
   }
 
   private checkAcceptance(entry: Entry): void {
@@ -152,19 +211,27 @@ export class Replay {
     ensure(same, 'holds a signed record that says something else')
     ensure(entry.actor?.id === (value.by ?? signer), wrongActor)
     if (kind === 'claim' && signer === this.node) this.claimed.set(uid, counter)
+    if (kind === 'tombstone' && this.claimed.has(uid)) this.deleted.add(uid)
     if (node === undefined) return
     const { members } = this
     const listed =
       kind === 'fork' ? members.forked.has(node) : kind === 'forget' ? members.isOut(node) : members.get(node)
-    if (!listed) this.missingFromRoster.add(node)
+    if (listed) return
+    this.missingFromRoster.add(node)
+    const isByPeer = members.get(signer)?.role === 'peer' && !members.isOut(signer)
+    if (kind === 'forget' && isByPeer && !members.isOut(this.node)) this.missingForgets.set(node, entry.index)
   }
 
-  /** Checks the signature just as the node that logged it did. */
+  /** Has the signature checked just as the node that logged it did. */
   private open<T>(domain: Domain, encoded: unknown, schema: z.ZodType<T>): Signed<T> {
     ensure(typeof encoded === 'string', `lacks its signed ${domain}`)
     this.signatures++
+    const later: Verify = (...signature) => {
+      this.checkSignature(signature, `holds a ${domain} that is not good: the signature does not match`)
+      return true
+    }
     try {
-      return verifySigned(verifyMessage, this.members.mesh, domain, fromBase64(encoded), schema)
+      return verifySigned(later, this.members.mesh, domain, fromBase64(encoded), schema)
     } catch (error) {
       if (!(error instanceof BerthError)) throw error
       throw new BerthError('forged', `holds a ${domain} that is not good: ${error.message}`)

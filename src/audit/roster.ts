@@ -2,11 +2,11 @@ import type { Member, NodeId } from '../model/node.ts'
 import { BerthError } from '../util/errors.ts'
 import { sha256 } from '../util/hash.ts'
 import type { Head } from '../wire/heads.ts'
-import { isSoundKey, verifyStrictly } from '../wire/keys.ts'
+import { isSoundKey, type Verify, verifyStrictly } from '../wire/keys.ts'
 import { type Admission, type Forget, Membership, memberOf } from '../wire/membership.ts'
 import { type RecordOf, recordSchema } from '../wire/records.ts'
 import { type Signed, verifySigned } from '../wire/signing.ts'
-import { rosterFormat } from './bundle.ts'
+import { prunedRosterFormat, rosterFormat } from './bundle.ts'
 import { fromBase64, isSignedHead } from './checkpoint.ts'
 import { provesFork } from './fork.ts'
 import { plainText } from './lines.ts'
@@ -20,21 +20,22 @@ export class ExportRoster {
   private readonly voided = new Map<NodeId, Member>()
   private readonly forgets: Forget[] = []
 
-  constructor(text: string, trustedMesh: string | undefined) {
+  constructor(text: string, trustedMesh: string | undefined, verify: Verify = verifyStrictly) {
     const [first = '', ...lines] = plainText(text).split('\n')
     const [format, mesh = ''] = first.split(' ')
-    if (first !== `${rosterFormat} ${mesh}` || !/^[0-9a-f]{32}$/.test(mesh) || lines.pop() !== '') {
-      const later = format !== rosterFormat && /^berth-export\/v\d+$/.test(format ?? '')
+    const isKnown = format === rosterFormat || format === prunedRosterFormat
+    if (!isKnown || first !== `${format} ${mesh}` || !/^[0-9a-f]{32}$/.test(mesh) || lines.pop() !== '') {
+      const later = !isKnown && /^berth-export\/v\d+$/.test(format ?? '')
       throw new BerthError('malformed', later ? 'it is of another format. Upgrade Berth' : 'it is not a roster')
     }
     if ((trustedMesh ?? mesh) !== mesh) throw new BerthError('other-mesh', `it is of mesh ${mesh}, not ${trustedMesh}`)
     this.mesh = mesh
     const admissions: Admission[] = []
     for (const line of lines) {
-      const { value, ...signed } = verifySigned(verifyStrictly, mesh, 'record', fromBase64(line), recordSchema)
+      const { value, ...signed } = verifySigned(verify, mesh, 'record', fromBase64(line), recordSchema)
       if (value.kind === 'admission') admissions.push({ ...signed, value, hash: sha256(signed.sealed) })
       else if (value.kind === 'forget') this.forgets.push({ ...signed, value })
-      else if (value.kind === 'fork') this.addFork({ ...signed, value })
+      else if (value.kind === 'fork') this.addFork(verify, { ...signed, value })
       else throw new BerthError('malformed', `a ${value.kind} record does not belong in it`)
     }
     const beforeForgets = new Membership(mesh, admissions, [])
@@ -45,7 +46,7 @@ export class ExportRoster {
       throw new BerthError('forged', 'an admission does not lead back to the founder')
     }
     for (const { signer, value } of this.forgets) {
-      const signed = !value.checkpoint || isSignedHead(verifyStrictly, mesh, value.node, value.checkpoint)
+      const signed = !value.checkpoint || isSignedHead(verify, mesh, value.node, value.checkpoint)
       if (beforeForgets.admitted.get(signer)?.value.role !== 'peer' || !signed) {
         throw new BerthError('forged', "a forget is not a peer's, or lists a checkpoint that was not signed")
       }
@@ -64,6 +65,10 @@ export class ExportRoster {
   get(node: NodeId): Member | undefined {
     const admission = this.current.admitted.get(node)
     return admission ? memberOf(admission) : this.voided.get(node)
+  }
+
+  has(node: NodeId): boolean {
+    return this.current.admitted.has(node) || this.voided.has(node)
   }
 
   nameOf(node: NodeId): string {
@@ -87,8 +92,8 @@ export class ExportRoster {
     return Math.max(0, ...this.checkpointsAtForget(node).map(({ head }) => head.size))
   }
 
-  private addFork(record: Signed<RecordOf<'fork'>>): void {
-    if (!provesFork(verifyStrictly, this.mesh, record)) throw new BerthError('forged', 'a fork record proves nothing')
+  private addFork(verify: Verify, record: Signed<RecordOf<'fork'>>): void {
+    if (!provesFork(verify, this.mesh, record)) throw new BerthError('forged', 'a fork record proves nothing')
     this.forked.add(record.value.node)
   }
 }

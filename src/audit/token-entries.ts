@@ -13,26 +13,34 @@ const authored = new Set(['workload.applied', 'workload.deleted'])
 
 /** The tokens of one log. Each method says which rule the entry breaks, if any. */
 export class TokenEntries {
-  private readonly tokens = new Map<NodeId, { name: string; scope?: string; readOnly: boolean }>()
+  readonly tokens = new Map<NodeId, { name: string; scope?: string; readOnly: boolean }>()
 
-  constructor(private readonly members: ExportRoster) {}
+  /** `isExcused` is asked when a token is not known, since a pruned log may have seen it made. */
+  constructor(
+    private readonly members: ExportRoster,
+    private readonly isExcused: () => boolean,
+  ) {}
 
   /** For `token.created` and `token.revoked`. */
   take(entry: Entry, { signer, value }: Signed<z.infer<typeof tokenStatementSchema>>): string | undefined {
     if (this.members.get(signer)?.role !== 'peer') return 'holds a record about a token that no peer signed'
     if (entry.actor?.id !== signer) return 'names an actor other than the one who signed'
-    if (value.kind === 'token') this.tokens.set(value.token, value)
+    if (value.kind === 'token')
+      this.tokens.set(value.token, { name: value.name, scope: value.scope, readOnly: value.readOnly })
     const agrees =
       value.kind === 'token'
         ? entry.type === 'token.created' && entry.scope === value.scope && entry.readOnly === value.readOnly
         : entry.type === 'token.revoked'
-    const isSame = agrees && entry.tokenId === value.token && entry.token === this.tokens.get(value.token)?.name
+    const name = this.tokens.get(value.token)?.name
+    const isNamed = entry.token === name || (name === undefined && this.isExcused())
+    const isSame = agrees && entry.tokenId === value.token && isNamed
     return isSame ? undefined : 'holds a signed record that says something else'
   }
 
   checkAuthor({ type, actor, workload }: Entry): string | undefined {
     if (!authored.has(type) || typeof actor?.node !== 'string' || !actor.node.startsWith(tokenPrefix)) return undefined
     const token = this.tokens.get(actor.id)
+    if (!token && this.isExcused()) return undefined
     if (!token || actor.node !== tokenPrefix + token.name) return 'names as its author a token that no peer made'
     const mayWrite = !token.readOnly && typeof workload === 'string' && workload.startsWith(token.scope ?? '')
     return mayWrite ? undefined : 'names as its author a token that may not change that workload'

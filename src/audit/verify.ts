@@ -1,229 +1,167 @@
 import { limits } from '../model/limits.ts'
-import { isWitness, type NodeId } from '../model/node.ts'
+import type { NodeId } from '../model/node.ts'
 import { BerthError } from '../util/errors.ts'
 import { compareRanks } from '../util/hash.ts'
-import { LazyMap } from '../util/lazy-map.ts'
-import { verifyStrictly } from '../wire/keys.ts'
-import { type Bundle, fileNames, type LogFiles, type Problem } from './bundle.ts'
+import { type Bundle, collectProblem, fileNames, type LogFiles } from './bundle.ts'
+import { type CheckedLog, checkLog, type LogCheckParts, type OpenedLog } from './check-log.ts'
 import { type Checkpoint, openCheckpoint, verifierKey } from './checkpoint.ts'
-import type { Entry } from './entry.ts'
+import { LogComparison } from './compare-logs.ts'
 import { withContext } from './error-context.ts'
-import { checkChain, type KnownRoot } from './hash-chain.ts'
 import { plainText } from './lines.ts'
-import type { References, Resolution } from './references.ts'
-import { Replay } from './replay.ts'
+import { edgeAt, parseStart } from './log-start.ts'
+import { type Receipt, receiptFormat } from './receipt.ts'
 import { ExportRoster } from './roster.ts'
+import { Signatures } from './signatures.ts'
+import { entriesAre, type Verdict, type VerifyOptions } from './verdict.ts'
+import { Witnesses } from './witnesses.ts'
 
-export interface VerifyOptions {
-  /** The mesh id, from a source that you trust. */
-  mesh?: string
-  /** The bundle is meant to hold only some of the logs, so the others are not missed. */
-  partial?: boolean
-  /** Called for each entry as it is read, which is before the verdict on it. */
-  visit?(entry: Entry, log: LogSummary): void
-  progress?(bytes: number): void
-}
-
-export interface LogSummary {
-  /** Its folder. */
-  name: string
-  node: NodeId
-  entries: number
-  /** How many entries, from the first, another node has vouched for. */
-  witnessed: number
-  witnesses: string[]
-}
-
-export interface Verdict {
-  /** Whether there are no problems. */
-  ok: boolean
-  mesh: string | undefined
-  logs: LogSummary[]
-  /** In order of log and entry. At most `limits.problemsShown`. */
-  problems: Problem[]
-  /** What could not be vouched for. */
-  caveats: string[]
-  /** How many signed requests and records inside entries were checked. */
-  signatures: number
-}
+export type { LogSummary, Verdict, VerifyOptions } from './verdict.ts'
 
 /** Checks an export with no daemon and no network. It rejects only if the bundle cannot be read. */
 export async function verifyExport(bundle: Bundle, options: VerifyOptions = {}): Promise<Verdict> {
-  const verdict: Verdict = { ok: false, mesh: undefined, logs: [], problems: [], caveats: [], signatures: 0 }
-  const members = collectProblem(
-    verdict.problems,
-    { log: fileNames.roster },
-    () => new ExportRoster(bundle.roster, options.mesh),
-  )
-  if (!members) return verdict
-  await new Verification(members, options, verdict).run(bundle)
-  verdict.problems.sort((a, b) => compareRanks([a.log, a.index ?? -1], [b.log, b.index ?? -1]))
-  verdict.problems.splice(limits.problemsShown)
-  return { ...verdict, mesh: members.mesh, ok: verdict.problems.length === 0 }
+  return (await verifyWithReceipt(bundle, options)).verdict
 }
 
-/** Runs a check, and records its failure as a problem. */
-function collectProblem<T>(problems: Problem[], where: Omit<Problem, 'message'>, check: () => T): T | undefined {
-  try {
-    return check()
-  } catch (error) {
-    if (!(error instanceof BerthError)) throw error
-    if (problems.length < limits.problemsSought) problems.push({ ...where, message: error.message })
-    return undefined
-  }
-}
-
-const disagreements: Partial<Record<Resolution['outcome'], (entry: string) => string>> = {
-  'other-entry': (entry) => `holds a request whose decision is not ${entry}, as its signer said that it was`,
-  'other-program': (entry) => `names another command, image or files than were decided in ${entry}`,
-  'accepted-twice': (entry) => `accepts the decision of ${entry} a second time`,
+/** An export that passes gets a receipt, which is the `after` of the next one. */
+export async function verifyWithReceipt(
+  bundle: Bundle,
+  options: VerifyOptions = {},
+): Promise<{ verdict: Verdict; receipt?: Receipt }> {
+  const { mesh, strict = false } = options
+  const verdict: Verdict = { ok: false, strict, mesh: undefined, logs: [], problems: [], caveats: [], signatures: 0 }
+  const { problems, caveats } = verdict
+  const signatures = new Signatures()
+  const openRoster = (): ExportRoster => new ExportRoster(bundle.roster, mesh, signatures.verifyNow)
+  const members = collectProblem(problems, { log: fileNames.roster }, openRoster)
+  if (!members) return { verdict }
+  verdict.mesh = members.mesh
+  const parts = { members, signatures, options, witnesses: new Witnesses(members, options) }
+  const receipt = await new Verification(parts, verdict).run(bundle).finally(() => signatures.close())
+  problems.sort((a, b) => compareRanks([a.log, a.index ?? -1], [b.log, b.index ?? -1]))
+  problems.splice(limits.problemsShown)
+  verdict.ok = problems.length === 0 && !(strict && caveats.length > 0)
+  return verdict.ok ? { verdict, receipt } : { verdict }
 }
 
 class Verification {
-  private readonly knownRoots = new LazyMap<NodeId, (KnownRoot & { by: NodeId })[]>(() => [])
-  /** The logs that match their nodes' signatures. */
-  private readonly verified = new Map<NodeId, { log: LogSummary; references: References }>()
-  private readonly missingFromRoster = new Set<NodeId>()
+  private readonly earlier: Map<NodeId, Receipt['logs'][number]>
+  /** Every node whose log is there, good or bad. */
+  private readonly present = new Set<NodeId>()
 
   constructor(
-    private readonly members: ExportRoster,
-    private readonly options: VerifyOptions,
+    private readonly parts: LogCheckParts,
     private readonly verdict: Verdict,
-  ) {}
+  ) {
+    this.earlier = new Map(parts.options.after?.logs.map((log) => [log.node, log]))
+  }
 
-  async run({ witnessed, logs }: Bundle): Promise<void> {
-    const { problems } = this.verdict
+  async run({ witnessed, logs }: Bundle): Promise<Receipt> {
+    const { parts, verdict } = this
+    const { members, witnesses, options } = parts
+    const { problems, caveats } = verdict
     // A note ends where a line that is no signature follows one that is.
-    const notes = plainText(witnessed).match(/(?:(?!— )[^\n]*\n)*(?:— [^\n]*\n)+|[\s\S]+/g) ?? []
-    for (const note of notes) collectProblem(problems, { log: fileNames.witnessed }, () => this.addCosigned(note))
-    if (logs.length === 0) problems.push({ log: fileNames.roster, message: 'the export holds no log' })
-    for (const files of logs) {
-      const checkpoint = collectProblem(problems, { log: files.folder }, () => this.identify(files))
-      if (checkpoint) await this.checkLog(files, checkpoint)
+    for (const note of plainText(witnessed).match(/(?:(?!— )[^\n]*\n)*(?:— [^\n]*\n)+|[\s\S]+/g) ?? []) {
+      const add = (): void => witnesses.add(withContext('a checkpoint', () => this.open(note)))
+      collectProblem(problems, { log: fileNames.witnessed }, add)
     }
-    this.followReferences()
-    this.addCaveats()
+    if (logs.length === 0) problems.push({ log: fileNames.roster, message: 'the export holds no log' })
+    const signed = new Map<NodeId, CheckedLog>()
+    for (const files of logs) {
+      const opened = collectProblem(problems, { log: files.folder }, () => this.identify(files))
+      if (!opened) continue
+      const log = await checkLog(parts, opened)
+      verdict.logs.push(log.summary)
+      verdict.signatures += log.replay.signatures
+      problems.push(...log.problems)
+      if (log.signed) signed.set(log.node, log)
+    }
+    const comparison = new LogComparison(members, signed, verdict, options.partial ?? false)
+    comparison.run()
+    if (!options.mesh)
+      caveats.push('the mesh id is taken from the export itself. Give the one that you trust with --mesh')
+    const absent = options.partial ? [] : members.all().flatMap(({ id }) => (this.present.has(id) ? [] : id))
+    problems.push(...witnesses.unmet(verdict.logs, absent))
+    caveats.push(...witnesses.caveats(verdict.logs))
+    this.noteMembers(absent)
+    if (options.after) this.compareMembers(options.after)
+    return this.receiptOf([...signed.values()], comparison)
   }
 
   private open(note: string): Checkpoint {
-    const checkpoint = openCheckpoint(verifyStrictly, note)
-    if (checkpoint.mesh === this.members.mesh && this.members.get(checkpoint.node)) return checkpoint
+    const { members, signatures } = this.parts
+    const checkpoint = openCheckpoint(signatures.verifyNow, note)
+    if (checkpoint.mesh === members.mesh && members.has(checkpoint.node)) return checkpoint
     throw new BerthError('stranger', 'its node was never admitted to this mesh')
   }
 
-  private addCosigned(note: string): void {
-    const { members } = this
-    const { node, head, cosignatures } = withContext('a checkpoint', () => this.open(note))
-    const witnesses = cosignatures.flatMap(({ witness }) => members.get(witness) ?? []).filter(isWitness)
-    if (witnesses.length === 0) throw new BerthError('forged', 'a checkpoint is cosigned by no peer or auditor')
-    for (const { id, name } of witnesses) {
-      if (id !== node && !members.isOut(id))
-        this.knownRoots.of(node).push({ ...head, by: id, what: `what ${name} cosigned` })
-    }
-  }
-
-  private identify({ folder, key, checkpoint: note }: LogFiles): Checkpoint {
-    const checkpoint = withContext('its checkpoint', () => this.open(plainText(note)))
-    const { mesh, node } = checkpoint
-    const name = this.members.nameOf(node)
+  private identify(files: LogFiles): OpenedLog {
+    const { folder, key, checkpoint, start: startText } = files
+    const { mesh, node, head } = withContext('its checkpoint', () => this.open(plainText(checkpoint)))
+    const name = this.parts.members.nameOf(node)
     if (plainText(key) !== `${verifierKey(mesh, node)}\n`) {
       throw new BerthError('forged', 'its key is not the one that signed its checkpoint')
     }
-    if ((folder !== name && folder !== `${name}-${node}`) || this.verdict.logs.some((log) => log.node === node)) {
+    if ((folder !== name && folder !== `${name}-${node}`) || this.present.has(node)) {
       throw new BerthError('forged', `the folder holds the log of ${name}, which belongs elsewhere`)
     }
-    return checkpoint
+    this.present.add(node)
+    const start = startText === undefined ? undefined : withContext('its start', () => edgeAt(parseStart(startText)))
+    if (start && start.size > head.size) throw new BerthError('forged', 'its start is past its checkpoint')
+    return { files, node, head, start, earlier: this.earlier.get(node) }
   }
 
-  private async checkLog(files: LogFiles, { node, head }: Checkpoint): Promise<void> {
-    const { members, options, verdict } = this
-    // A forget may list a longer log than the mirror that this export came from.
-    const listed = members.checkpointsAtForget(node).filter((one) => one.head.size <= head.size)
-    const knownRoots = [
-      ...this.knownRoots.of(node),
-      ...listed.map(({ by, head }) => ({
-        ...head,
-        by,
-        what: `what ${members.nameOf(by)} listed as it forgot the node`,
-      })),
-    ]
-    const witnesses = [...new Set(knownRoots.map(({ by }) => members.nameOf(by)))].sort()
-    const witnessed = knownRoots.reduce((most, { size }) => Math.max(most, size), 0)
-    const log: LogSummary = { name: files.folder, node, entries: head.size, witnessed, witnesses }
-    const replay = new Replay(members, node)
-    const violations: Problem[] = []
-    const { signed, fault } = await checkChain(
-      counted(files.events(), options.progress),
-      head,
-      knownRoots,
-      (entry, leaf) => {
-        collectProblem(violations, { log: log.name, index: entry.index }, () => replay.take(entry, leaf))
-        options.visit?.(entry, log)
-      },
-    )
-    verdict.logs.push(log)
-    verdict.signatures += replay.signatures
-    if (fault) verdict.problems.push({ log: log.name, ...fault })
-    // If the node did not sign these entries, their violations are not evidence against it.
-    if (!signed) return
-    verdict.problems.push(...violations)
-    this.verified.set(node, { log, references: replay.references })
-    for (const other of replay.missingFromRoster) this.missingFromRoster.add(other)
-  }
-
-  private followReferences(): void {
-    const { members, options, verdict } = this
-    const unchecked = new Map<NodeId, number>()
-    for (const { log, references } of this.verified.values()) {
-      for (const controller of references.controllers()) {
-        const theirs = this.verified.get(controller)
-        const trusted = members.trustedSize(controller)
-        const resolutions = references.resolve(controller, theirs?.references, theirs?.log.entries ?? 0)
-        for (const { from, to, outcome } of resolutions) {
-          const message = disagreements[outcome]?.(`entry ${to} of ${members.nameOf(controller)}`)
-          if (message === undefined) {
-            if (outcome === 'beyond' || to >= trusted) unchecked.set(controller, (unchecked.get(controller) ?? 0) + 1)
-          } else if (verdict.problems.length < limits.problemsSought) {
-            verdict.problems.push({ log: log.name, index: from, message })
-          }
-        }
-      }
-    }
-    for (const [controller, count] of unchecked) {
-      const name = members.nameOf(controller)
-      const why = options.partial ? 'is not checked here' : 'is absent, bad, or does not stand that far'
-      verdict.caveats.push(`${name} signed ${count} of the requests, and its log, which holds their decisions, ${why}`)
-    }
-  }
-
-  private addCaveats(): void {
-    const { members, options, verdict } = this
-    const note = (caveat: string): void => void verdict.caveats.push(caveat)
-    if (!options.mesh) note('the mesh id is taken from the export itself. Give the one that you trust with --mesh')
-    for (const { name, node, entries, witnessed } of verdict.logs) {
+  private noteMembers(absent: NodeId[]): void {
+    const { members, witnesses } = this.parts
+    const note = (caveat: string): void => void this.verdict.caveats.push(caveat)
+    for (const { name, node, entries, closed } of this.verdict.logs) {
       const trusted = members.trustedSize(node)
-      const span = (from: number, to: number): string =>
-        to - from === 1 ? `entry ${from} of ${name} is` : `entries ${from} to ${to - 1} of ${name} are`
-      if (witnessed < entries) note(`${span(witnessed, entries)} not witnessed, so its node could still rewrite that`)
-      if (trusted < entries) note(`${span(trusted, entries)} past what stands of a node that is out of the mesh`)
-      else if (members.isOut(node) && trusted > entries) note(`${span(entries, trusted)} known of, and absent`)
+      if (trusted < entries)
+        note(`${entriesAre(name, trusted, entries)} past what stands of a node that is out of the mesh`)
+      else if (closed && trusted > entries) note(`${entriesAre(name, entries, trusted)} known of, and absent`)
     }
-    const present = new Set(verdict.logs.map(({ node }) => node))
+    for (const node of absent) {
+      const known = Math.max(witnesses.longest(node), members.isOut(node) ? members.trustedSize(node) : 0)
+      const although = known > 0 ? `, although a witness vouches for ${known} of its entries` : ''
+      note(`there is no log of ${members.nameOf(node)} that could be checked${although}`)
+    }
     for (const { id, name } of members.all()) {
-      if (!options.partial && !present.has(id)) note(`there is no log of ${name} that could be checked`)
       if (members.forked.has(id)) note(`the log of ${name} forked, so it may have done what no log here shows`)
     }
-    for (const node of this.missingFromRoster)
-      note(`the roster lacks a record about ${members.nameOf(node)} that a log holds`)
   }
-}
 
-async function* counted(
-  chunks: AsyncIterable<Uint8Array>,
-  progress: VerifyOptions['progress'],
-): AsyncGenerator<Uint8Array> {
-  for await (const chunk of chunks) {
-    yield chunk
-    progress?.(chunk.length)
+  /** A mesh never loses a log, a forget or a fork. */
+  private compareMembers({ mesh, logs, out, forked }: Receipt): void {
+    const { members, options } = this.parts
+    const fail = (log: string, message: string): void => void this.verdict.problems.push({ log, message })
+    if (mesh !== members.mesh) {
+      fail(fileNames.roster, `the earlier export is of another mesh, ${mesh}`)
+      return
+    }
+    for (const { node, name } of options.partial ? [] : logs) {
+      if (!this.present.has(node)) fail(name, 'the earlier export has this log, and this one does not')
+    }
+    const lack = (kind: string, node: NodeId): void =>
+      fail(fileNames.roster, `it lacks the ${kind} of ${members.nameOf(node)} that the earlier export has`)
+    for (const node of out) if (!members.isOut(node)) lack('forget', node)
+    for (const node of forked) if (!members.forked.has(node)) lack('fork', node)
+  }
+
+  private receiptOf(logs: CheckedLog[], { uncomparedFrom }: LogComparison): Receipt {
+    const { members } = this.parts
+    return {
+      format: receiptFormat,
+      mesh: members.mesh,
+      out: members.all().flatMap(({ id }) => (members.isOut(id) ? id : [])),
+      forked: [...members.forked],
+      logs: logs.map(({ node, head: { size, root }, summary: { name, verifiedFrom }, replay }) => ({
+        name,
+        node,
+        size,
+        root,
+        verifiedFrom,
+        uncomparedFrom: uncomparedFrom.get(node),
+        state: replay.state(),
+      })),
+    }
   }
 }

@@ -10,6 +10,7 @@ import type { Files } from './simulated.ts'
 const identityOf = (name: string) => identityFromSeed(Buffer.from(sha256(name), 'hex'))
 export const mesh = meshIdOf(identityOf('p').id)
 export const subject = { workload: 'web', uid: 'a'.repeat(32), slot: '0' }
+export const cosignedAtMs = Date.parse('2026-06-01T12:00:00Z')
 export const program = { command: ['serve'] }
 export const template = 'b'.repeat(24)
 
@@ -71,10 +72,14 @@ export class Scribe {
   }
 
   checkpoint(...witnesses: Scribe[]) {
+    return this.checkpointAt(cosignedAtMs, ...witnesses)
+  }
+
+  checkpointAt(wallMs: number, ...witnesses: Scribe[]) {
     const head = this.head()
     const cosignatures = witnesses.map(({ id, messageSigner }) => ({
       witness: id,
-      ...cosign(messageSigner.identity, mesh, this.id, head, 1000),
+      ...cosign(messageSigner.identity, mesh, this.id, head, wallMs),
     }))
     return formatCheckpoint({ mesh, node: this.id, head, cosignatures })
   }

@@ -6,7 +6,7 @@ import type { World } from '../sim/world.ts'
 export interface Files {
   roster: string
   witnessed: string
-  logs: { folder: string; key: string; checkpoint: string; events: Buffer }[]
+  logs: { folder: string; key: string; checkpoint: string; start?: string; events: Buffer }[]
 }
 
 export function bundleOf({ logs, ...files }: Files, chunkBytes = 1 << 16): Bundle {
@@ -21,12 +21,12 @@ export function exportFrom(world: World, machine: Machine, publish = true): Prom
   const collect = async () => {
     const { roster, witnessed, logs } = await exporter.manifest({ own: false, publish })
     const files: Files = { roster, witnessed, logs: [] }
-    for (const { node, source, size, folder, key, checkpoint } of logs) {
+    for (const { node, source, size, folder, key, checkpoint, first = 0, start } of logs) {
       const parts = []
-      for await (const lines of exporter.read(source, { node, from: 0, to: size })) {
+      for await (const lines of exporter.read(source, { node, from: first, to: size })) {
         parts.push(...lines.flatMap((line) => [line, Buffer.from('\n')]))
       }
-      files.logs.push({ folder, key, checkpoint, events: Buffer.concat(parts) })
+      files.logs.push({ folder, key, checkpoint, start, events: Buffer.concat(parts) })
     }
     return files
   }

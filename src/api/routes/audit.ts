@@ -75,6 +75,8 @@ export const auditRoutes = [
           size: field.count,
           key: z.string(),
           checkpoint: z.string(),
+          first: field.count.optional().describe('The index at which a pruned log starts'),
+          start: z.string().optional().describe("The text of a pruned log's file `start`"),
         }),
       ),
     }),

@@ -13,6 +13,7 @@ async function write(dir: string, { roster, witnessed, logs }: LiveBundle): Prom
     await writeFile(join(dir, log.folder, fileNames.events), log.events())
     await writeFile(join(dir, log.folder, fileNames.checkpoint), log.checkpoint)
     await writeFile(join(dir, log.folder, fileNames.key), log.key)
+    if (log.start) await writeFile(join(dir, log.folder, fileNames.start), log.start)
   }
   await writeFile(join(dir, fileNames.witnessed), witnessed)
   // Last, so that an export which was interrupted is not taken for one.
@@ -43,16 +44,17 @@ export const exportLogs: Command<object, [dir: string]> = {
       throw new BerthError('unavailable', `nothing was exported: ${messageOf(cause)}`, { cause })
     }
     const folders = new Map(bundle.logs.map(({ node, folder }) => [node, folder]))
-    const logs = bundle.logs.map(({ folder, node, source, size }) => ({
+    const logs = bundle.logs.map(({ folder, node, source, size, first = 0 }) => ({
       name: folder,
       node,
       entries: size,
+      first,
       mirroredBy: source === node ? null : (folders.get(source) ?? source),
     }))
     if (json) return printJson({ mesh: bundle.mesh, logs })
     printTable(logs, {
       LOG: ({ name }) => name,
-      ENTRIES: ({ entries }) => entries,
+      ENTRIES: ({ entries, first }) => (first > 0 ? `${entries}, the first ${first} pruned` : entries),
       FROM: ({ mirroredBy }) => (mirroredBy ? `the mirror on ${mirroredBy}` : 'its node'),
     })
     print(`Exported to ${dir}. To check it: berth audit verify ${dir} --mesh ${bundle.mesh}`)

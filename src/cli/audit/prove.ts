@@ -28,13 +28,19 @@ export const check: Command<{ roster?: string; mesh?: string }, [file: string]> 
   async run({ json }, options, file) {
     const { checkProof } = await import('../../audit/proof.ts')
     const text = (await readInput(file, 2 * limits.entryBytes)).toString()
-    const roster = options.roster && (await readInput(options.roster, limits.exportTextBytes)).toString()
+    const roster =
+      options.roster === undefined ? undefined : (await readInput(options.roster, limits.exportTextBytes)).toString()
     try {
       const proved = checkProof(text, { mesh: options.mesh, roster })
       const { entry, name, witnesses, caveats } = proved
       if (json) printJson({ ok: true, ...proved })
       else {
-        print(`OK: entry ${entry.index} is in the log of ${name}, witnessed by ${witnesses.join(', ') || 'nobody'}.`)
+        const by = witnesses.join(', ') || 'nobody'
+        if (proved.membership) print(`OK: entry ${entry.index} is in the log of ${name}, witnessed by ${by}.`)
+        else
+          print(
+            `OK, but no membership is proved: entry ${entry.index} is in a log of the key ${name}, cosigned by ${by}.`,
+          )
         print(`  ${entry.time}  ${describeEntry(entry)}`)
         for (const line of caveatLines(caveats)) print(line)
       }

@@ -1,15 +1,24 @@
+import { stat } from 'node:fs/promises'
+import { join } from 'node:path'
 import type { BerthClient } from '../../api/client.ts'
 import type { Bundle, LogFiles } from '../../audit/bundle.ts'
-import type { Verdict, VerifyOptions } from '../../audit/verify.ts'
-import { timing } from '../../model/limits.ts'
+import { withContext } from '../../audit/error-context.ts'
+import type { Receipt } from '../../audit/receipt.ts'
+import type { Verdict, VerifyOptions } from '../../audit/verdict.ts'
+import { limits, timing } from '../../model/limits.ts'
+import { BerthError } from '../../util/errors.ts'
+import { readInput } from '../input.ts'
 import { isTerminal } from '../terminal.ts'
+import type { VerifyFlags } from './verify-flags.ts'
+
+type Outcome = { verdict: Verdict; receipt?: Receipt }
 
 /** The daemon asks the other nodes three times over, and one that has just died lets each call run out. */
 const listingMs = timing.cliMs + 3 * timing.callMs
 
 export interface LiveBundle extends Bundle {
   mesh: string
-  logs: (LogFiles & { node: string; source: string; size: number })[]
+  logs: (LogFiles & { node: string; source: string; size: number; first?: number })[]
 }
 
 /** The logs as the daemon can get them now. With `workload`, only the entries about it. */
@@ -21,8 +30,11 @@ export async function fetchBundle(
   const logs = manifest.logs.map((log) => ({
     ...log,
     async *events(): AsyncGenerator<Uint8Array> {
-      const { node, source, size } = log
-      yield* await client.stream('GET /v1/audit/logs/:node', { params: { node }, query: { source, size, workload } })
+      const { node, source, size, first: from } = log
+      yield* await client.stream('GET /v1/audit/logs/:node', {
+        params: { node },
+        query: { source, from, size, workload },
+      })
     },
   }))
   return { ...manifest, logs }
@@ -30,22 +42,63 @@ export async function fetchBundle(
 
 const barWidth = 30
 
-/** Verifies an export's folder, with a progress bar on a terminal. */
-export async function verifyFolder(dir: string, options: VerifyOptions): Promise<Verdict> {
-  const { openExport, verifyExport } = await import('../../audit/index.ts')
-  const bundle = await openExport(dir)
-  if (!isTerminal(process.stderr)) return verifyExport(bundle, options)
+/** The verifier's options as a command has them. */
+export type VerifyRequest = Pick<VerifyOptions, 'mesh' | 'partial' | 'visit'> & VerifyFlags
+
+export async function verifyFolder(dir: string, request: VerifyRequest): Promise<Verdict> {
+  return (await verifySource(dir, request)).verdict
+}
+
+/** Verifies the exports in `after`, each against the one before it, and then a folder or a bundle against the last. */
+export async function verifySource(source: string | Bundle, request: VerifyRequest): Promise<Outcome> {
+  const { mesh, partial, visit, strict, maxAge: ms, witnesses, witness, after: earlier = [] } = request
+  const nowMs = Date.now()
+  const { openExport, verifyWithReceipt } = await import('../../audit/index.ts')
+  const opened = typeof source === 'string' ? await openExport(source) : source
+  let after: Receipt | undefined
+  for (const [at, path] of earlier.entries()) {
+    if (!(await stat(path).catch(() => undefined))?.isDirectory()) {
+      if (at > 0) throw new BerthError('invalid', `${path} is no folder. Only the first --after may be a receipt`)
+      after = await readReceipt(path)
+      continue
+    }
+    const bundle = await openExport(path)
+    const { verdict, receipt } = await withProgress(bundle, (progress) =>
+      verifyWithReceipt(bundle, { mesh, after, progress }),
+    )
+    const problems = verdict.problems.map((problem) => ({ ...problem, log: join(path, problem.log) }))
+    if (!receipt) return { verdict: { ...verdict, strict: strict ?? false, logs: [], problems, caveats: [] } }
+    after = receipt
+  }
+  const witnessKeys = witness?.length ? witness : undefined
+  const maxAge = ms === undefined ? undefined : { ms, nowMs }
+  const options = { mesh, partial, visit, strict, maxAge, witnesses, witnessKeys, after }
+  return withProgress(opened, (progress) => verifyWithReceipt(opened, { ...options, progress }))
+}
+
+async function readReceipt(path: string): Promise<Receipt> {
+  const { parseReceipt } = await import('../../audit/receipt.ts')
+  const text = (await readInput(path, limits.exportTextBytes)).toString()
+  return withContext(path, () => parseReceipt(text))
+}
+
+/** Draws a bar on a terminal, if it is known how much there is to read. */
+async function withProgress(
+  { eventBytes }: Bundle & { eventBytes?: number },
+  verify: (progress?: VerifyOptions['progress']) => Promise<Outcome>,
+): Promise<Outcome> {
+  if (!eventBytes || !isTerminal(process.stderr)) return verify()
   let readBytes = 0
   let drawn = -1
   const progress = (bytes: number): void => {
     readBytes += bytes
-    const percent = Math.min(100, Math.floor((100 * readBytes) / bundle.eventBytes))
+    const percent = Math.min(100, Math.floor((100 * readBytes) / eventBytes))
     const bar = '#'.repeat(Math.floor((percent * barWidth) / 100)).padEnd(barWidth)
     if (percent !== drawn) process.stderr.write(`\rverifying [${bar}] ${percent}%`)
     drawn = percent
   }
   try {
-    return await verifyExport(bundle, { ...options, progress })
+    return await verify(progress)
   } finally {
     process.stderr.write('\r\x1b[K')
   }

@@ -1,4 +1,4 @@
-import { rosterFormat } from '../../audit/bundle.ts'
+import { prunedRosterFormat, rosterFormat } from '../../audit/bundle.ts'
 import {
   type Checkpoint,
   type Cosigned,
@@ -7,6 +7,7 @@ import {
   isSignedHead,
   verifierKey,
 } from '../../audit/checkpoint.ts'
+import { formatStart, type LogStart } from '../../audit/log-start.ts'
 import { formatProof } from '../../audit/proof.ts'
 import { isTrusted, isWitness, type Member, type NodeId } from '../../model/node.ts'
 import type { Store } from '../../store/store.ts'
@@ -41,7 +42,17 @@ export interface Manifest {
   mesh: string
   roster: string
   witnessed: string
-  logs: { node: NodeId; folder: string; source: NodeId; size: number; key: string; checkpoint: string }[]
+  logs: {
+    node: NodeId
+    folder: string
+    source: NodeId
+    size: number
+    key: string
+    checkpoint: string
+    /** These two only if the log is pruned. */
+    first?: number
+    start?: string
+  }[]
 }
 
 interface ExporterParts extends LogReaderParts {
@@ -113,7 +124,7 @@ export class Exporter {
     })
     return {
       mesh: messageSigner.mesh,
-      roster: await this.rosterText(),
+      roster: await this.rosterText(logs.flat().some(({ start }) => start) ? prunedRosterFormat : rosterFormat),
       witnessed: (await this.slicer.map(witnessed, formatCheckpoint)).join(''),
       logs: logs.flat(),
     }
@@ -192,7 +203,7 @@ export class Exporter {
     return new Map(outcomes.flatMap((outcome) => (outcome.status === 'fulfilled' ? [outcome.value] : [])))
   }
 
-  private describe(node: NodeId, source: NodeId, head: Head): Manifest['logs'][number] {
+  private describe(node: NodeId, source: NodeId, head: Head, start?: LogStart): Manifest['logs'][number] {
     const { roster, messageSigner } = this.parts
     const name = roster.nameOf(node)
     const plain = !roster.isOut(node) && !roster.members.some((other) => other.name === name && other.id !== node)
@@ -203,13 +214,14 @@ export class Exporter {
       size: head.size,
       key: `${verifierKey(messageSigner.mesh, node)}\n`,
       checkpoint: formatCheckpoint(this.noteOf(node, head, [])),
+      ...(start?.first ? { first: start.first, start: formatStart(start) } : {}),
     }
   }
 
-  private async rosterText(): Promise<string> {
+  private async rosterText(format: string): Promise<string> {
     const { records, messageSigner } = this.parts
     const kinds = await Promise.all((['admission', 'forget', 'fork'] as const).map((kind) => records.scan(kind)))
-    return `${[`${rosterFormat} ${messageSigner.mesh}`, ...kinds.flat().map(({ sealed }) => toBase64(sealed))].join('\n')}\n`
+    return `${[`${format} ${messageSigner.mesh}`, ...kinds.flat().map(({ sealed }) => toBase64(sealed))].join('\n')}\n`
   }
 
   private isSigned(node: NodeId, head: Head): boolean {
