@@ -95,6 +95,7 @@ const sentences: Partial<Record<EntryType, (entry: Entry) => string>> = {
     `flagged ${asText(e.node)}, since its invite ${asText(e.invite)} was ${e.reason === 'InviteRevoked' ? 'revoked' : 'used too often'}`,
   'node.accepted': (e) => `${actorName(e.actor)} accepted the flagged node ${asText(e.node)}`,
   'node.admitted': (e) => `${actorName(e.actor)} admitted ${asText(e.node)} in the role ${asText(e.role)}`,
+  'node.reset': () => 'was reset: it runs nothing, and this log ends',
   'node.reloaded': (e) => `read its node file again, with changes to ${[e.changed].flat().map(asText).join(', ')}`,
   'node.forgotten': (e) => `${actorName(e.actor)} forgot ${asText(e.node)}`,
   'quota.changed': (e) =>

@@ -34,6 +34,7 @@ export type EntryType =
   | 'node.accepted'
   | 'node.changed'
   | 'node.reloaded'
+  | 'node.reset'
   | 'node.forgotten'
   | 'quota.changed'
   | 'secret.changed'

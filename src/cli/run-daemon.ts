@@ -8,6 +8,7 @@ import { type Daemon, type DaemonOptions, startDaemon } from '../daemon/daemon.t
 import { defaultListen } from '../daemon/defaults.ts'
 import { timing } from '../model/limits.ts'
 import { version } from '../model/version.ts'
+import { foreignSupervisors } from '../supervisor/find-supervisors.ts'
 import { isShuttingDown, notify } from '../system/systemd.ts'
 import type { Diagnostics } from '../util/diagnostics.ts'
 import { hasCode, messageOf } from '../util/errors.ts'
@@ -60,6 +61,7 @@ export async function runDaemon(
     await notify('READY=1').catch((error: unknown) =>
       diagnostics.error({}, `cannot tell systemd that the daemon is ready: ${messageOf(error)}`),
     )
+    for (const { message, remedy } of await foreignSupervisors(dir)) diagnostics.warn({}, `${message}. ${remedy}`)
     await beforeStop(daemon, await stopped, diagnostics)
     setTimeout(() => {
       diagnostics.error({}, `the daemon could not finish within ${timing.cliMs / 1000} s, and stops as it is`)

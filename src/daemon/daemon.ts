@@ -1,7 +1,6 @@
 import { join } from 'node:path'
 import { BlobStore } from '../dataplane/archive/blob-store.ts'
 import { Dataplane } from '../dataplane/dataplane.ts'
-import { isMemberStore } from '../mesh/mesh.ts'
 import type { NodeFile } from '../model/node-file.ts'
 import { retentionOf } from '../model/retention.ts'
 import type { Labels } from '../model/selector.ts'
@@ -17,18 +16,16 @@ import { messageOf } from '../util/errors.ts'
 import { parseInvite } from '../wire/invite.ts'
 import { identityFromSeed } from '../wire/keys.ts'
 import { ageCipher } from './adapters/age-cipher.ts'
-import { LevelDisk } from './adapters/level-disk.ts'
-import { damaged } from './adapters/level-folder.ts'
 import { Libp2pNetwork } from './adapters/libp2p-network.ts'
 import type { TlsUser } from './adapters/network/tls-acceptor.ts'
-import { ReservedDisk } from './adapters/reserved-disk.ts'
 import { systemClock, systemRandom } from './adapters/system.ts'
 import { nodeName } from './defaults.ts'
 import { watchEngine } from './engine-watch.ts'
 import { factsOf } from './facts.ts'
 import { BerthNode } from './node.ts'
 import { ReloadableNodeFile, type Reloaded } from './node-file-reload.ts'
-import { loadSeed, makeStateFolder, markMember, reserveFlag, wasMember } from './state-folder.ts'
+import { type Closers, closeAll, openStore } from './open-store.ts'
+import { markMember } from './state-folder.ts'
 
 export interface DaemonOptions {
   dir: string
@@ -69,21 +66,13 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
   const name = nodeName(options.name)
   const invite = options.invite === undefined ? undefined : parseInvite(options.invite)
   const clock = stoppable(systemClock)
-  const closers: (() => unknown)[] = []
+  const closers: Closers = []
   const close = async (): Promise<void> => {
     clock.stop()
-    for (const closer of closers.splice(0).reverse()) await closer()
+    await closeAll(closers)
   }
   try {
-    const member = await wasMember(dir)
-    await makeStateFolder(dir)
-    // The store's lock is the folder's lock, so it comes before anything else is touched.
-    const level = await LevelDisk.open(join(dir, 'store'), !member)
-    closers.push(() => level.close())
-    const disk = await ReservedDisk.open(level, reserveFlag(dir), clock)
-    closers.push(() => disk.close())
-    if (member && !isMemberStore(disk)) throw damaged(join(dir, 'store'), 'it is empty')
-    const seed = await loadSeed(dir, isMemberStore(disk))
+    const { level, disk, seed } = await openStore(dir, clock, closers)
     const scope = await Scope.find().catch((error: unknown) => {
       diagnostics.warn(
         {},

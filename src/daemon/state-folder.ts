@@ -60,7 +60,7 @@ export async function loadSeed(dir: string, isMember: boolean): Promise<Uint8Arr
   const damaged = (why: string): BerthError =>
     new BerthError(
       'damaged',
-      `the key ${path} ${why}. Restore it, or forget this node on a peer and join from a new folder`,
+      `the key ${path} ${why}. Restore it, or run "berth node reset", forget this node on a peer and join again`,
     )
   const pem = await readFile(path).catch(async (error: NodeJS.ErrnoException) => {
     if (error.code !== 'ENOENT') throw damaged(`cannot be read (${error.code})`)

@@ -4,6 +4,7 @@ import type { Forks } from '../mesh/witness/forks.ts'
 import { timing } from '../model/limits.ts'
 import type { Actor } from '../model/node.ts'
 import type { Store } from '../store/store.ts'
+import type { Transaction } from '../store/transaction.ts'
 import type { Environment } from '../util/environment.ts'
 import { inBackground } from '../util/environment.ts'
 import { Task } from '../util/task.ts'
@@ -22,6 +23,9 @@ export interface OrphansParts {
   runtime: Runtime
 }
 
+/** Who asked for a stop, and the signed record if there is one. */
+type Proof = { actor?: Actor; record?: string }
+
 /** Stops what must not run although no `unload` came: a deleted workload's instances, and all of a node that is out. */
 export class Orphans {
   constructor(private readonly parts: OrphansParts) {
@@ -38,7 +42,7 @@ export class Orphans {
     if (roster.isOut(roster.thisNode.id)) {
       env.diagnostics.warn(
         {},
-        'this node has been forgotten, and stops its instances. Join again from a new state folder',
+        'this node has been forgotten, and stops its instances. Run "berth node reset" to join again',
       )
     }
     this.stop(() => instances.all(), 'this node is out of the mesh', {})
@@ -60,19 +64,31 @@ export class Orphans {
     else env.clock.after(timing.callMs, stop)
   }
 
-  private stop(orphans: () => Instance[], reason: string, proof: { actor?: Actor; record?: string }): void {
+  private stop(orphans: () => Instance[], reason: string, proof: Proof): void {
     const { env, store, catalog, instances } = this.parts
     inBackground(env, 'stopping orphaned instances', () =>
       store.commitEventually((tx) => {
-        for (const instance of orphans()) {
-          if (instance.phase === 'ended') {
-            if (!instance.recorded && catalog.isGone(instance.uid)) instances.put(tx, { ...instance, recorded: true })
-          } else if (instance.stopping === undefined) {
-            instances.update(tx, instance.id, { stopping: reason, healthy: false })
-            tx.log({ type: 'unload.accepted', ...subjectOf(instance), ...proof, reason, known: true })
-          }
+        const found = orphans()
+        for (const one of found) {
+          if (one.phase === 'ended' && !one.recorded && catalog.isGone(one.uid))
+            instances.put(tx, { ...one, recorded: true })
         }
+        stopInstances(tx, instances, found, reason, proof)
       }),
     )
+  }
+}
+
+/** Those that have ended or are stopping stay as they are. */
+export function stopInstances(
+  tx: Transaction,
+  instances: Instances,
+  which: Instance[],
+  reason: string,
+  proof: Proof,
+): void {
+  for (const instance of which.filter(({ phase, stopping }) => phase !== 'ended' && stopping === undefined)) {
+    instances.update(tx, instance.id, { stopping: reason, healthy: false })
+    tx.log({ type: 'unload.accepted', ...subjectOf(instance), ...proof, reason, known: true })
   }
 }

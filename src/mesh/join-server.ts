@@ -99,7 +99,7 @@ export class JoinServer {
     const { id, store, roster, records, messageSigner, inviteUses } = this.parts
     if (mesh !== messageSigner.mesh) throw new BerthError('other-mesh', 'the invite is for another mesh')
     if (roster.isOut(node))
-      throw new BerthError('forgotten', 'this key has been forgotten. Join from a new state folder')
+      throw new BerthError('forgotten', 'this key has been forgotten. Run "berth node reset", and join again')
     // The first welcome was lost. Send it again without counting another use.
     if (roster.member(node)) return
     const invite = this.honoured(node, sha256(secret))

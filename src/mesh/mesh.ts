@@ -92,7 +92,7 @@ export class Mesh {
     const { store, identity, invite } = options
     const stored = store.table<string>('meta').get('mesh')
     if (stored && invite && invite.mesh !== stored) {
-      const remedy = 'Leave --join out, or use a new --dir to join the other'
+      const remedy = 'Leave --join out, or to join the other first run "berth node reset", which stops its workloads'
       throw new BerthError(
         'invalid',
         `this state folder belongs to mesh ${stored}, and the invite is for another. ${remedy}`,

@@ -60,6 +60,6 @@ export class Authorizer {
     if (self) return self
     const fork = this.components.forks.explain(this.components.id)
     if (fork) throw new BerthError('forked', `this node is out of the mesh, since ${fork}`)
-    throw new BerthError('forgotten', 'this node is out of the mesh. Join again from a new state folder')
+    throw new BerthError('forgotten', 'this node is out of the mesh. Run "berth node reset", and join again')
   }
 }

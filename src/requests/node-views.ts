@@ -125,7 +125,7 @@ export class NodeViews {
     const { id, roster, presence, directory, dialer, store, forks, inviteUses } = this.components
     const { cordoned, draining } = directory.settings(member.id)
     if (forks.has(member.id)) return forks.explain(member.id)
-    if (roster.isOut(member.id)) return 'out of the mesh: join again from a new state folder'
+    if (roster.isOut(member.id)) return 'out of the mesh: run "berth node reset", and join again'
     if (!presence.isOnline(member.id)) return ['offline', dialer.lastError(member.id)].filter(Boolean).join(': ')
     if (!isHost(member)) return `${withArticle(member.role)} runs nothing`
     if (member.id === id && store.failure) return store.failure.message

@@ -79,7 +79,7 @@ export class StoredTree {
   private read(key: string, index: number): Uint8Array {
     const bytes = this.reader.get(key)
     if (bytes) return bytes
-    const remedy = 'Forget this node on a peer, and join again from a new state folder'
+    const remedy = 'Run "berth node reset", forget this node on a peer, and join again'
     throw new BerthError('damaged', `the state folder has lost part of a log, at entry ${index}. ${remedy}`)
   }
 

@@ -202,5 +202,5 @@ test('a log that has lost a row says so, with the remedy', () => {
   const { tx, open, rows } = storage()
   open(0).append(tx, Buffer.from('only'))
   rows.clear()
-  expect(() => open(1)).toThrow(/lost part of a log, at entry 0.*new state folder/)
+  expect(() => open(1)).toThrow(/lost part of a log, at entry 0.*berth node reset/)
 })

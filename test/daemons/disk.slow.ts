@@ -195,7 +195,7 @@ describe("a founder's state folder", () => {
     truncateSync(fileOf(/\.log$/))
     const said = listenTo(n1)
     await expect(n1.start()).rejects.toThrow('did not start')
-    expect(said()).toMatch(/is damaged: it is empty.*Move the state folder away/)
+    expect(said()).toMatch(/is damaged: it is empty.*Run "berth node reset"/)
   })
 
   test('starts with the files that a power loss can leave empty', async () => {
@@ -223,7 +223,7 @@ describe("a founder's state folder", () => {
     await n1.start()
     const said = listenTo(n1)
     await expect(n1.log()).rejects.toThrow()
-    const damaged = /is damaged: the record .* Move the state folder away/
+    const damaged = /is damaged: the record .* Run "berth node reset"/
     await cluster.eventually(() => expect(said()).toMatch(damaged))
     expect(await n1.sees(n1)).toMatchObject({ ready: false, reason: expect.stringMatching(damaged) })
     await expect(n1.apply({ name: 'more', command: 'true' })).rejects.toThrow(damaged)

@@ -42,7 +42,7 @@ describe('on a mesh', () => {
   test('it makes every check, and names the node whose clock is off', async () => {
     const { status, findings, of } = await doctor(n2)
     expect([...new Set(findings.map(({ check }) => check))].join(' ')).toBe(
-      'daemon reachability clocks disk cgroups runtimes versions',
+      'daemon reachability clocks disk cgroups runtimes supervisors versions',
     )
     expect(of('reachability')).toEqual([saying('ok', 'linked to n1')])
     expect(of('clocks')).toEqual([saying('warn', 'n1 is 10m behind', 'set-ntp')])

@@ -1,57 +1,16 @@
-import { spawnSync } from 'node:child_process'
-import { existsSync, mkdirSync, readdirSync, readFileSync } from 'node:fs'
+import { existsSync, readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
 import { program, testCluster } from '../support/cluster.ts'
-
-// test/vm runs these steps under systemd itself. Here a script stands in for it, and runs the unit's command.
-const systemctl = `#!/bin/sh
-cd "$(dirname "$0")"
-stop() { [ ! -e pid ] || { kill "$(cat pid)"; flock pid true; rm pid; }; }
-case $1 in
-  --version) echo 'systemd 252' ;;
-  is-active) if [ -e pid ]; then echo active; else echo inactive; exit 3; fi ;;
-  cat) cat units/berth.service; [ ! -e override.conf ] || cat override.conf ;;
-  enable) : >enabled ;;
-  stop) stop ;;
-  start | restart)
-    [ $1 = start ] && [ -e pid ] && exit
-    stop; rm -f journal
-    set -a; [ ! -e units/berth.env ] || . units/berth.env
-    exec 9>pid; flock 9
-    $(sed -n 's/^ExecStart=//p' units/berth.service) >journal 2>&1 </dev/null &
-    echo $! >pid; exec 9>&-
-    until grep -qs '"msg":"ready"' journal; do
-      if flock -n pid true; then rm pid; exit 1; fi
-      sleep 0.05
-    done
-esac`
+import { fakeSystemd } from '../support/systemd.ts'
 
 function machine() {
   const cluster = testCluster()
   const at = (name: string) => join(cluster.dir, name)
-  mkdirSync(at('units'))
-  cluster.file('systemctl', systemctl, 0o755)
-  cluster.file('journalctl', `#!/bin/sh\ncat ${at('journal')}`, 0o755)
+  const run = fakeSystemd(cluster, cluster.dir)
   const config = cluster.file('node.yaml', 'allow: { runtimes: [process] }')
-  const env = { ...process.env, PATH: `${cluster.dir}:${process.env.PATH}` }
-  const up = (flags: string[], hasSystemd = true) => {
-    const mounts = `mount -t tmpfs run /run; mount --bind ${at('units')} /etc/systemd/system; mkdir -p /run/systemd/${hasSystemd ? 'system' : ''}`
-    const argv = [
-      '--mount',
-      'sh',
-      '-ec',
-      `${mounts}; exec "$@"`,
-      'sh',
-      process.execPath,
-      program,
-      'up',
-      '--dir',
-      at('n2'),
-    ]
-    return spawnSync('unshare', [...argv, ...flags], { encoding: 'utf8', env })
-  }
-  cluster.closers.push(async () => [spawnSync(at('systemctl'), ['stop'], { encoding: 'utf8' }).stderr].filter(Boolean))
+  const up = (flags: string[], hasSystemd = true) =>
+    run([process.execPath, program, 'up', '--dir', at('n2'), ...flags], { hasSystemd })
   const files = () => readdirSync(at('units'), { recursive: true, withFileTypes: true }).filter((file) => file.isFile())
   return { cluster, at, up, files, flags: ['--name', 'n2', '--listen', '127.0.0.1:0', '--config', config] }
 }

@@ -1,13 +1,13 @@
 import { mkdir, readdir, rm, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
-import { fileNames } from '../../audit/bundle.ts'
+import { type Bundle, fileNames } from '../../audit/bundle.ts'
 import { BerthError, messageOf } from '../../util/errors.ts'
 import type { Command } from '../command.ts'
 import { printTable } from '../table.ts'
 import { print, printJson } from '../terminal.ts'
-import { fetchBundle, type LiveBundle } from './sources.ts'
+import { fetchBundle } from './sources.ts'
 
-async function write(dir: string, { roster, witnessed, logs }: LiveBundle): Promise<void> {
+export async function writeExport(dir: string, { roster, witnessed, logs }: Bundle): Promise<void> {
   for (const log of logs) {
     await mkdir(join(dir, log.folder))
     await writeFile(join(dir, log.folder, fileNames.events), log.events())
@@ -37,7 +37,7 @@ export const exportLogs: Command<object, [dir: string]> = {
     const bundle = await fetchBundle(client, { publish: true })
     await mkdir(dir, { recursive: true }).catch((error: unknown) => Promise.reject(unwritable(error)))
     try {
-      await write(dir, bundle)
+      await writeExport(dir, bundle)
     } catch (cause) {
       const written = [...bundle.logs.map(({ folder }) => folder), fileNames.witnessed, fileNames.roster]
       for (const name of written) await rm(join(dir, name), { recursive: true, force: true })

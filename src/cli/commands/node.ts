@@ -1,14 +1,15 @@
-import { createInterface } from 'node:readline'
 import { parseDuration } from '../../util/duration.ts'
 import { BerthError } from '../../util/errors.ts'
 import { didYouMean } from '../../util/nearest.ts'
 import { quote } from '../../util/text.ts'
 import { exitStatusOfReview, printAuthored, type Review, reviewAuthored, suspendFlag } from '../authored.ts'
 import type { Command, Context, Group } from '../command.ts'
+import { confirm, requireTerminal } from '../confirm.ts'
 import { awaitDrain } from '../drain.ts'
 import { parsePair } from '../input.ts'
 import { note, print, printJson } from '../terminal.ts'
 import { reload } from './node-reload.ts'
+import { reset } from './node-reset.ts'
 
 function report({ json }: Context, name: string, done: string): void {
   if (json) printJson({ name, done })
@@ -69,9 +70,7 @@ const label: Command<object, [name: string, changes: string[]]> = {
 }
 
 async function confirmForget({ client }: Context, name: string): Promise<void> {
-  if (!process.stdin.isTTY || !process.stderr.isTTY) {
-    throw new BerthError('invalid', 'forgetting a node cannot be undone, and there is no terminal to ask on. Add --yes')
-  }
+  requireTerminal('forgetting a node')
   const nodes = await client.call('GET /v1/nodes')
   // A name comes first, as it does for the daemon: one such as "db" may also be the start of another node's id.
   const node = nodes.find((one) => one.name === name) ?? nodes.find(({ id }) => id.startsWith(name))
@@ -88,12 +87,7 @@ async function confirmForget({ client }: Context, name: string): Promise<void> {
     `This cannot be undone.${isHost ? ` If ${name} still runs anything, a second copy of that may start elsewhere.` : ''}`,
   )
   if (isHost && node.online) note(`${name} is online now. To take it out safely, first: berth node drain ${name}`)
-  process.stderr.write('Forget it? [y/N] ')
-  for await (const answer of createInterface({ input: process.stdin })) {
-    if (/^y(es)?$/i.test(answer.trim())) return
-    break
-  }
-  throw new BerthError('conflict', `${name} was not forgotten`)
+  if (!(await confirm('Forget it?'))) throw new BerthError('conflict', `${name} was not forgotten`)
 }
 
 /** By id, since the name is free for another node. */
@@ -172,6 +166,7 @@ export const command: Group = {
     simple('ready', 'is not halted now', 'Let a node take work again after a failed hook halted it'),
     label,
     reload,
+    reset,
     simple('accept', 'accepted', "Accept a node that joined beyond its invite's uses, or with a revoked one"),
     forget,
     authored,

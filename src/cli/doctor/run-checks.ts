@@ -12,6 +12,7 @@ import { checkCaddy, checkIngress } from './ingress.ts'
 import { checkCgroups, checkDaemonDisk, checkDisk, checkRuntimes, probeAbilities } from './machine.ts'
 import { checkClocks, checkLinks, checkVersions, checkZoneRules } from './mesh.ts'
 import { checkInviter, checkListenAddress } from './ports.ts'
+import { checkSupervisors } from './supervisors.ts'
 import { checkTasks } from './tasks.ts'
 
 export type DoctorFlags = Pick<DaemonFlags, 'listen' | 'join' | 'config'>
@@ -57,6 +58,8 @@ export async function runChecks(context: Context, flags: DoctorFlags): Promise<F
       : checkDisk(dir, checkup?.diskFailure, checkup?.reserveProblem),
     cgroups: isHost ? checkCgroups(abilities) : [],
     runtimes: isHost ? checkRuntimes(abilities) : [],
+    // The folder of a daemon that is shared or remote is not known here.
+    supervisors: principal ? [] : await checkSupervisors(dir),
     ingress: checkup ? checkIngress(checkup.ingress) : checkCaddy(nodeFile.ingress),
     versions: checkVersions(process.versions.node, self, nodes),
   }

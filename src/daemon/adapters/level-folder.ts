@@ -35,7 +35,7 @@ export function isDiskFull(error: unknown): boolean {
 }
 
 export function damaged(path: string, reason: string): BerthError {
-  const remedy = 'Its data was left as it is. Move the state folder away, forget this node, and join again'
+  const remedy = 'Its data was left as it is. Run "berth node reset", forget this node, and join again'
   return new BerthError('damaged', `The store in ${path} is damaged: ${reason}. ${remedy}`)
 }
 

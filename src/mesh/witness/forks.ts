@@ -76,7 +76,7 @@ export class Forks {
     if (!this.has(node)) return undefined
     const name = this.parts.roster.nameOf(node)
     const cause = 'its log forked: it was restored from a backup, cloned or altered'
-    return `${cause}. Stop every copy of it, run "berth node forget ${name}" on a peer, and join from a new state folder`
+    return `${cause}. Stop every copy of it, run "berth node forget ${name}" on a peer and "berth node reset" on it, and join again`
   }
 
   /** This node's log lacks something that it signed. It is out at once, whatever its disk does. */

@@ -1,0 +1,159 @@
+import { existsSync, realpathSync, statSync } from 'node:fs'
+import { mkdir, rm } from 'node:fs/promises'
+import { dirname, join, resolve } from 'node:path'
+import { defaultUser } from '../api/defaults.ts'
+import { fileNames } from '../audit/bundle.ts'
+import { systemClock, systemRandom } from '../daemon/adapters/system.ts'
+import { stoppable } from '../daemon/daemon.ts'
+import { type Closers, closeAll, openStore } from '../daemon/open-store.ts'
+import { FormerState } from '../daemon/reset/former-state.ts'
+import { OfflineNode } from '../daemon/reset/offline-node.ts'
+import { stopRuns } from '../daemon/reset/stop-runs.ts'
+import { isMemberStore } from '../mesh/mesh.ts'
+import type { SupervisedRuntimeOptions } from '../supervisor/client.ts'
+import { supervisorsIn } from '../supervisor/find-supervisors.ts'
+import { volumesDir } from '../supervisor/layout.ts'
+import { signalProcess } from '../supervisor/processes.ts'
+import { listFolder } from '../system/files.ts'
+import { runTool } from '../system/programs.ts'
+import { within } from '../util/clock.ts'
+import { formatDuration } from '../util/duration.ts'
+import { BerthError, hasCode, messageOf } from '../util/errors.ts'
+import { writeExport } from './audit/export.ts'
+import type { Context } from './command.ts'
+import { confirm, requireTerminal } from './confirm.ts'
+import { checkDaemonFlags } from './daemon-flags.ts'
+import { workloadsOf } from './demo/processes.ts'
+import { openDiagnostics } from './diagnostics.ts'
+import { perUser } from './service/files.ts'
+import { packaged } from './service/packaged.ts'
+import { note, warn } from './terminal.ts'
+
+export interface ResetFlags {
+  yes?: boolean
+  config?: string
+  timeout: number
+}
+
+export interface Reset {
+  /** Absent if the store or the key could not be read. */
+  node?: { name: string; id: string; mesh: string }
+  stopped: { workload: string; slot: string; decision: string }[]
+  volumes: string[]
+  /** The folder of all that belonged to the old key. */
+  former: string
+  /** The export of its logs, if they could be read. */
+  audit?: string
+}
+
+const stillRuns =
+  'the daemon is running. Stop it, as with "systemctl stop berth", which leaves its workloads running. Then run this again'
+
+/** Ends all that a state folder runs, and only then makes the folder a new one, but for its volumes. */
+export async function reset(context: Context, flags: ResetFlags): Promise<Reset> {
+  const options = await checkFolder(context, flags)
+  const { dir, diagnostics } = options
+  const former = new FormerState(dir)
+  const clock = stoppable(systemClock)
+  const closers: Closers = []
+  const unreadable = (error: unknown): undefined => {
+    if (hasCode(error, 'folder-in-use')) throw new BerthError('conflict', stillRuns)
+    if (!hasCode(error, 'damaged')) throw error
+    // With no key, an earlier reset has done all this.
+    if (existsSync(join(dir, 'key')) || !existsSync(former.path)) {
+      warn(`its log cannot be exported, and no hook is run: ${messageOf(error).split('. ')[0]}`)
+    }
+  }
+  try {
+    const opening = async (): Promise<OfflineNode | undefined> => {
+      const store = await openStore(dir, clock, closers)
+      const env = { clock, random: systemRandom, diagnostics }
+      return isMemberStore(store.disk) ? OfflineNode.open(env, store, options) : undefined
+    }
+    const node = await opening().catch(unreadable)
+    if (node?.hadHooks && !options.hasNodeFile) {
+      throw new BerthError(
+        'invalid',
+        'this node has hooks, to run as its instances stop. Name its node file with --config',
+      )
+    }
+    const subject = node ? `${node.member.name}, a ${node.member.role}` : dir
+    if (!flags.yes) {
+      requireTerminal('resetting a node')
+      note(`This cannot be undone. It stops all that runs on ${subject}, and deletes its key.`)
+      if (!(await confirm('Reset it?'))) throw new BerthError('conflict', 'nothing was reset')
+    }
+    for (const supervisor of await supervisorsIn(dir)) signalProcess(supervisor, 'SIGCONT')
+    const stopping = async (): Promise<Pick<Reset, 'stopped'>> => {
+      const { stopped = [], oldCopies = [] } = (await node?.empty(defaultUser()).catch(unreadable)) ?? {}
+      await stopRuns(options)
+      requireNoProcesses(dir)
+      await former.make()
+      await former.takeVolumes(oldCopies)
+      return {
+        stopped: stopped.map(({ workload, slot, slotLabel, id }) => ({
+          workload,
+          slot: String(slotLabel ?? slot),
+          decision: id,
+        })),
+      }
+    }
+    const outcome = await within(systemClock, flags.timeout, stopping())
+    if (!outcome) {
+      const why = `not everything had stopped after ${formatDuration(flags.timeout)}, so the node is not reset`
+      throw new BerthError('outcome-unknown', `${why}. Check its disk and its container engine, and run this again`)
+    }
+    if (node) await exportTo(join(former.path, 'audit'), node).catch(unreadable)
+    await former.deleteKey()
+    clock.stop()
+    await closeAll(closers)
+    const path = await former.finish(new Date())
+    return {
+      node: node && { name: node.member.name, id: node.member.id, mesh: node.meshId },
+      ...outcome,
+      volumes: listFolder(volumesDir(dir)).filter((name) => !name.startsWith('.')),
+      former: path,
+      audit: existsSync(join(path, 'audit', fileNames.roster)) ? join(path, 'audit') : undefined,
+    }
+  } finally {
+    clock.stop()
+    await closeAll(closers)
+  }
+}
+
+async function checkFolder(
+  { dir: given, client, debug }: Context,
+  flags: ResetFlags,
+): Promise<SupervisedRuntimeOptions & { hasNodeFile: boolean }> {
+  if (existsSync(given) && statSync(given).uid !== process.geteuid?.()) {
+    throw new BerthError('forbidden', `${given} is another user's. Run this as the user that its daemon runs as`)
+  }
+  if (!new FormerState(given).isDue) {
+    throw new BerthError('not-found', `there is no node in ${given}. Name its state folder with --dir`)
+  }
+  const dir = realpathSync(given)
+  // A daemon that has found its store damaged goes on answering.
+  const answer = await client.call('GET /v1/self').catch(() => undefined)
+  if (answer && !answer.principal) throw new BerthError('conflict', stillRuns)
+  const config = flags.config ?? (!perUser && existsSync(packaged.nodeFile) ? packaged.nodeFile : undefined)
+  const { nodeFile } = await checkDaemonFlags({ config })
+  const diagnostics = openDiagnostics(debug ? 'debug' : 'error', true)
+  const hookDir = config === undefined ? dir : dirname(resolve(config))
+  return { dir, nodeFile, hookDir, diagnostics, hasNodeFile: config !== undefined }
+}
+
+/** Without a cgroup a process can leave its run. */
+function requireNoProcesses(dir: string): void {
+  const left = workloadsOf(dir)
+  if (left.length === 0) return
+  const pids = left.map(({ pid }) => pid).join(' ')
+  throw new BerthError('conflict', `processes of its workloads still run. End them, and run this again: kill ${pids}`)
+}
+
+async function exportTo(path: string, node: OfflineNode): Promise<void> {
+  await rm(path, { recursive: true, force: true })
+  await mkdir(path)
+  await writeExport(path, await node.logs())
+  // Without the key it cannot be made again.
+  await runTool(['sync', '--file-system', path])
+}

@@ -1,0 +1,57 @@
+import { existsSync, rmdirSync } from 'node:fs'
+import { mkdir, rename, rm } from 'node:fs/promises'
+import { dirname, join } from 'node:path'
+import { volumeDir } from '../../supervisor/layout.ts'
+import { ifMissing, syncPath, tryTo } from '../../system/files.ts'
+
+const ofTheMember = ['store', 'supervisor', 'work', 'output', 'blobs']
+
+/** Where a reset puts what belonged to the old key. A reset that was cut off goes on in the same place. */
+export class FormerState {
+  readonly path: string
+
+  constructor(private readonly dir: string) {
+    this.path = join(dir, 'former', 'unfinished')
+  }
+
+  /** Whether there is anything to reset. */
+  get isDue(): boolean {
+    return existsSync(this.path) || ['key', 'format'].some((name) => existsSync(join(this.dir, name)))
+  }
+
+  /** Only the daemon's user may enter, since working folders were private. */
+  async make(): Promise<void> {
+    await mkdir(this.path, { recursive: true, mode: 0o700 })
+  }
+
+  /** Only the store knew that these are out of date, so the next node must not find them. */
+  async takeVolumes(names: string[]): Promise<void> {
+    if (names.length > 0) await mkdir(join(this.path, 'volumes'), { recursive: true })
+    for (const name of names) await rename(volumeDir(this.dir, name), volumeDir(this.path, name)).catch(ifMissing)
+  }
+
+  /** After this the old node can never run again. */
+  async deleteKey(): Promise<void> {
+    await rm(join(this.dir, 'key'), { force: true })
+    await syncPath(this.dir)
+  }
+
+  /** Resolves with the folder's final path. */
+  async finish(now: Date): Promise<string> {
+    const { dir, path } = this
+    const stamp = now.toISOString().replaceAll(':', '-')
+    for (const name of ofTheMember) {
+      const from = join(dir, name)
+      // An empty one may have been made anew since an earlier try.
+      tryTo(() => rmdirSync(from))
+      await rename(from, join(path, existsSync(join(path, name)) ? `${name}-${stamp}` : name)).catch(ifMissing)
+    }
+    const final = join(dirname(path), stamp)
+    await rename(path, final)
+    for (const folder of [final, dirname(final), dir]) await syncPath(folder)
+    // While this is there and the key is not, no release takes the folder for a new one.
+    await rename(join(dir, 'format'), join(final, 'format')).catch(ifMissing)
+    await syncPath(dir)
+    return final
+  }
+}
