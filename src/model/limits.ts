@@ -222,6 +222,8 @@ export const timing = {
   takeoverMs: 5000,
   /** Appends gather for this long before the witnesses are asked. */
   witnessMs: 4000,
+  /** How often a node has its witnesses renew their cosignatures, which shows that its log has not grown. */
+  renewalMs: 3_600_000,
   /** The least time between two entries about refused strangers. */
   summaryMs: 600_000,
   /** How long a rebooted host waits to hear from a peer before it restarts its services. */

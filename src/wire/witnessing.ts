@@ -29,6 +29,8 @@ export const witness = method({
     /** The one line goes on in the next call. */
     cut: z.boolean().optional(),
     head: headSchema,
+    /** Whether `head` was the whole log a moment ago. Only then is it cosigned with the present time. */
+    current: z.boolean().optional(),
   }),
   answer: z.object({
     held: witnessedSchema.optional(),

@@ -98,7 +98,7 @@ export class Exporter {
     const { id, roster, messageSigner, mirrors, presence } = this.parts
     const allLogs = !own && roster.self !== undefined && readsLogs(roster.self)
     const others = allLogs ? roster.members.filter((other) => other.id !== id && presence.isOnline(other.id)) : []
-    if (publish) await Promise.all([this.checkpoint(true), this.ask(others, getCheckpoint, { publish })])
+    const atFirst = publish ? await this.publishAll(others) : undefined
     // Witnesses are asked first, so that no cosigned checkpoint is longer than the log that is exported.
     const lists = await this.ask(others.filter(isWitness), listWitnessed, {})
     if (allLogs) lists.set(id, { logs: await mirrors.all() })
@@ -119,7 +119,10 @@ export class Exporter {
     }
     const logs = await this.slicer.map([...roster.members.map((member) => member.id), ...roster.out], (node) => {
       const [head, mirror] = [heads.get(node)?.head, mirrored.get(node)]
-      if (head && this.isSigned(node, head)) return [this.describe(node, node, head)]
+      // What a node logs while the export is made is left for the next, so that every entry of a busy log is witnessed.
+      const isEnough = mirror && head && mirror.head.size >= (atFirst?.get(node)?.head.size ?? head.size)
+      const last = isEnough && mirror.head.size < head.size ? mirror.head : head
+      if (last && this.isSigned(node, last)) return [this.describe(node, node, last)]
       return mirror?.cosignatures.map(({ witness }) => this.describe(node, witness, mirror.head)) ?? []
     })
     return {
@@ -175,8 +178,15 @@ export class Exporter {
   private async checkpoint(publish: boolean): Promise<{ head: Head }> {
     const { store, publisher, checkpoints } = this.parts
     await store.synced().catch(() => undefined)
+    const head = checkpoints.latest()
     if (publish) await publisher.publish()
-    return { head: checkpoints.latest() }
+    return { head }
+  }
+
+  /** Has this node and the others call their witnesses. Returns where their logs ended before that. */
+  private async publishAll(others: Member[]): Promise<Map<NodeId, { head: Head }>> {
+    const [own, theirs] = await Promise.all([this.checkpoint(true), this.ask(others, getCheckpoint, { publish: true })])
+    return theirs.set(this.parts.id, own)
   }
 
   private excerpt({ node, from, to, workload, bytes, offset = 0 }: EntriesRequest): Entries {

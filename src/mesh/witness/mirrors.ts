@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache'
-import { cosign, isSignedHead } from '../../audit/checkpoint.ts'
+import { isSignedHead } from '../../audit/checkpoint.ts'
 import { limits } from '../../model/limits.ts'
 import { isTrusted, isWitness, type Member, type NodeId } from '../../model/node.ts'
 import type { Store } from '../../store/store.ts'
@@ -16,6 +16,7 @@ import { linesSchema, type Witnessed, witness } from '../../wire/witnessing.ts'
 import type { Replication } from '../replication.ts'
 import type { Roster } from '../roster.ts'
 import type { Server } from '../server.ts'
+import { Cosigner } from './cosigner.ts'
 import type { Forks } from './forks.ts'
 import { continued } from './log-pages.ts'
 
@@ -28,6 +29,7 @@ interface Extension {
   lines: Uint8Array[]
   offset?: number
   cut?: boolean
+  current?: boolean
   head: Head
 }
 
@@ -46,6 +48,7 @@ interface MirrorsParts {
  */
 export class Mirrors {
   private readonly table: Table<Witnessed>
+  private readonly cosigner: Cosigner
   /** For each member that is not trusted, when its rate limit is fully replenished. */
   private readonly paidAtMs = new Map<NodeId, number>()
   /** For each member, the beginning of the line that comes next. */
@@ -63,10 +66,13 @@ export class Mirrors {
     server: Server,
   ) {
     this.table = parts.store.table('witnessed')
+    this.cosigner = new Cosigner(env.clock, parts.messageSigner)
     parts.roster.checkpointOf = (node) => this.held(node)?.head
     server.serve(witness, async ({ from, body }) => {
       const lines = body.compressed ? decompress(body.compressed, linesSchema) : body.lines
-      const held = this.extend(from, { ...body, lines })
+      const stored = this.extend(from, { ...body, lines })
+      if (stored && body.current && lines.length === 0) this.cosigner.renew(from.id, stored, body.head)
+      const held = stored && this.cosigner.latest(from.id, stored)
       // A cosignature is a promise to refuse any other history, so it must outlast a crash.
       await parts.store.synced()
       const begun = this.begun.get(from.id)?.length
@@ -80,16 +86,19 @@ export class Mirrors {
 
   /** Only what is synced. */
   async all(): Promise<(Witnessed & { node: NodeId })[]> {
-    return (await this.table.scan()).map(([node, held]) => ({ node, ...held }))
+    return (await this.table.scan()).map(([node, held]) => ({ node, ...this.cosigner.latest(node, held) }))
   }
 
   tree(node: NodeId): StoredTree | undefined {
     return this.held(node) && this.trees.of(node)
   }
 
-  private extend(from: Member, { base, lines: pieces, offset = 0, cut, head }: Extension): Witnessed | undefined {
+  private extend(
+    from: Member,
+    { base, lines: pieces, offset = 0, cut, head, current }: Extension,
+  ): Witnessed | undefined {
     const node = from.id
-    const { id, roster, store, messageSigner } = this.parts
+    const { id, roster, store } = this.parts
     if (!roster.self || !isWitness(roster.self) || node === id) {
       throw new BerthError('forbidden', 'only peers and auditors witness, and only the logs of others')
     }
@@ -117,7 +126,7 @@ export class Mirrors {
       }
       const next = {
         head,
-        cosignature: cosign(messageSigner.identity, messageSigner.mesh, node, head, this.env.clock.wall()),
+        cosignature: this.cosigner.cosign(node, head, held, current),
       }
       this.table.put(tx, node, next)
       return next

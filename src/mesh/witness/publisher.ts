@@ -23,6 +23,8 @@ import { type LogPage, logPage } from './log-pages.ts'
 
 const backoff = { firstMs: 1000, capMs: 30_000 }
 const longestYieldMs = 30_000
+/** For how long a head counts as current after the log has grown past it. A busy log always has. */
+const currentForMs = 5000
 
 type Page = Partial<LogPage> & { lines: Uint8Array[]; offset?: number; next: number }
 
@@ -48,6 +50,8 @@ export class Publisher {
   /** The rest of each witness's last answer, while that can be relied on. Without it, the witness is asked first. */
   private readonly answers = new Map<NodeId, { takesCompressed: boolean; begun: number; catchingUp: boolean }>()
   private readonly yieldingSinceMs = new Map<NodeId, number>()
+  /** The witnesses that are to be called even if they lack nothing, so that they renew their cosignatures. */
+  private readonly due = new Set<NodeId>()
   private readonly sizer: PageSizer
   private readonly slicer: TimeSlicer
   private scheduled = false
@@ -62,11 +66,25 @@ export class Publisher {
     parts.links.up.on((node) => this.answers.delete(node))
     parts.store.log.grew.on(() => this.schedule())
     parts.presence.changed.on((node) => this.isBehind(node) && this.schedule())
+    this.renewLater()
   }
 
   /** Asks the witnesses now, and waits a moment for them. */
   async publish(): Promise<void> {
-    await within(this.env.clock, timing.hostAnswerMs, Promise.all(this.wake()))
+    await within(this.env.clock, timing.hostAnswerMs, Promise.all(this.renew()))
+  }
+
+  private renew(): Promise<void>[] {
+    const reached = this.parts.roster.members.filter(({ id }) => this.canWitness(id))
+    for (const { id } of reached) this.due.add(id)
+    return reached.map(({ id }) => this.tasks.of(id).wake())
+  }
+
+  private renewLater(): void {
+    this.env.clock.after(timing.renewalMs, () => {
+      this.renew()
+      this.renewLater()
+    })
   }
 
   private schedule(): void {
@@ -84,14 +102,20 @@ export class Publisher {
 
   /** Whether it is a witness that lacks entries, and could take them now. */
   private isBehind(node: NodeId): boolean {
-    const { id, roster, presence, store } = this.parts
+    return this.canWitness(node) && (this.confirmed.get(node)?.head.size ?? 0) < this.parts.store.log.size
+  }
+
+  private canWitness(node: NodeId): boolean {
+    const { id, roster, presence } = this.parts
     const member = roster.member(node)
-    if (!member || !isWitness(member) || node === id || !roster.self || !presence.isWritable(node)) return false
-    return (this.confirmed.get(node)?.head.size ?? 0) < store.log.size
+    return member !== undefined && isWitness(member) && node !== id && !!roster.self && presence.isWritable(node)
   }
 
   private async update(node: NodeId): Promise<void> {
     const { size } = this.parts.store.log
+    const sinceMs = this.env.clock.now()
+    if (this.due.delete(node) && this.canWitness(node) && !this.isBehind(node))
+      await this.send(node, size, size, sinceMs)
     for (let first = true; this.isBehind(node); first = false) {
       const held = this.confirmed.get(node)?.head.size ?? 0
       if (held >= size && !first) return
@@ -100,7 +124,7 @@ export class Publisher {
         return this.schedule()
       }
       const before = this.answers.get(node)
-      const now = await this.send(node, before ? held : size, size)
+      const now = await this.send(node, before ? held : size, size, sinceMs)
       if (before && !first && now <= held && (this.answers.get(node)?.begun ?? 0) <= before.begun) {
         throw new BerthError('conflict', 'the witness takes no entries')
       }
@@ -119,12 +143,16 @@ export class Publisher {
     return yields
   }
 
-  /** Sends a page of the entries from `from` to `to`, or with none only asks. Returns how many the witness then holds. */
-  private async send(node: NodeId, from: number, to: number): Promise<number> {
+  /**
+   * Sends a page of the entries from `from` to `to`, or with none only asks. The log ended at `to` at `sinceMs`. Returns
+   * how many entries the witness then holds.
+   */
+  private async send(node: NodeId, from: number, to: number, sinceMs: number): Promise<number> {
     const { checkpoints, messageSigner, forks, id } = this.parts
     const { next, ...page } = await this.slicer.run(() => this.pageFor(node, from, to))
     const head = checkpoints.at(next)
-    const request = { base: checkpoints.at(from), ...page, head }
+    const current = next === this.parts.store.log.size || (next === to && this.env.clock.now() - sinceMs < currentForMs)
+    const request = { base: checkpoints.at(from), ...page, head, current }
     // If the call fails, the page may still have arrived.
     this.answers.delete(node)
     const { body } = await this.sizer.timed(
