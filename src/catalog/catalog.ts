@@ -1,5 +1,6 @@
 import type { Records, SignedRecord } from '../mesh/records.ts'
 import type { Roster } from '../mesh/roster.ts'
+import { slotCountOf } from '../model/matrix.ts'
 import { type Member, mayUse, type NodeId } from '../model/node.ts'
 import { withoutOwnProofs } from '../model/revisions.ts'
 import { wasUnchecked } from '../model/scope.ts'
@@ -181,6 +182,8 @@ export class Catalog {
       kind: origin.kind,
       onLost: origin.onLost,
       replicas,
+      combinations: template?.spec.matrix && slotCountOf(template.spec),
+      picked: version.slots?.picked,
       command,
       image,
       files,

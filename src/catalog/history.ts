@@ -1,4 +1,5 @@
 import { succeeded } from '../model/exit.ts'
+import { combinationsOf } from '../model/matrix.ts'
 import { parseOrigin, roundOf, uidOf } from '../model/workload.ts'
 import type { MeshRecord } from '../wire/records.ts'
 import type { Catalog } from './catalog.ts'
@@ -18,8 +19,10 @@ export function isHistory(record: MeshRecord, catalog: Catalog, results: Results
   const job = catalog.get(uid)
   if (!job) return catalog.isGone(uid)
   if (job.origin.kind !== 'job' || job.origin.scheduled || !job.template) return false
-  return [0, (job.template.spec.replicas ?? 1) - 1].every((slot) => {
-    const result = results.get(uid, String(slot))
-    return result?.round === roundOf(job) && (result.final === true || succeeded(result.exit))
+  const { spec } = job.template
+  const slots = combinationsOf(spec)?.slots ?? ['0', String((spec.replicas ?? 1) - 1)]
+  return [slots[0] ?? '', slots.at(-1) ?? ''].every((slot) => {
+    const result = results.get(uid, slot)
+    return result?.round === roundOf(job, slot) && (result.final === true || succeeded(result.exit))
   })
 }

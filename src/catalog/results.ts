@@ -1,6 +1,7 @@
 import type { Records } from '../mesh/records.ts'
 import type { Roster } from '../mesh/roster.ts'
 import { limits } from '../model/limits.ts'
+import { slotsOfSpec } from '../model/matrix.ts'
 import type { NodeId } from '../model/node.ts'
 import { type Result, rankResult } from '../model/report.ts'
 import { roundOf, type Workload } from '../model/workload.ts'
@@ -74,9 +75,14 @@ export class Results {
   }
 
   /** The slots of a job that are wanted or remembered. */
-  slotsOf({ uid, origin, template }: Workload): string[] {
+  slotsOf({ uid, origin, template }: Workload): readonly string[] {
     if (origin.scheduled) return this.decided(uid).dues.map(String)
-    return Array.from({ length: template?.spec.replicas ?? 0 }, (_, slot) => String(slot))
+    return template ? slotsOfSpec(template.spec) : []
+  }
+
+  /** For each of those slots. */
+  of(workload: Workload): Map<string, Result | undefined> {
+    return new Map(this.slotsOf(workload).map((slot) => [slot, this.get(workload.uid, slot)]))
   }
 
   /** Whether the result would add to what is known. */

@@ -152,7 +152,7 @@ export class AttachedRun {
       this.started ||= view.status.slots.healthy > 0
       const { reason, message } = progressRemark(view)
       if (['HookFailed', 'NotReady'].includes(reason) && this.showsProgress) await this.hookFailures.print(job.name)
-      const isUsual = ['Reconciled', 'Pending', 'Stopping'].includes(reason) || view.status.slots.failed > 0
+      const isUsual = ['Reconciled', 'Pending', 'Stopping', 'ParallelLimit'].includes(reason) || view.status.slots.failed > 0
       const quietMs = reason === 'Placing' && !showsFetch(message) ? timing.apiMs : timing.heartbeatMs
       const isSlow = trueCondition(view, 'Degraded') || performance.now() - startMs > quietMs
       progress.show(...(isSlow && !isUsual && this.showsProgress ? [`${job.name} is waiting: ${message}`] : []))
@@ -215,15 +215,18 @@ export class AttachedRun {
     }
     if (end.reason === 'NotRun') return { status: noResult, explanation: `${name}: ${end.message}` }
     if (end.reason === 'Cancelled' && this.cancelled) return this.cancelled
-    const failed = all.find(({ reason, exitCode }) => reason !== 'Exited' || exitCode !== 0)
+    const unsuccessful = all.filter(({ reason, exitCode }) => reason !== 'Exited' || exitCode !== 0)
+    // The code of a slot that was stopped says nothing of the cause.
+    const failed = unsuccessful.find(({ reason }) => reason !== 'Stopped') ?? (all.length > 1 ? undefined : unsuccessful[0])
     const explanation = `${name}: ${end.message}`
     if (failed?.reason === 'TimedOut') return { status: timedOut, explanation }
     if (!failed?.exitCode || ['Unknown', 'Interrupted', 'Cancelled'].includes(failed.reason ?? ''))
       return { status: noResult, explanation }
-    // A program that exits by itself has printed its own error.
+    // A program that exits by itself has printed its own error, which is easily missed among several.
+    const isPlain = failed.reason === 'Exited' && failed.exitCode <= 128 && all.length === 1 && end.reason !== 'TooManyFailures'
     return {
       status: failed.exitCode,
-      explanation: failed.reason === 'Exited' && failed.exitCode <= 128 ? undefined : explanation,
+      explanation: isPlain ? undefined : explanation,
     }
   }
 }

@@ -21,6 +21,11 @@ export const emptyVolumesFlag: Flag = {
   description: 'start with empty volumes, although their data is or may be on another host',
 }
 
+export function slotsFlag(verb: string): Flag {
+  const description = `${verb} only this slot of a job, as "berth ps" names it; may be repeated`
+  return { flags: '--slot <slot>', description, repeats: true }
+}
+
 /** These are not idempotent. */
 const cumulative: Change['do'][] = ['restart', 'promote', 'rollback']
 
@@ -50,11 +55,11 @@ export async function change(
 
 /** A command that takes a workload's name and nothing else. `done` is the verb as its result line has it. */
 export function changeCommand(
-  verb: Exclude<Change['do'], 'scale'>,
+  verb: Exclude<Change['do'], 'scale' | 'restart' | 'cancel'>,
   done: string,
   help: Pick<Command, 'summary' | 'details' | 'examples'>,
 ): Command<ChangeOptions, [name: string]> {
-  const stops = verb === 'suspend' || verb === 'cancel'
+  const stops = verb === 'suspend'
   return {
     ...help,
     usage: `${verb} <name>`,

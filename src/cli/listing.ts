@@ -96,6 +96,8 @@ interface TableOf<Row> {
   none: string
   /** What `--after` takes. */
   placeOf(row: Row): string
+  /** Those that only some rows need. */
+  moreColumns?(rows: Row[]): Columns<Row>
   /** Runs before an empty list is printed, and may throw. */
   ifEmpty?(): Promise<void>
 }
@@ -106,13 +108,13 @@ function withAppColumn<Row extends { app?: string }>(columns: Columns<Row>): Col
   return Object.fromEntries(cells.toSpliced(at, 0, ['APP', ({ app }) => app]))
 }
 
-/** Prints a list, and says on stderr what it leaves out. */
+/** Prints a list, and says on stderr what it leaves out. Resolves with the rows, if they were for a table. */
 export async function printListing<Row extends { app?: string }>(
   context: Context,
   list: List<Row>,
   { limit }: ListOptions,
   table: TableOf<Row>,
-): Promise<void> {
+): Promise<Row[]> {
   const { command, columns, none, placeOf, ifEmpty } = table
   async function* pages(): AsyncGenerator<Row[]> {
     let count = 0
@@ -122,15 +124,16 @@ export async function printListing<Row extends { app?: string }>(
     }
     if (count === 0) await ifEmpty?.()
   }
+  const rows: Row[] = []
   if (context.json) await printJsonList(pages())
   else {
-    const rows: Row[] = []
     for await (const page of pages()) for (const row of page) rows.push(row)
     const last = limit === undefined ? undefined : rows[limit - 1]
     const shown = last ? rows.filter((row, at) => at < (limit ?? 0) || placeOf(row) === placeOf(last)) : rows
     const hasApps = shown.some(({ app }) => app !== undefined)
-    printList(context, shown, hasApps ? withAppColumn(columns) : columns, none)
+    printList(context, shown, { ...(hasApps ? withAppColumn(columns) : columns), ...table.moreColumns?.(shown) }, none)
     if (last && rows.length > (limit ?? 0)) note(`The list is cut here. For the rest, add: --after ${placeOf(last)}`)
   }
   noteOmitted(list.omittedJobs, command)
+  return rows
 }

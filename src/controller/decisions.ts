@@ -1,5 +1,6 @@
 import type { Roster } from '../mesh/roster.ts'
 import { limits } from '../model/limits.ts'
+import { labelFor } from '../model/matrix.ts'
 import type { NodeId } from '../model/node.ts'
 import { checkTransition, type Decision, isClosed, type OpenState } from '../protocol/decision.ts'
 import { sameEpoch } from '../protocol/epoch.ts'
@@ -130,6 +131,14 @@ export class Decisions {
       epoch: epoch.counter,
       try: job ? decision.try : undefined,
     }
-    return { workload, uid, decision: id, actor: roster.actor(roster.thisNode.id), slot, ...target }
+    return {
+      workload,
+      uid,
+      decision: id,
+      actor: roster.actor(roster.thisNode.id),
+      slot,
+      ...labelFor(decision),
+      ...target,
+    }
   }
 }

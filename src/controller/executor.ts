@@ -4,7 +4,7 @@ import { roundOf, slotLabel, type Version } from '../model/workload.ts'
 import { checkPlacements, mayRemove } from '../protocol/slots.ts'
 import { Copies } from '../scheduler/copies.ts'
 import type { DueTimes } from '../scheduler/due-times.ts'
-import type { Place, Plan } from '../scheduler/plan.ts'
+import { hasEnded, type Place, type Plan } from '../scheduler/plan.ts'
 import type { Situation } from '../scheduler/situation.ts'
 import type { FencedTransaction } from '../store/transaction.ts'
 import { randomId } from '../util/clock.ts'
@@ -49,7 +49,7 @@ export class Executor {
       results.decide(tx, dueTimes.run, dueTimes.through, dueTimes.zone)
     }
     if (situation.deleted) this.finalize(tx, situation)
-    else this.retireIfDone(tx, situation)
+    else this.retireIfDone(tx, situation, plan)
   }
 
   private place(tx: FencedTransaction, { workload, nameOf }: Situation, place: Place): void {
@@ -65,12 +65,12 @@ export class Executor {
       epoch: tx.fence.epoch,
       madeAt: env.clock.wall(),
       slot,
-      round: roundOf(workload),
+      round: roundOf(workload, slot),
       try: place.try,
       generation: version.generation,
       template: template.hash,
       zone: origin.scheduled ? results.decided(uid).zone : undefined,
-      slotLabel: slotLabel(origin, slot, nameOf),
+      slotLabel: slotLabel(workload, slot, nameOf),
       needs: template.needs,
       job: origin.kind === 'job',
     }
@@ -84,10 +84,10 @@ export class Executor {
     if (mayRemove(workload.origin, open, !obstacle())) this.parts.catalog.remove(tx, workload)
   }
 
-  private retireIfDone(tx: FencedTransaction, { workload, decisions, obstacle }: Situation): void {
+  private retireIfDone(tx: FencedTransaction, { workload, decisions, obstacle }: Situation, plan: Plan): void {
     const { active } = this.parts
-    if (decisions.length === 0 && (workload.version.cancelled ? !obstacle() : active.isFinished(workload))) {
-      active.retire(tx)
-    }
+    if (decisions.length > 0) return
+    const hasEndedEarly = plan.slots.some(({ state }) => state === 'cancelled') && plan.slots.every(hasEnded)
+    if (workload.version.cancelled ? !obstacle() : hasEndedEarly || active.isFinished(workload)) active.retire(tx)
   }
 }

@@ -103,13 +103,12 @@ export class Holds {
   private dependency(name: string): Dependency {
     const { catalog, results } = this.parts
     const workload = catalog.named(name)
-    const slots = workload?.origin.kind === 'job' ? results.slotsOf(workload) : []
     return {
       name,
       workload,
       deleting: workload !== undefined && catalog.tombstone(workload.uid) !== undefined,
       incarnation: catalog.nextIncarnation(name) - 1,
-      results: slots.map((slot) => workload && results.get(workload.uid, slot)),
+      results: workload?.origin.kind === 'job' ? results.of(workload) : new Map(),
       status: workload && this.statuses.get(workload),
     }
   }

@@ -2,6 +2,7 @@ import type { Catalog } from '../catalog/catalog.ts'
 import type { Claims } from '../catalog/claims.ts'
 import type { Repairs } from '../catalog/repairs.ts'
 import type { Roster } from '../mesh/roster.ts'
+import { slotCountOf } from '../model/matrix.ts'
 import { isReadable, type ReadableWorkload } from '../model/workload.ts'
 import { shouldClaim } from '../protocol/ownership.ts'
 import { kindOf } from '../scheduler/kinds/index.ts'
@@ -75,7 +76,7 @@ export class Reconciler {
     const workload = catalog.get(uid)
     const readsAllNodes = (workload && kindOf(workload.origin).slotIsNode) || waiting.has(uid) || polls.get(uid)
     const nodes = readsAllNodes ? roster.hosts.length : 0
-    return Math.max(decisions.of(uid).length, workload?.template?.spec.replicas ?? 0, nodes)
+    return Math.max(decisions.of(uid).length, workload?.template ? slotCountOf(workload.template.spec) : 0, nodes)
   }
 
   private dispatch(uid: string): number {

@@ -114,7 +114,7 @@ export class ReportHandler {
       generation,
       template,
       zone,
-      slotLabel: slotLabel(origin, slot, (host) => roster.nameOf(host)),
+      slotLabel: slotLabel(workload, slot, (host) => roster.nameOf(host)),
       needs: needs ?? { resources: {}, ports: [], exclusive: false, system: origin.kind === 'system' },
       epoch: store.epoch(uid),
       job: origin.kind === 'job',

@@ -114,6 +114,6 @@ export class BerthNode extends Requests {
 function instancesOn(host: Host, roster: Roster): InstanceView[] {
   return host.instances.all().map((instance) => {
     const copy = { ...instance, node: roster.thisNode.id, slotLabel: instance.slotLabel ?? instance.slot }
-    return instanceView(roster, copy, reportOf(instance), true)
+    return { ...instanceView(roster, copy, reportOf(instance), true), matrix: instance.matrix }
   })
 }

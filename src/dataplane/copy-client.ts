@@ -1,3 +1,4 @@
+import type { Catalog } from '../catalog/catalog.ts'
 import { addAbortSignal, type Duplex } from 'node:stream'
 import type { Dialer } from '../mesh/dialer.ts'
 import type { Streams } from '../mesh/streams.ts'
@@ -28,6 +29,7 @@ export interface CopyRequest {
   name: string
   path: string
   slot?: string
+  instance?: string
   user?: string
 }
 
@@ -133,8 +135,27 @@ class CopyClient {
   }
 }
 
+/** The last listing in which each node looked for an instance. Without it, to copy every slot would list each for each. */
+const lastListed = new WeakMap<Catalog, { uid: string; instances: Map<string, ListedInstance> }>()
+
+/** A host checks only this node's rights, so the instance must be shown to be of the workload that the user may read. */
+async function findInstance(parts: CopyParts, name: string, id: string): Promise<ListedInstance> {
+  const last = lastListed.get(parts.catalog)
+  const isOfWorkload = last && parts.roster.thisNode.role !== 'worker' && last.uid === parts.authorizer.find(name).uid
+  const known = isOfWorkload ? last.instances.get(id) : undefined
+  if (known) return known
+  const listing = await listInstances(parts, name)
+  const instances = new Map(listing.instances.map((instance) => [instance.id, instance]))
+  lastListed.set(parts.catalog, { uid: listing.uid, instances })
+  const found = instances.get(id)
+  if (found) return found
+  throw new BerthError('not-found', `${name} has no instance ${id} any more. See: berth ps ${name}`)
+}
+
 /** The latest instance of the slot, which need not be named if there is just one. */
-async function pick(parts: CopyParts, { name, slot }: CopyRequest): Promise<ListedInstance> {
+async function pick(parts: CopyParts, { name, slot, instance: id }: CopyRequest): Promise<ListedInstance> {
+  if (id !== undefined && slot !== undefined) throw new BerthError('invalid', 'give "slot" or "instance", not both')
+  if (id !== undefined) return findInstance(parts, name, id)
   const listing = await listInstances(parts, name, slot)
   const current = currentInstances(listing)
   // The slot that a service had on a forgotten node is none to choose from. A job's still is one of its results.
@@ -143,5 +164,5 @@ async function pick(parts: CopyParts, { name, slot }: CopyRequest): Promise<List
   const latest = instances.at(-1)
   if (!latest) throw nothingStarted(name, slot, listing)
   if (instances.every((instance) => instance.slot === latest.slot)) return latest
-  throw new BerthError('invalid', `${name} has several slots. Pick one with --slot. See: berth ps ${name}`)
+  throw new BerthError('invalid', `${name} has several slots. Pick one with --slot, or give --all. See: berth ps ${name}`)
 }

@@ -3,6 +3,7 @@ import type { Host } from '../host/host.ts'
 import type { Roster } from '../mesh/roster.ts'
 import { conditionOf } from '../model/conditions.ts'
 import { timing } from '../model/limits.ts'
+import { combinationsOf, slotCountOf } from '../model/matrix.ts'
 import type { NodeId } from '../model/node.ts'
 import type { DecisionView, InstanceView } from '../model/views.ts'
 import { roundOf, type Workload } from '../model/workload.ts'
@@ -59,10 +60,12 @@ export interface InstanceListing {
 export async function listInstances(
   parts: ListingParts,
   name: string,
-  slot?: string,
+  given?: string,
   after?: InstanceListing,
 ): Promise<InstanceListing> {
-  const { roster, host } = parts
+  const { roster, host, catalog } = parts
+  const combinations = given === undefined ? undefined : combinationsOf(catalog.named(name)?.template?.spec)
+  const slot = combinations?.labelOf(combinations.find(given ?? '') ?? '') ?? given
   const listing =
     roster.thisNode.role === 'worker' && host
       ? await listOwn(parts, host, name, after)
@@ -124,7 +127,7 @@ async function listInMesh(
     job,
     instances: mergeInstances(workload, decisions, instances),
     unstarted: decisions.flatMap((decision) => (isOpen(decision) || decision.started ? [] : decision.id)),
-    several: origin.scheduled || (template?.spec.replicas ?? 1) > 1,
+    several: origin.scheduled || slotCountOf(template?.spec ?? {}) > 1,
     finished: job && ((current && !origin.scheduled && endOf(view) !== undefined) || instances.some(isLastTry)),
     progress: conditionOf(view.status, 'Progressing')?.message ?? '',
     unobserved: conditionOf(view.status, 'Ready')?.status === 'Unknown',
@@ -140,12 +143,16 @@ function isOpen({ state }: DecisionView): boolean {
 function mergeInstances(workload: Workload, decisions: DecisionView[], instances: InstanceView[]): ListedInstance[] {
   const merged = new Map<string, ListedInstance>()
   const listed = new Set(instances.map(({ id }) => id))
+  const combinations = combinationsOf(workload.template?.spec)
   for (const decision of decisions) {
     const { id, uid, round, started, nodeId, slot, try: tryNumber } = decision
     const open = isOpen(decision)
     // A schedule's older runs have left its history, and their output is gone or about to go.
     const forgotten = workload.origin.scheduled && !open && !instances.some((instance) => instance.slot === slot)
-    if (uid !== workload.uid || round !== roundOf(workload) || forgotten) continue
+    const key = combinations ? combinations.withLabel(String(slot)) : String(slot)
+    // A combination that was taken out of the matrix is no part of the job any more.
+    const isCurrent = key === undefined ? open : round === roundOf(workload, key)
+    if (uid !== workload.uid || !(isCurrent || (listed.has(id) && !open)) || forgotten) continue
     if (open || started || listed.has(id))
       merged.set(id, { id, node: nodeId, slot, try: tryNumber, open, exited: decision.state === 'ended' })
   }

@@ -7,6 +7,7 @@ import type { Roster } from '../mesh/roster.ts'
 import type { Request } from '../mesh/server.ts'
 import { whyNoRoom } from '../model/fit.ts'
 import type { ImagePin } from '../model/image.ts'
+import { combinationsOf } from '../model/matrix.ts'
 import type { Load } from '../model/node.ts'
 import type { NodeFile } from '../model/node-file.ts'
 import type { Refusal } from '../model/report.ts'
@@ -91,11 +92,15 @@ export function admitPlace(
   if (workload.uid !== about.uid || (template && template.hash !== about.template)) {
     throw new BerthError('malformed', 'the workload is not the one that the header names')
   }
+  if (template?.spec.matrix && !combinationsOf(template.spec)?.labelOf(about.slot)) {
+    throw new BerthError('malformed', 'the slot is no combination of the workload')
+  }
   if (!mayAct(from.id, about.epoch, epoch, workload.origin.owner)) {
     throw new BerthError('forbidden', `${from.name} does not own ${workload.name}`)
   }
   const base = { ...newInstance(about, workload.name, from.id, env.clock.bootId), fingerprint }
-  const proof = { ...subjectOf(base), actor: roster.actor(from.id), header: toBase64(header.sealed) }
+  const label = combinationsOf(template?.spec)?.labelOf(about.slot)
+  const proof = { ...subjectOf(base), slotLabel: label, actor: roster.actor(from.id), header: toBase64(header.sealed) }
   const refuse = (instance: Instance, refusal: Refusal): Instance =>
     store.commit((tx) => {
       tx.log({ type: 'place.refused', ...proof, ...refusal })
@@ -116,7 +121,8 @@ export function admitPlace(
     const author = authorActor(roster, authorOf(workload, template))
     const changedBy = roster.actor(workload.signer, workload.version.user)
     const what = { generation: about.generation, try: about.try, version: workload.hash, author, command, image, files }
-    tx.log({ type: 'place.accepted', ...proof, ...what, changedBy, volumes, scope })
+    const matrix = combinationsOf(template.spec)?.valuesOf(about.slot)
+    tx.log({ type: 'place.accepted', ...proof, ...what, matrix, changedBy, volumes, scope })
     if (beyondAuthor(roster, workload, template).length > 0) parts.earlierRuns.note(tx, workload.uid, template.hash)
     instances.placeRequests.put(tx, base.id, {
       evidence: header.sealed,
@@ -149,7 +155,7 @@ function whyRefuse(parts: AdmissionParts, workload: Workload, template: Template
   )
 }
 
-function accepted(parts: AdmissionParts, base: Instance, { origin }: Workload, { spec, needs }: Template): Instance {
+function accepted(parts: AdmissionParts, base: Instance, workload: Workload, { spec, needs }: Template): Instance {
   const nodeFile = parts.nodeFile()
   const devices = parts.devices.grant(needs)
   const hook = nodeFile.hooks.beforePlace && { name: 'beforePlace' as const, attempt: 0 }
@@ -166,7 +172,8 @@ function accepted(parts: AdmissionParts, base: Instance, { origin }: Workload, {
     archivesOf(spec).length > 0
   return {
     ...base,
-    slotLabel: slotLabel(origin, base.slot, (node) => parts.roster.nameOf(node)),
+    slotLabel: slotLabel(workload, base.slot, (node) => parts.roster.nameOf(node)),
+    matrix: combinationsOf(spec)?.valuesOf(base.slot),
     // With nothing to prepare, the write that accepts it also allows its start.
     phase: prepares ? 'preparing' : 'launching',
     detail: firstWait(spec, hasHook),

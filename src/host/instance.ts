@@ -3,6 +3,7 @@ import type { Device, Granted } from '../model/devices.ts'
 import type { Exit } from '../model/exit.ts'
 import type { Needs } from '../model/fit.ts'
 import { type ImagePin, imagePinSchema } from '../model/image.ts'
+import { type Combination, labelFor } from '../model/matrix.ts'
 import type { NodeId } from '../model/node.ts'
 import { lastExit, type Placement, type Refusal, type Report } from '../model/report.ts'
 import type { StoredDecision } from '../protocol/admission.ts'
@@ -22,6 +23,7 @@ export interface Instance extends Placement {
   uid: string
   workload: string
   slotLabel?: number | string
+  matrix?: Combination
   /** Who sent it, which in the first epoch is its owner. */
   controller: NodeId
   /** The hash of the body of its `place`, if that came. */
@@ -153,6 +155,7 @@ export function reportOf(instance: Instance): Report {
 }
 
 /** The fields with which every entry about the instance begins. */
-export function subjectOf({ workload, uid, id, slot }: Instance): Omit<Event, 'type'> {
-  return { workload, uid, decision: id, slot }
+export function subjectOf(instance: Instance): Omit<Event, 'type'> {
+  const { workload, uid, id, slot } = instance
+  return { workload, uid, decision: id, slot, ...labelFor(instance) }
 }

@@ -1,4 +1,6 @@
 import { withInstance } from '../model/fit.ts'
+import { limits } from '../model/limits.ts'
+import { isCombinationSlot } from '../model/matrix.ts'
 import { type Load, noLoad } from '../model/node.ts'
 import { udpOffset } from '../model/template.ts'
 import type { Store } from '../store/store.ts'
@@ -92,7 +94,9 @@ export class Instances {
 
   async resultsOf(uid: string, limit: number): Promise<string[]> {
     const rows = await this.results.scan({ prefix: `${uid}/`, reverse: true, limit })
-    return rows.map(([, id]) => id)
+    // Combinations have no order in which the ones that the asker has would come first, so all are listed.
+    const combinations = await this.results.scan({ prefix: `${uid}+/`, limit: limits.combinationsPerJob })
+    return [...rows, ...combinations].map(([, id]) => id)
   }
 
   /** Makes a change that the owner should hear of. */
@@ -114,7 +118,7 @@ export class Instances {
     }
     if (wasLive && !isLive) this.ended.emit(tx, instance)
     if (wasLive && !isLive && instance.job && instance.ran)
-      this.results.put(tx, `${uid}/${orderedKey(Number(slot))}`, id)
+      this.results.put(tx, isCombinationSlot(slot) ? `${uid}+/${slot}` : `${uid}/${orderedKey(Number(slot))}`, id)
     tx.after(() => {
       if (wasLive !== isLive) this.load = withInstance(this.load, needs, isLive ? 1 : -1)
       this.touch()

@@ -69,7 +69,7 @@ export function launchOf(parts: LaunchParts, instance: Instance, spec: Spec, pro
     isScript: typeof spec.command === 'string',
     image: instance.image?.pinned,
     container: options.length > 0 ? Object.fromEntries(options) : undefined,
-    env: { ...noGpu, ...spec.env, ...variables, ...variablesOf(parts, instance), ...inner },
+    env: { ...noGpu, ...spec.env, ...instance.matrix, ...variables, ...variablesOf(parts, instance), ...inner },
     cpuMillis: instance.needs.resources.cpu,
     memoryBytes: instance.needs.resources.memory,
     ports: ports.map(({ name: _, ...binding }) => binding),

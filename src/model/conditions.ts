@@ -1,7 +1,16 @@
 import * as z from 'zod'
 import * as field from './fields.ts'
 
-const conditionTypes = ['Ready', 'Progressing', 'Degraded', 'Suspended', 'RuntimeReady', 'Complete', 'Failed'] as const
+const conditionTypes = [
+  'Ready',
+  'Progressing',
+  'Degraded',
+  'Suspended',
+  'RuntimeReady',
+  'Complete',
+  'Failed',
+  'Finished',
+] as const
 export type ConditionType = (typeof conditionTypes)[number]
 
 const conditionSchema = z.object({
@@ -21,6 +30,8 @@ const countsSchema = z.object({
   updated: field.count,
   succeeded: field.count,
   failed: field.count,
+  /** Of a job, if there are any: those that were stopped or never started, by `cancel` or `maxFailures`. */
+  cancelled: field.count.optional(),
 })
 export type Counts = z.infer<typeof countsSchema>
 
@@ -94,6 +105,7 @@ function conditionValues(summary: Summary, runtimeWasReady: boolean): Record<Con
     RuntimeReady: [true],
     Complete: [false],
     Failed: [false],
+    Finished: [false],
   }
   switch (state.is) {
     case 'unobserved':
@@ -110,9 +122,9 @@ function conditionValues(summary: Summary, runtimeWasReady: boolean): Record<Con
         RuntimeReady: runtimeWasReady ? [true] : [false, missingRuntime],
       }
     case 'complete':
-      return { ...defaults, Complete: [true, remark] }
+      return { ...defaults, Complete: [true, remark], Finished: [true, remark] }
     case 'failed':
-      return { ...defaults, Degraded: [true, remark], Failed: [true, remark] }
+      return { ...defaults, Degraded: [true, remark], Failed: [true, remark], Finished: [true, remark] }
     case 'troubled':
       // Hooks end by themselves, so that is no trouble.
       if (remark.reason === 'NotReady') return { ...defaults, Progressing: [true, remark] }

@@ -137,3 +137,9 @@ export const hex12 = z.string().regex(/^[0-9a-f]{24}$/)
 
 /** A message for people, from a node that may lie. */
 export const remark = z.string().max(remarkLength)
+
+/** A slot as a user gives it. A number in JSON is taken as its text, since views give a replica's slot as one. */
+export const slotName = z.preprocess(
+  (slot: string | number) => (typeof slot === 'number' ? String(slot) : slot),
+  z.string().max(2 * limits.combinationBytes),
+)

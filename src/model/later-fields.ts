@@ -1,12 +1,14 @@
 import { containerFields } from './container-spec.ts'
 import type { Feature } from './features.ts'
 import type { Spec } from './spec.ts'
+import { sweepFields } from './sweep-rules.ts'
 
 /** What the spec uses that release 0.1 cannot read, each with the feature of the releases that can. */
 export function* laterFields(spec: Spec): Generator<[Feature, what: string]> {
   for (const key of ['restartAfter', 'startWithin'] as const) {
     if (spec.health?.[key] !== undefined) yield ['health-restart', `"health.${key}"`]
   }
+  for (const key of sweepFields) if (spec[key] !== undefined) yield ['sweeps', `"${key}"`]
   if (spec.attached) yield ['exec', '"attached" (run --attached, -i or -t)']
   for (const [kind, amount] of Object.entries(spec.resources ?? {})) {
     if (typeof amount === 'object') yield ['devices', `the long form of "resources.${kind}"`]

@@ -89,6 +89,12 @@ export const limits = {
   hookFailuresShown: 20,
   ports: 1000,
   replicas: 10_000,
+  /** The names and values of one combination of a `matrix`. */
+  combinationBytes: 4 * KiB,
+  /** Those that one job has, and those that edits have taken out. A host lists the results of all in one answer. */
+  combinationsPerJob: 15_000,
+  /** Named in one `restart` or `cancel`. */
+  slotsPerChange: 1000,
   instancesPerHost: 10_000,
   members: 10_000,
   addresses: 16,

@@ -7,7 +7,7 @@ import { imagePinSchema } from './image.ts'
 import { limits } from './limits.ts'
 import { zoneMarkSchema } from './zone-mark.ts'
 
-/** A replica's number, a due time in Unix milliseconds, or a node's key. */
+/** A replica's number, a due time in Unix milliseconds, a node's key, or the hash of a combination. */
 export const slotSchema = z.string().regex(/^(?:\d{1,15}|[0-9a-f]{64})$/)
 
 /** What a decision is for. It is signed in the header of `place`, so a host cannot alter it. */

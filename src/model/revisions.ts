@@ -1,6 +1,7 @@
 import { canonicalJson } from '../util/hash.ts'
 import { type Authorship, claimOf, readAuthor } from './author.ts'
 import type { NodeId } from './node.ts'
+import { carrySlotChanges } from './slot-changes.ts'
 import type { Spec } from './spec.ts'
 import { templateHash } from './template-hash.ts'
 import {
@@ -25,7 +26,9 @@ export function nextVersion(
   const kept = { origin, forgets, suspended, cancelled, promoted, rolledBack, runAt, rewind, marks }
   const { generation, ...revision } = currentRevision(workload)
   const previous = previousRevision(workload)
-  return { ...kept, ...revision, previous, generation: generation + 1, change, user, ...fields }
+  const next = { ...kept, ...revision, previous, generation: generation + 1, change, user, ...fields }
+  const spec = workload.origin.kind === 'job' && !fields.slots ? readTemplate(next)?.spec : undefined
+  return spec ? { ...next, slots: carrySlotChanges(workload, spec, next.restarts) } : next
 }
 
 /**
@@ -73,7 +76,7 @@ export function revised(
 export function rolledBack(workload: ReadableWorkload, to: Revision, user: string | undefined, why: string): Version {
   const { version, template } = workload
   const earlier = JSON.parse(to.spec) as Spec
-  const spec = canonicalJson({ ...earlier, replicas: template.spec.replicas })
+  const spec = canonicalJson({ ...earlier, replicas: earlier.matrix ? 1 : template.spec.replicas })
   return nextVersion(workload, 'rollback', user, {
     spec,
     // A job's round is its count of restarts, so for a job that count must not go down.

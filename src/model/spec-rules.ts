@@ -10,6 +10,7 @@ import { limits } from './limits.ts'
 import { routeProblems } from './routes.ts'
 import { parseSchedule } from './schedule.ts'
 import { type Spec, specShape } from './spec.ts'
+import { matrixProblems, sweepProblems } from './sweep-rules.ts'
 import {
   connectionsOf,
   describePort,
@@ -164,6 +165,8 @@ const rules: [(spec: Spec) => Generator<Problem>, (keyof Spec)[]][] = [
   [kindProblems, ['kind', 'schedule', 'after']],
   [replicaProblems, ['kind', 'schedule', 'replicas', 'spread']],
   [attachedProblems, ['attached', 'replicas', 'retries', 'schedule', 'onLost', 'tty']],
+  [sweepProblems, ['kind', 'schedule', 'attached']],
+  [matrixProblems, ['matrix', 'replicas', 'update', 'env', 'secrets']],
   [lossProblems, ['kind', 'update', 'onLost', 'lostAfter']],
   [portProblems, ['ports', 'image', 'health']],
   [environmentProblems, ['env', 'secrets', 'ports', 'volumes', 'connect', 'secretFiles']],

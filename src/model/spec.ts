@@ -116,11 +116,26 @@ const resources = z
     { when: ({ value }) => typeof value === 'object' && value !== null && !Array.isArray(value) },
   )
 
+/** A value is the text that was written, so 3.10 is not 3.1. JSON has only the number, which is taken as it prints. */
+const matrixValue = z.preprocess(
+  (value: string | number | boolean) =>
+    typeof value === 'number' || typeof value === 'boolean' ? String(value) : value,
+  field.text,
+)
+
+const matrix = z.record(
+  z.string().regex(/^[A-Za-z_]\w*$/, 'must be letters, digits and "_", and not start with a digit'),
+  z.array(matrixValue).min(1).max(limits.replicas),
+)
+
 export const specShape = z.strictObject({
   name: field.name,
   kind: z.enum(['service', 'job', 'system']).default('service'),
   app: field.name.optional(),
   replicas: field.count.max(limits.replicas).optional(),
+  matrix: matrix.optional(),
+  parallel: z.number().int().min(1).max(limits.replicas).optional(),
+  maxFailures: field.count.max(limits.replicas).optional(),
   command: field.command.optional(),
   /** A folder in a workload file; `sha256:HEX` once it is packed. */
   files: field.text.min(1).optional(),

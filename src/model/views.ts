@@ -6,7 +6,7 @@ import { roles } from './node.ts'
 
 // The objects that the API and `--json` return. Nodes and workloads are given by name.
 
-/** A replica's number, a node's name, or a due time. */
+/** A replica's number, a combination's label, a node's name, or a due time. */
 const slot = z.union([z.number(), z.string()])
 
 export const nodeViewSchema = z.object({
@@ -84,6 +84,8 @@ export const instanceViewSchema = z.object({
   workload: z.string(),
   app: z.string().optional(),
   slot,
+  /** Its combination, in a job with a `matrix`. */
+  matrix: z.record(z.string(), z.string()).optional(),
   node: z.string(),
   nodeId: z.string(),
   decision: z.string(),

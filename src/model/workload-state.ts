@@ -1,3 +1,4 @@
+import { listSome } from '../util/list-some.ts'
 import type { Condition, ConditionType, Counts, Details } from './conditions.ts'
 import type { WorkloadView } from './views.ts'
 
@@ -29,6 +30,15 @@ export function endOf(view: Observed): Condition | undefined {
   return view.status.slots.wanted === 0 ? (trueCondition(view, 'Complete') ?? trueCondition(view, 'Failed')) : undefined
 }
 
+/** A status that an earlier release wrote has no `Finished`, which follows from `Complete` and `Failed`. */
+export function withFinished(status: Observed['status']): Observed['status'] {
+  const view = { generation: status.observedGeneration, status }
+  const complete = conditionIn(view, 'Complete')
+  if (!complete || conditionIn(view, 'Finished')) return status
+  const unfinished = complete.status === 'True' ? { ...complete, status: 'False' as const } : complete
+  return { ...status, conditions: [...status.conditions, { ...(endOf(view) ?? unfinished), type: 'Finished' }] }
+}
+
 /** Its progress, with the remedy if there is one. The `Progressing` condition always carries that. */
 export function progressRemark(view: WorkloadView): { reason: string; message: string } {
   const { reason = 'Unknown', message = '', status } = conditionIn(view, 'Progressing') ?? {}
@@ -50,20 +60,28 @@ export function describeHealth({ wanted, healthy, updated }: Counts, generations
   return `${present.healthy} of ${wanted} healthy in generation ${present.generation}, and ${others.join(' and ')}`
 }
 
+export function describeMatrix(matrix: Record<string, string[]>): string {
+  return Object.entries(matrix).map(([name, values]) => `${name}: ${listSome(values, 6)}`).join('; ')
+}
+
+export function slotTotal({ wanted, succeeded, failed, cancelled = 0 }: Counts): number {
+  return wanted + succeeded + failed + cancelled
+}
+
 export function describeSlots(view: WorkloadView): string {
   const { slots, generations } = view.status
-  const { wanted, healthy, succeeded, failed } = slots
+  const { wanted, healthy, succeeded, failed, cancelled = 0 } = slots
   if (view.spec.kind !== 'job') return describeHealth(slots, generations)
-  const counts = Object.entries({ failed, running: healthy, waiting: wanted - healthy })
+  const counts = Object.entries({ failed, cancelled, running: healthy, waiting: wanted - healthy })
   const rest = counts.flatMap(([word, count]) => (count > 0 ? [`, ${count} ${word}`] : []))
-  return `${succeeded} of ${wanted + succeeded + failed} succeeded${rest.join('')}`
+  return `${succeeded} of ${slotTotal(slots)} succeeded${rest.join('')}`
 }
 
 /** For a table: a job's slots that have succeeded, or a service's that are healthy and of the present spec. */
 export function slotFraction(view: WorkloadView): string {
   const { wanted, healthy, updated, succeeded, failed } = view.status.slots
   if (runsOnce(view))
-    return `${succeeded}/${wanted + succeeded + failed}${failed > 0 && wanted > 0 ? ` (${failed} failed)` : ''}`
+    return `${succeeded}/${slotTotal(view.status.slots)}${failed > 0 && wanted > 0 ? ` (${failed} failed)` : ''}`
   return `${updated}/${wanted}${healthy > updated ? ` (+${healthy - updated} old)` : ''}`
 }
 
@@ -90,7 +108,7 @@ export function stateOf(view: WorkloadView): State {
   if (trueCondition(view, 'Complete')) return is('idle', 'Complete')
   if (trueCondition(view, 'Suspended')) return is('idle', 'Suspended')
   if (trueCondition(view, 'Failed') && endOf(view))
-    return is('bad', ['Cancelled', 'NotRun'].includes(reason) ? reason : 'Failed')
+    return is('bad', ['Cancelled', 'NotRun', 'TooManyFailures'].includes(reason) ? reason : 'Failed')
   if (runsOnce(view) && isCurrent(view) && view.status.slots.healthy > 0) return is('busy', 'Running')
   if (reason === 'Paused') return is('warn', reason)
   if (reason !== 'Reconciled') return is(reason === 'OwnerAway' ? 'warn' : 'busy', reason)

@@ -6,8 +6,10 @@ import { type Author, authorshipSchema, readAuthor } from './author.ts'
 import * as field from './fields.ts'
 import { type Needs, needsOf } from './fit.ts'
 import { limits } from './limits.ts'
+import { combinationsOf, isCombinationSlot, shortSlot } from './matrix.ts'
 import type { NodeId } from './node.ts'
 import { parseSelector, type Requirement } from './selector.ts'
+import { changeOf, slotChangesSchema } from './slot-changes.ts'
 import type { Spec } from './spec.ts'
 import { specSchema } from './spec-rules.ts'
 import { templateHash } from './template-hash.ts'
@@ -86,6 +88,7 @@ export const versionSchema = revisionSchema.extend({
   /** Of a schedule: its due times count anew from `atMs`, since a wrong clock had carried them into the future. */
   rewind: z.object({ round: field.count, atMs: field.wallMs }).optional(),
   marks: z.array(markSchema).max(256).optional(),
+  slots: slotChangesSchema.optional(),
 })
 export type Version = z.infer<typeof versionSchema>
 
@@ -192,14 +195,27 @@ export function authorOf(workload: Workload, template: Template | undefined): Au
   return isPrevious && version.previous ? readAuthor(version, version.previous, signer) : workload.author
 }
 
-/** A job's tries count anew with each `restart`. A schedule's do only if it is rewound: each due time is tried on its own. */
-export function roundOf({ origin, version }: Workload): number {
+/**
+ * A job's tries count anew with each `restart`, of all slots or of the one given. A schedule's do only if it is rewound:
+ * each due time is tried on its own.
+ */
+export function roundOf(workload: Pick<Workload, 'origin' | 'version' | 'template'>, slot?: string): number {
+  const { origin, version } = workload
   if (origin.scheduled) return version.rewind?.round ?? 0
-  return origin.kind === 'job' ? version.restarts : 0
+  if (origin.kind !== 'job') return 0
+  return Math.max(
+    version.restarts + (version.slots?.base ?? 0),
+    slot === undefined ? 0 : changeOf(workload, slot).round,
+  )
 }
 
-/** A slot as people see it: a replica's number, a node's name, or a due time. */
-export function slotLabel(origin: Origin, slot: string, nameOf: (node: NodeId) => string): number | string {
+/** A slot as people see it: a replica's number, a combination, a node's name, or a due time. */
+export function slotLabel(
+  { origin, template }: Pick<Workload, 'origin' | 'template'>,
+  slot: string,
+  nameOf: (node: NodeId) => string,
+): number | string {
   if (origin.kind === 'system') return nameOf(slot)
+  if (isCombinationSlot(slot)) return combinationsOf(template?.spec)?.labelOf(slot) ?? shortSlot(slot)
   return origin.scheduled ? new Date(Number(slot)).toISOString() : Number(slot)
 }

@@ -11,6 +11,7 @@ import { invariant } from './invariant.ts'
 //   admission.ts  what the host does with a `place` and an `unload`
 //   slots.ts      when a slot counts as occupied
 //   tries.ts      when a job may be tried again
+//   slot-states.ts  which of a job's slots are still to run
 //   epoch.ts      how a later owner fences an earlier one
 //   ownership.ts  which peer acts for a workload
 //   custody.ts    how a later owner learns that a slot is empty

@@ -18,7 +18,7 @@ export type Obstacle =
 
 /** What a peer knows that bears on a workload's empty slots. */
 export interface Knowledge {
-  workload: Pick<Workload, 'origin' | 'version'>
+  workload: Pick<Workload, 'origin' | 'version' | 'template'>
   deleted: boolean
   /** A stand-in's questions fence nobody. It plans only to learn whether to claim, and as the owner asks again. */
   isStandIn: boolean

@@ -30,10 +30,10 @@ export type SlotProgress = 'succeeded' | 'failed' | { nextTry: number }
 
 /** How a job's slot stands, given the result of its latest try. */
 export function progressOf(workload: Workload, result: Result | undefined): SlotProgress {
-  if (!result || result.round < roundOf(workload)) return { nextTry: 1 }
+  if (!result || result.round < roundOf(workload, result.slot)) return { nextTry: 1 }
   if (succeeded(result.exit)) return 'succeeded'
   // A later round comes from a `restart` whose generation lost to a rival one. Its result would hide any new try's.
-  const spent = result.final || result.round > roundOf(workload) || isLastTry(workload, result.try)
+  const spent = result.final || result.round > roundOf(workload, result.slot) || isLastTry(workload, result.try)
   return spent ? 'failed' : { nextTry: result.try + 1 }
 }
 
@@ -46,17 +46,20 @@ export interface FormerHost {
 
 /**
  * Rule: a later owner does not start a `wait` job that a forgotten node could have run, since no census can ask that
- * node. `restart` is the user's word to run it all the same, and a due time after the forget cannot have run there.
+ * node. `restart` is the user's word to run its slots all the same, and a due time after the forget cannot have run there.
  */
 export function forgottenRunner(
-  { origin, version }: Pick<Workload, 'origin' | 'version'>,
+  workload: Pick<Workload, 'origin' | 'version' | 'template'>,
   slot: string | undefined,
   formerHosts: () => FormerHost[],
 ): NodeId | undefined {
+  const { origin, version } = workload
   if (origin.kind !== 'job' || origin.onLost !== 'wait') return undefined
+  const isRestartedSince = (node: NodeId): boolean =>
+    version.slots?.forgets.some(([id, round]) => id === node && round <= roundOf(workload, slot)) ?? false
   const wasDue = (outSinceMs: number): boolean =>
     !origin.scheduled || (slot !== undefined && Number(slot) <= outSinceMs)
   const couldRun = ({ id, outSinceMs }: FormerHost): boolean =>
-    wasDue(outSinceMs) && !version.forgets.includes(id) && (origin.nodes?.includes(id) ?? true)
+    wasDue(outSinceMs) && !version.forgets.includes(id) && !isRestartedSince(id) && (origin.nodes?.includes(id) ?? true)
   return formerHosts().find(couldRun)?.id
 }

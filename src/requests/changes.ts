@@ -22,6 +22,7 @@ import type { Queries } from './queries.ts'
 import { checkQuotas, type QuotaCheckComponents } from './quota-check.ts'
 import type { Author, RecordWriter } from './record-writer.ts'
 import { checkScope, type ScopeCheckComponents, withProofs } from './scope-check.ts'
+import { checkSlots, draftSlotsChange, isForSomeSlots } from './slot-verbs.ts'
 import { markDependencies } from './start-order.ts'
 import { type Change, dependsOnStatus, draftChange, type VerbComponents } from './verbs.ts'
 import {
@@ -121,10 +122,13 @@ export class Changes {
           `${name} is at generation ${generation}, not ${ifGeneration}. See: berth get ${name}`,
         )
       }
-      const drafts = [this.checked(draftChange(this.components, { workload, change, user, view, wallMs }))]
+      const draft = isForSomeSlots(change)
+        ? await draftSlotsChange(this.components, workload, change, user)
+        : draftChange(this.components, { workload, change, user, view, wallMs })
+      const drafts = [this.checked(draft)]
       await checkHosts(this.components, drafts)
       await checkQuotas(this.components, drafts)
-      const isNewTemplate = change.do === 'restart' || change.do === 'rollback'
+      const isNewTemplate = !draft.version.slots?.picked && (change.do === 'restart' || change.do === 'rollback')
       return isNewTemplate ? markDependencies(this.components, drafts, user) : drafts
     })
     return applied as Applied
@@ -148,6 +152,7 @@ export class Changes {
     const { version, warnings } = draft
     const { self } = this.components.authorizer
     const template = readTemplate(version)
+    if (template) checkSlots(this.components, draft, template.spec)
     const outside = checkScope(this.components, draft, dryRun)
     const visible = secretsOf(template).filter((secret) => mayUse(self, secret))
     const missing = visible.flatMap(

@@ -4,11 +4,12 @@ import { type IndexEntry, runsOnce } from '../catalog/workload-index.ts'
 import type { Roster } from '../mesh/roster.ts'
 import { type Status, statusOf } from '../model/conditions.ts'
 import { timing } from '../model/limits.ts'
+import { combinationsOf, slotCountOf } from '../model/matrix.ts'
 import type { NodeId } from '../model/node.ts'
 import type { Spec } from '../model/spec.ts'
 import type { WorkloadView } from '../model/views.ts'
 import type { Workload } from '../model/workload.ts'
-import { endOf } from '../model/workload-state.ts'
+import { endOf, withFinished } from '../model/workload-state.ts'
 import type { Store } from '../store/store.ts'
 import type { Environment } from '../util/environment.ts'
 import { lowest } from '../util/hash.ts'
@@ -26,6 +27,7 @@ export interface Inspected {
 
 interface Question {
   instances?: boolean
+  slots?: boolean
   /** See `inspect` in wire/queries.ts. */
   after?: number
 }
@@ -109,7 +111,7 @@ export class Inspector {
       spec: workload.template
         ? this.shown(JSON.parse(version.spec))
         : { name, kind: origin.kind, onLost: origin.onLost },
-      status: found?.status ?? this.unobserved(workload),
+      status: found?.status ? withFinished(found.status) : this.unobserved(workload),
     }
   }
 
@@ -122,12 +124,16 @@ export class Inspector {
    * Asks each workload's owner, and about those that it did not answer for, every peer. A peer that fails to answer is
    * added to `silent` and not asked again, so that it costs a long listing one time-out and not one for each page.
    */
-  private async fill(page: Inspected[], { instances = false, after }: Question, silent: Set<NodeId>): Promise<void> {
+  private async fill(
+    page: Inspected[],
+    { instances = false, slots, after }: Question,
+    silent: Set<NodeId>,
+  ): Promise<void> {
     const { peers, readSlicer } = this.components
     const byUid = new Map(page.map((one) => [one.workload.uid, one]))
     const ask = async (by: NodeId, asked: Inspected[]): Promise<boolean> => {
       for (const uids of this.callsFor(asked, instances)) {
-        const answer = await readSlicer.run(() => peers.ask(by, inspect, { uids, instances, after }))
+        const answer = await readSlicer.run(() => peers.ask(by, inspect, { uids, instances, slots, after }))
         if (!answer) return false
         for (const found of answer.workloads.map((inspection) => ({ ...inspection, by }))) {
           const one = byUid.get(found.uid)
@@ -141,13 +147,16 @@ export class Inspector {
     await Promise.all(reachable.map((peer) => ask(peer, owned(peer))))
     const rest = page.filter(({ found }) => !found?.status)
     await Promise.all(reachable.map(async (peer) => (await ask(peer, rest)) || silent.add(peer)))
+    for (const one of page) addCombinations(one)
   }
 
   private *callsFor(asked: Inspected[], withInstances: boolean): Generator<string[]> {
     let uids: string[] = []
     let instances = 0
     for (const { workload } of asked) {
-      const size = withInstances ? (workload.template?.spec.replicas ?? this.components.roster.hosts.length) : 0
+      const spec = workload.template?.spec
+      const slots = spec && spec.kind !== 'system' ? slotCountOf(spec) : this.components.roster.hosts.length
+      const size = withInstances ? slots : 0
       if (uids.length === pageSizes.most || (uids.length > 0 && instances + size > instancesPerCall)) {
         yield uids
         uids = []
@@ -174,6 +183,16 @@ export class Inspector {
     const summary = { generation: 0, job: workload.origin.kind === 'job', counts, state }
     return { ...statusOf(summary, undefined, this.components.env.clock.wall()), resourceVersion: 0 }
   }
+}
+
+/** They follow from the spec, so no peer sends them. */
+function addCombinations({ workload, found }: Inspected): void {
+  const combinations = found?.instances.length && combinationsOf(workload.template?.spec)
+  if (!combinations) return
+  found.instances = found.instances.map((view) => ({
+    ...view,
+    matrix: combinations.valuesOf(combinations.withLabel(String(view.slot)) ?? ''),
+  }))
 }
 
 function rankOf({ role, status }: Inspection): number[] {

@@ -14,6 +14,7 @@ import type { Decision } from '../protocol/decision.ts'
 import { Copies } from '../scheduler/copies.ts'
 import { explain as explainPlan } from '../scheduler/explain.ts'
 import { kindOf } from '../scheduler/kinds/index.ts'
+import { statesIn } from '../scheduler/kinds/job.ts'
 import { plan } from '../scheduler/planner.ts'
 import type { Situation } from '../scheduler/situation.ts'
 import { within } from '../util/clock.ts'
@@ -63,7 +64,7 @@ export function serveQueries(components: QueryServerComponents): void {
   const unsettled = (): Decision[] => decisions.nodes().flatMap((node) => decisions.inState('unsettled', node))
 
   for (const method of [inspect, pollStatuses]) {
-    server.serve(method, async ({ from, body: { uids, instances, after } }) => {
+    server.serve(method, async ({ from, body: { uids, instances, slots, after } }) => {
       const [first = ''] = uids
       if (after !== undefined && statuses.get(first)?.resourceVersion === after) {
         await nextEvent(env.clock, statuses.changed, (uid) => uid === first, watchMs)
@@ -72,7 +73,9 @@ export function serveQueries(components: QueryServerComponents): void {
       for (const uid of uids) if (waiting.has(uid)) queue.add(uid)
       for (const uid of uids) await queue.settled(uid)
       return server.inTurn(from, async () => ({
-        workloads: await readSlicer.map([...new Set(uids)], (uid) => inspectOne(components, from, uid, instances)),
+        workloads: await readSlicer.map([...new Set(uids)], (uid) =>
+          inspectOne(components, from, uid, { instances, slots: slots && uid === first }),
+        ),
       }))
     })
   }
@@ -135,7 +138,12 @@ function situationFor(controller: Controller, workload: ReadableWorkload): Situa
   return controller.situations.of(workload, controller.ownership.responsibilityFor(workload))
 }
 
-function inspectOne(components: QueryServerComponents, from: Member, uid: string, withInstances: boolean): Inspection {
+function inspectOne(
+  components: QueryServerComponents,
+  from: Member,
+  uid: string,
+  wanted: { instances: boolean; slots?: boolean },
+): Inspection {
   const { env, catalog, controller } = components
   const { ownership, statuses, active } = controller
   const workload = catalog.get(uid)
@@ -144,7 +152,18 @@ function inspectOne(components: QueryServerComponents, from: Member, uid: string
   // A peer that does not act for the workload has a stale status, unless the job has finished.
   const status = role !== 'none' || !active.get(uid) ? statuses.get(uid) : undefined
   const wall = workload.origin.scheduled ? Math.max(0, Math.floor(env.clock.wall())) : undefined
-  return { uid, role, status, wall, instances: withInstances ? instancesOf(components, workload) : [] }
+  const slots = wanted.slots && status && runsOnce(workload.origin) ? slotsOf(controller, workload) : undefined
+  return { uid, role, status, wall, slots, instances: wanted.instances ? instancesOf(components, workload) : [] }
+}
+
+function slotsOf(controller: Controller, workload: ReadableWorkload): Inspection['slots'] {
+  const situation = situationFor(controller, workload)
+  const busy = new Set(situation.decisions.map(({ slot }) => slot))
+  const isBlocked = (slot: string): boolean => !busy.has(slot) && situation.obstacle(slot)?.type === 'forgotten-runner'
+  const states = [...statesIn(situation)].map(([slot, state]) =>
+    state === 'open' && isBlocked(slot) ? 'blocked' : state,
+  )
+  return { version: workload.hash, states }
 }
 
 function instancesOf(components: QueryServerComponents, workload: ReadableWorkload): InstanceView[] {
@@ -159,11 +178,12 @@ function instancesOf(components: QueryServerComponents, workload: ReadableWorklo
     return known && decision.state === 'unloading' ? { ...view, state: 'stopping' as const, healthy: false } : view
   })
   const busy = new Set(situation.decisions.map(({ slot }) => slot))
-  const ended = [...situation.results].flatMap(([slot, result]) =>
-    result && !busy.has(slot) && result.round === roundOf(workload)
-      ? [resultView(roster, workload.name, slotLabel(workload.origin, slot, String), result)]
-      : [],
-  )
+  const ended = [...situation.results].flatMap(([slot, result]) => {
+    if (!result || busy.has(slot) || result.round < roundOf(workload, slot)) return []
+    const view = resultView(roster, workload.name, slotLabel(workload, slot, String), result)
+    const state = view.reason === 'Stopped' && statesIn(situation).get(slot)
+    return state === 'cancelled' || state === 'skipped' ? { ...view, message: 'it was cancelled' } : view
+  })
   const { app } = workload.template.spec
   const all = [...live, ...ended].map((view) => (app === undefined ? view : { ...view, app }))
   return all.sort((a, b) => (a.slot < b.slot ? -1 : Number(a.slot > b.slot)))
@@ -183,7 +203,7 @@ function holdUpsOf(components: QueryServerComponents, uid: string, node: NodeId)
     const { state, remark, holdsUpDrain = false } = planned.find((one) => one.slot === slot) ?? {}
     const stays = state === 'resting' ? kindOf(workload.origin).whyStaysInDrain?.(workload) : undefined
     const message = stays ?? remark?.message ?? 'it is stopping'
-    const label = slotLabel(workload.origin, slot, (id) => roster.nameOf(id))
+    const label = slotLabel(workload, slot, (id) => roster.nameOf(id))
     return {
       workload: workload.name,
       slot: label,

@@ -1,6 +1,7 @@
 import type { Catalog } from '../catalog/catalog.ts'
 import { type IndexEntry, runsOnce } from '../catalog/workload-index.ts'
 import type { NodeId } from '../model/node.ts'
+import { mayEndEarly } from '../protocol/slot-states.ts'
 import { Mutex } from '../util/mutex.ts'
 import type { TimeSlicer } from '../util/time-slicer.ts'
 import { listActiveJobs } from '../wire/queries.ts'
@@ -17,7 +18,7 @@ export interface UnfinishedJobsComponents {
 
 /**
  * Finds the jobs that have yet to finish without looking at those that have. Every peer knows which are active. Two
- * kinds of job need a look at their status all the same: a cancelled one, which only its owner retires, and every job
+ * kinds of job need a look at their status all the same: one that may end early, which only its owner retires, and every job
  * when all peers are of a release that cannot be asked. One that is seen finished is remembered until it changes.
  */
 export class UnfinishedJobs {
@@ -38,7 +39,7 @@ export class UnfinishedJobs {
       active.filter((uid) => !this.seenFinished.has(uid)),
       (uid) => {
         const job = catalog.get(uid)
-        if (job && runsOnce(job.origin)) (job.version.cancelled ? cancelled : running).push({ name: job.name, uid })
+        if (job && runsOnce(job.origin)) (mayEndEarly(job) ? cancelled : running).push({ name: job.name, uid })
       },
     )
     return running.concat(await this.withoutFinished(cancelled))

@@ -11,6 +11,7 @@ import { describeProgress, isCurrent, trueCondition } from '../model/workload-st
 import { progressOf } from '../protocol/tries.ts'
 import { BerthError } from '../util/errors.ts'
 import { canonicalJson } from '../util/hash.ts'
+import type { SlotsChange } from './slot-verbs.ts'
 import { type Draft, unchanged, updated } from './version-builder.ts'
 
 // The generation that each command other than `apply` makes of a workload.
@@ -18,7 +19,8 @@ import { type Draft, unchanged, updated } from './version-builder.ts'
 export type Change =
   | { do: 'scale'; replicas: number }
   | { do: 'promote'; force?: boolean }
-  | { do: 'restart' | 'rollback' | 'suspend' | 'resume' | 'cancel' }
+  | { do: 'rollback' | 'suspend' | 'resume' }
+  | SlotsChange
 
 export interface VerbComponents {
   roster: Roster

@@ -165,8 +165,10 @@ export class VersionBuilder {
       }
       return { ...updated(workload, version), priority: spec.priority ?? 0 }
     }
+    // Combinations that are added do run, and the limits hold at once.
+    const rest = (one: Spec): string => canonicalJson({ ...one, matrix: null, parallel: null, maxFailures: null })
     const warnings =
-      once && !spec.rerun && !isSame
+      once && !spec.rerun && !isSame && rest(spec) !== rest(workload.template.spec)
         ? [`a change to a job applies only to tries that are still to come. To run it again: berth restart ${name}`]
         : []
     const version = revised(workload, 'apply', user, { spec: json, restarts, author }, isHeld)

@@ -12,7 +12,7 @@ import { matches } from '../model/selector.ts'
 import { runtimeOf } from '../model/template.ts'
 import { type Move, moveLimits } from '../model/volume-move.ts'
 import { isReadable, type ReadableWorkload, type Template, type Workload } from '../model/workload.ts'
-import { progressOf } from '../protocol/tries.ts'
+import { slotStates } from '../protocol/slot-states.ts'
 import { randomId } from '../util/clock.ts'
 import type { Environment } from '../util/environment.ts'
 import { BerthError } from '../util/errors.ts'
@@ -132,13 +132,12 @@ function groupOf(volume: string, candidates: ReadableWorkload[]): { volumes: str
 
 function whyStay(components: PlanComponents, workload: ReadableWorkload, from: Member, to: Member): string | undefined {
   const { roster, directory, results } = components
-  const { uid, name, origin, version, template } = workload
+  const { name, origin, version, template } = workload
   const { spec, selector } = template
   if (origin.nodes?.length !== 1) return `it runs on other nodes than ${from.name} too. Use "berth volume export"`
   if (origin.kind === 'job' && roster.thisNode.role !== 'peer') return "only a peer can keep a job's results. Ask one"
-  const isOpen = (slot: string): boolean => typeof progressOf(workload, results.get(uid, slot)) !== 'string'
   const isActive = origin.kind === 'job' && !origin.scheduled && !version.suspended && !version.cancelled
-  if (isActive && results.slotsOf(workload).some(isOpen)) {
+  if (isActive && [...slotStates(workload, results.of(workload)).values()].includes('open')) {
     return `it has not finished. Wait for its end, or stop it: berth suspend ${name}`
   }
   // A host loads a pushed image only if it is built for that host's processor.

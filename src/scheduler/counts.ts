@@ -5,6 +5,7 @@ import type { ReadableWorkload } from '../model/workload.ts'
 import type { Decision } from '../protocol/decision.ts'
 import type { Copies } from './copies.ts'
 import { kindOf } from './kinds/index.ts'
+import { statesIn } from './kinds/job.ts'
 import type { Plan, SlotPlan } from './plan.ts'
 import type { Situation } from './situation.ts'
 
@@ -16,9 +17,15 @@ export function countSlots(
 ): { counts: Counts } & Pick<Details, 'generations' | 'stage'> {
   const { workload } = situation
   const count = (test: (slot: SlotPlan) => boolean): number => plan.slots.filter(test).length
-  const [succeeded, failed] = [count(({ state }) => state === 'succeeded'), count(({ state }) => state === 'failed')]
+  const { origin, version } = workload
+  // The plan of a cancelled job has no slots, and those that had finished keep their results.
+  const isCancelled = version.cancelled && !origin.scheduled && !situation.deleted
+  const states: string[] = isCancelled ? [...statesIn(situation).values()] : plan.slots.map(({ state }) => state)
+  const inState = (...wanted: string[]): number => states.filter((state) => wanted.includes(state)).length
+  const [succeeded, failed, cancelled] = [inState('succeeded'), inState('failed'), inState('cancelled', 'skipped')]
   const healthy = count((slot) => slot.healthy)
-  const counts = { wanted: plan.slots.length - succeeded - failed, healthy, updated: healthy, succeeded, failed }
+  const wanted = states.length - succeeded - failed - cancelled
+  const counts = { wanted, healthy, updated: healthy, succeeded, failed, ...(cancelled > 0 && { cancelled }) }
   if (!kindOf(workload.origin).rollsOut) return { counts }
 
   const serving = servingCopies(situation, plan, copies)

@@ -19,6 +19,7 @@ export class Draft {
     slots: [],
     needsCensus: false,
     waitsForCapacity: false,
+    waitingSlots: 0,
     paused: false,
     wakeInMs: Number.POSITIVE_INFINITY,
     chooser: () => this.chooser,
@@ -50,7 +51,7 @@ export class Draft {
 
   nameSlot(slot: string): string {
     const { workload, host } = this.situation
-    return this.kind.nameSlot(slotLabel(workload.origin, slot, (node) => host(node)?.name ?? node))
+    return this.kind.nameSlot(slotLabel(workload, slot, (node) => host(node)?.name ?? node))
   }
 
   private staying(): Decision[] {

@@ -51,7 +51,7 @@ export function explain(situation: Situation): Explanation {
   const waits = situation.hold && !planned.slots.every(hasEnded) ? [situation.hold.message] : []
   const notes = [...waits, ...notesOf(situation, planned), ...misspellings(workload.template, situation.hosts())]
   const nameOf = (node: string): string => situation.host(node)?.name ?? node.slice(0, 12)
-  const label = (slot: string): string | number => slotLabel(workload.origin, slot, nameOf)
+  const label = (slot: string): string | number => slotLabel(workload, slot, nameOf)
   // As the nodes stood before this plan put anything on them.
   const copies = new Copies(situation)
   const { candidates } = new Chooser(

@@ -3,7 +3,7 @@ import type { Remark, Status } from '../model/conditions.ts'
 import type { Result } from '../model/report.ts'
 import { isReadable, type Mark, type ReadableWorkload, type Template, type Workload } from '../model/workload.ts'
 import { conditionIn, isCurrent, trueCondition } from '../model/workload-state.ts'
-import { progressOf } from '../protocol/tries.ts'
+import { type SlotResults, slotStates } from '../protocol/slot-states.ts'
 
 // Whether the workloads that `after` names let a template start.
 
@@ -17,7 +17,7 @@ export interface Dependency {
   /** The last incarnation of its name that this peer has heard of, or 0. */
   incarnation: number
   /** Of a job, one for each slot. */
-  results: (Result | undefined)[]
+  results: SlotResults
   /** From the peer that acts for it, if that has lately said. */
   status?: Status
 }
@@ -82,14 +82,15 @@ function endOfJob(
 ): 'complete' | { predicate: string } | undefined {
   const { name, version, template } = job
   const again = `To run it again: berth restart ${name}`
-  const slots = results.map((result) => progressOf(job, result))
+  const slots = [...slotStates(job, results).values()]
   if (version.cancelled) return { predicate: `was cancelled. ${again}` }
   if (slots.includes('failed')) return { predicate: `has failed. See: berth logs ${name}. ${again}` }
-  if (slots.some((slot) => slot !== 'succeeded')) return undefined
+  if (slots.includes('cancelled') || slots.includes('skipped')) return { predicate: `has a cancelled slot. ${again}` }
+  if (slots.includes('open')) return undefined
   // A result of release 0.1 does not say, but then a job with no previous template has had only one.
   const ranPresent = (result: Result | undefined): boolean =>
     result?.template === undefined ? !version.previous : result.template === template.hash
-  return results.every(ranPresent) ? 'complete' : { predicate: `was changed after it ran. ${again}` }
+  return [...results.values()].every(ranPresent) ? 'complete' : { predicate: `was changed after it ran. ${again}` }
 }
 
 /** It gives only the other's reason, since its message may be of a chain of any length, or of another scope. */

@@ -1,4 +1,5 @@
 import type { Remark } from '../model/conditions.ts'
+import { slotCountOf } from '../model/matrix.ts'
 import type { Obstacle } from '../protocol/obstacles.ts'
 import type { Situation } from './situation.ts'
 
@@ -26,8 +27,10 @@ function predicateOf({ nameOf, workload }: Situation, obstacle: Obstacle): strin
       const remedy = `Wait, or for a node that is gone for good: berth node forget ${shown[0]}`
       return `waits for an answer from ${shown.join(', ')}${more}, where a copy may be running. ${remedy}`
     }
-    case 'forgotten-runner':
-      return `may have run on ${nameOf(obstacle.node)}, which was forgotten. To run it all the same: berth restart ${workload.name}`
+    case 'forgotten-runner': {
+      const restart = `berth restart ${workload.name}${slotCountOf(workload.template.spec) > 1 ? ' --failed' : ''}`
+      return `may have run on ${nameOf(obstacle.node)}, which was forgotten. To run it all the same: ${restart}`
+    }
     case 'no-quorum':
       return `needs two of its three arbiters, and ${obstacle.arbiters.map(nameOf).join(' and ')} cannot be reached`
   }

@@ -10,8 +10,8 @@ import type { Chooser } from './chooser.ts'
 export interface SlotPlan {
   slot: string
   node?: NodeId
-  /** `resting`: it is as wanted. `working`: on its way there. `troubled`: stuck. The last two are a job's ends. */
-  state: 'resting' | 'working' | 'troubled' | 'succeeded' | 'failed'
+  /** `resting`: it is as wanted. `working`: on its way there. `troubled`: stuck. The last three are a job's ends. */
+  state: 'resting' | 'working' | 'troubled' | 'succeeded' | 'failed' | 'cancelled'
   remark: Remark
   healthy: boolean
   /** It has been healthy for a moment, so an update may take another slot down. */
@@ -58,6 +58,8 @@ export interface Plan {
   needsCensus: boolean
   /** A change of any node's load could let it go on. */
   waitsForCapacity: boolean
+  /** How many slots may start now, within `parallel`, and lack only a node or room in a quota. */
+  waitingSlots: number
   /** An update waits for `promote`. */
   paused: boolean
   /** When it could come out differently with nothing else changed. */
@@ -73,5 +75,5 @@ export function working(reason: string, message: string): Pick<SlotPlan, 'state'
 }
 
 export function hasEnded({ state }: SlotPlan): boolean {
-  return state === 'succeeded' || state === 'failed'
+  return state === 'succeeded' || state === 'failed' || state === 'cancelled'
 }

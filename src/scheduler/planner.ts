@@ -1,5 +1,6 @@
 import type { Remark } from '../model/conditions.ts'
 import type { Decision } from '../protocol/decision.ts'
+import type { Obstacle } from '../protocol/obstacles.ts'
 import { settle } from '../protocol/step.ts'
 import { lowest } from '../util/hash.ts'
 import type { Denial } from './budget.ts'
@@ -21,7 +22,17 @@ class Planner {
   /** Once one slot finds no node, the rest need not look. */
   private noNode?: Remark
 
-  constructor(private readonly draft: Draft) {}
+  /** How many more slots `parallel` lets start. A copy that is stopping still counts. */
+  private mayStart: number
+
+  constructor(private readonly draft: Draft) {
+    const { workload, decisions } = draft.situation
+    const { parallel } = workload.template.spec
+    this.mayStart =
+      parallel === undefined
+        ? Number.POSITIVE_INFINITY
+        : parallel - decisions.filter((copy) => draft.copies.blocks(copy)).length
+  }
 
   run(): Plan {
     const { situation, plan, unwanted, budget } = this.draft
@@ -73,7 +84,10 @@ class Planner {
       if (reason) unwanted.set(copy, reason)
     }
     const progress = kind.progress(situation, slot, () => draft.nameSlot(slot), all)
-    if ('state' in progress) return { slot, ...progress, healthy: false, steady: true, updated: true, excused: false }
+    if ('state' in progress) {
+      const ended = { slot, ...progress, healthy: false, steady: true, updated: true, excused: false }
+      return progress.state === 'cancelled' ? { ...ended, ...this.whyNotStopped(slot, all) } : ended
+    }
 
     const staying = all.filter((copy) => copies.isStaying(copy) && !unwanted.has(copy))
     const fresh = copies.best(staying.filter((copy) => !whyReplace(draft, copy)))
@@ -89,6 +103,28 @@ class Planner {
       ({ id }) => [id],
     )
     return blocking ? this.describe(slot, blocking) : this.fill(slot, progress.nextTry, all.length > 0)
+  }
+
+  /** A slot that is not to run has ended only once it is known to have no copy. */
+  private whyNotStopped(slot: string, all: Decision[]): Pick<SlotPlan, 'node' | 'state' | 'remark'> | undefined {
+    const { draft } = this
+    const copy = all.find((one) => draft.copies.blocks(one))
+    if (copy) {
+      const { state, remark } = this.describe(slot, copy.report ? { ...copy, state: 'unloading' } : copy)
+      return { node: copy.node, state, remark }
+    }
+    const obstacle = draft.situation.obstacle(slot)
+    // Whatever a forgotten node ran, nobody can stop it.
+    return obstacle && obstacle.type !== 'forgotten-runner'
+      ? this.obstructed(obstacle, draft.nameSlot(slot))
+      : undefined
+  }
+
+  private obstructed(obstacle: Obstacle, name: string): Pick<SlotPlan, 'state' | 'remark' | 'excused'> {
+    const lasting = isLasting(obstacle)
+    this.draft.plan.needsCensus ||= obstacle.type === 'census'
+    const remark = describeObstacle(this.draft.situation, obstacle, name)
+    return { state: lasting ? 'troubled' : 'working', remark, excused: lasting }
   }
 
   /** Keeps one copy of a slot, and the one that it overlaps with. Any others go. */
@@ -140,15 +176,15 @@ class Planner {
     if (hold && !hold.fallback)
       return { ...empty, ...working(hold.reason, `${name} does not start yet: ${hold.message}`) }
     const obstacle = situation.obstacle(slot)
-    if (obstacle) {
-      const lasting = isLasting(obstacle)
-      plan.needsCensus ||= obstacle.type === 'census'
-      const remark = describeObstacle(situation, obstacle, name)
-      return { ...empty, state: lasting ? 'troubled' : 'working', remark, excused: lasting }
-    }
+    if (obstacle) return { ...empty, ...this.obstructed(obstacle, name) }
     if (situation.retryInMs(slot) > 0) {
       draft.wakeIn(situation.retryInMs(slot))
       return { ...empty, ...working('Retrying', `${name} waits for try ${nextTry}`) }
+    }
+    // One that finds no room counts too, since it is the next to start.
+    if (this.mayStart-- <= 0) {
+      const { parallel } = situation.workload.template.spec
+      return { ...empty, ...working('ParallelLimit', `${name} waits for its turn, since "parallel" is ${parallel}`) }
     }
     // Before a node is sought, so that work which may not start reserves none.
     const denial = budget?.whyNot(slot, own ? draft.templateFor(own) : (hold?.fallback ?? situation.workload.template))
@@ -156,6 +192,7 @@ class Planner {
     const choice = this.noNode ?? draft.chooser.choose(own?.id)
     if (!isCandidate(choice)) {
       plan.waitsForCapacity = true
+      plan.waitingSlots++
       if (!own) this.noNode = choice
       // An update that has emptied the slot itself cannot blame some other node for being away.
       const left = situation.vacated[slot]
@@ -181,6 +218,7 @@ class Planner {
 
   private deny(name: string, { reason, message }: Denial): Pick<SlotPlan, 'state' | 'remark' | 'excused'> {
     this.draft.plan.waitsForCapacity ||= reason !== 'QuotaForbids'
+    if (reason !== 'QuotaForbids') this.draft.plan.waitingSlots++
     const remark = { reason, message: `${name}: ${message}` }
     // The update of the other slots may be what makes room.
     return { state: reason === 'Census' ? 'working' : 'troubled', remark, excused: reason === 'QuotaExceeded' }

@@ -23,7 +23,7 @@ function groupsOf({ host }: Situation, by: string, copies: Decision[]): Map<stri
 export function excessCopies(situation: Situation, staying: () => Decision[]): Set<Decision> {
   const { by, max } = spreadOf(situation.workload.template.spec) ?? {}
   if (by === undefined || max === undefined) return new Set()
-  const ordered = staying().sort((a, b) => compareRanks([Number(a.slot), a.id], [Number(b.slot), b.id]))
+  const ordered = staying().sort((a, b) => compareRanks([a.slot.length, a.slot, a.id], [b.slot.length, b.slot, b.id]))
   return new Set(
     [...groupsOf(situation, by, ordered)].flatMap(([value, group]) => group.slice(value === undefined ? 0 : max)),
   )

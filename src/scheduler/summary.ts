@@ -92,7 +92,11 @@ function verdictOf(
   if (version.suspended) return { state: suspendedState(workload) }
 
   // A job's slots that wait for their turn while others run are no trouble.
-  const inTurn = kind.queues && plan.slots.some(({ state }) => state === 'resting' || state === 'working')
+  const inTurn =
+    kind.queues &&
+    plan.slots.some(
+      ({ state, remark }) => state === 'resting' || (state === 'working' && remark.reason !== 'ParallelLimit'),
+    )
   const queued = (slot: SlotPlan): boolean =>
     inTurn && slot.state === 'troubled' && ['NotAvailable', 'SpreadLimit', 'QuotaExceeded'].includes(slot.remark.reason)
   const troubled = plan.slots.filter((slot) => slot.state === 'troubled' && !queued(slot))

@@ -32,6 +32,7 @@ export function instanceStatus({ state, healthy, exitCode, reason }: InstanceVie
     case 'running':
       return healthy ? { tone: 'good', word: 'healthy' } : { tone: 'warn', word: 'not healthy' }
     case 'exited':
+      if (reason === 'Stopped') return { tone: 'idle', word: 'stopped' }
       return { tone: exitCode === 0 ? 'idle' : 'bad', word: `exited ${exitCode ?? `(${reason})`}` }
     case 'unknown':
       return { tone: 'warn', word: state }

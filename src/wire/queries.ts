@@ -1,6 +1,7 @@
 import * as z from 'zod'
 import { statusSchema } from '../model/conditions.ts'
 import * as field from '../model/fields.ts'
+import { limits } from '../model/limits.ts'
 import { roles } from '../model/node.ts'
 import {
   decisionViewSchema,
@@ -16,6 +17,10 @@ import { method, nothing, page } from './methods.ts'
 
 const readers = ['peer', 'client'] as const
 
+/** A `SlotState`, or `blocked` for an open slot that a forgotten node may have run. */
+const reportedState = z.enum(['open', 'succeeded', 'failed', 'cancelled', 'skipped', 'blocked'])
+export type ReportedState = z.infer<typeof reportedState>
+
 const inspectionSchema = z.object({
   uid: field.hex16,
   /** What the answering peer is to the workload. */
@@ -24,6 +29,8 @@ const inspectionSchema = z.object({
   /** Of a schedule: the answering peer's wall clock, by which it is due. */
   wall: field.wallMs.optional(),
   instances: z.array(instanceViewSchema),
+  /** Of a job, if asked for: how each slot stands, in the order of the version with that hash. */
+  slots: z.object({ version: field.hex32, states: z.array(reportedState).max(limits.replicas) }).optional(),
 })
 export type Inspection = z.infer<typeof inspectionSchema>
 
@@ -35,6 +42,8 @@ export const inspect = method({
   request: z.object({
     uids: page(field.hex16),
     instances: z.boolean(),
+    /** With one uid. */
+    slots: z.boolean().optional(),
     /** With one uid: if its `resourceVersion` is this, the answer waits a while for a change. */
     after: field.count.optional(),
   }),

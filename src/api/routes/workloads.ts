@@ -15,10 +15,14 @@ const applyQuery = z.object({
 
 const ifUid = field.hex16.optional().describe('Refuse if the name has since been given to another workload')
 
+const slots = z.array(field.slotName).min(1).max(limits.slotsPerChange).optional()
+
 const changeSchema = z.discriminatedUnion('do', [
   z.strictObject({ do: z.literal('scale'), replicas: field.count.max(limits.replicas) }),
   z.strictObject({ do: z.literal('promote'), force: z.boolean().optional() }),
-  z.strictObject({ do: z.enum(['restart', 'rollback', 'suspend', 'resume', 'cancel']) }),
+  z.strictObject({ do: z.literal('restart'), failed: z.boolean().optional(), slots }),
+  z.strictObject({ do: z.literal('cancel'), slots }),
+  z.strictObject({ do: z.enum(['rollback', 'suspend', 'resume']) }),
 ])
 
 export const workloadRoutes = [

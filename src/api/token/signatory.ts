@@ -79,9 +79,11 @@ export class Signatory {
     const drafted = readTemplate(version)?.spec
     if (asked.route.endsWith('/changes')) {
       // The spec is the one that is stored, which the holder does not have.
-      const change = asked.body as { do: string; replicas?: number }
+      const change = asked.body as { do: string; replicas?: number; failed?: boolean; slots?: unknown }
       const isScaled = change.replicas === undefined || !drafted || change.replicas === drafted.replicas
-      ensure(version.change === change.do && isScaled, 'another change')
+      const isForSome = change.failed === true || change.slots !== undefined
+      const isAsWide = isForSome === (version.slots?.picked !== undefined)
+      ensure(version.change === change.do && isScaled && isAsWide, 'another change')
       return
     }
     const sent = this.sentSpec(name, asked)

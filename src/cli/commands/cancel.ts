@@ -1,7 +1,17 @@
-import { changeCommand } from '../change.ts'
+import { listSome } from '../../util/list-some.ts'
+import { type ChangeOptions, change, ifGenerationFlag, slotsFlag } from '../change.ts'
+import type { Command } from '../command.ts'
 
-export const command = changeCommand('cancel', 'cancelled', {
-  summary: 'Stop a job and keep its record',
-  details: "Its output and result files stay until the job's keepFor has passed.",
-  examples: ['berth cancel train'],
-})
+export const command: Command<ChangeOptions & { slot?: string[] }, [name: string]> = {
+  usage: 'cancel <name>',
+  summary: 'Stop a job, or some of its slots, and keep its record',
+  details:
+    "Its output and result files stay until the job's keepFor has passed. Slots that have finished keep their results.",
+  options: [slotsFlag('cancel'), ifGenerationFlag],
+  examples: ['berth cancel train', 'berth cancel sweep --slot lr=0.1,seed=2'],
+  run(context, options, name) {
+    const { slot: slots } = options
+    const done = slots ? `cancelled in ${slots.length === 1 ? 'slot' : 'slots'} ${listSome(slots, 3)}` : 'cancelled'
+    return change(context, name, { do: 'cancel', slots }, done, options)
+  },
+}

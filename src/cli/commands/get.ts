@@ -1,6 +1,6 @@
 import type { Condition } from '../../model/conditions.ts'
 import type { WorkloadView } from '../../model/views.ts'
-import { describeSlots, slotFraction, stateOf } from '../../model/workload-state.ts'
+import { describeMatrix, describeSlots, slotFraction, stateOf } from '../../model/workload-state.ts'
 import { BerthError } from '../../util/errors.ts'
 import { authorFacts } from '../authors.ts'
 import type { Command } from '../command.ts'
@@ -45,6 +45,9 @@ function printWorkload(view: WorkloadView): void {
     Image: spec.image,
     Command: Array.isArray(spec.command) ? JSON.stringify(spec.command) : spec.command,
     After: Array.isArray(spec.after) ? spec.after.join(', ') : undefined,
+    Matrix: spec.matrix && describeMatrix(spec.matrix as Record<string, string[]>),
+    Parallel: spec.parallel,
+    Failures: spec.maxFailures === undefined ? undefined : `at most ${spec.maxFailures}`,
     Schedule: spec.schedule && [spec.schedule, spec.timezone].filter(Boolean).join(' in '),
     'Last run': status.schedule?.lastRun?.message,
     'Next run': status.schedule?.nextRun,
@@ -94,7 +97,8 @@ export const command: Command<ListOptions, [name?: string]> = {
     }
     if (name === undefined) {
       const list = await askUsual(queries, (query) => client.list('GET /v1/workloads', { query }))
-      return printListing(context, list, options, { ...table, none: noneOf('workloads', options, list) })
+      await printListing(context, list, options, { ...table, none: noneOf('workloads', options, list) })
+      return
     }
     const view = await client.call('GET /v1/workloads/:name', { params: { name } })
     return json ? printJson(view) : printWorkload(view)

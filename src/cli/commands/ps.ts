@@ -1,3 +1,6 @@
+import { describeSlots, runsOnce, slotTotal } from '../../model/workload-state.ts'
+import { quote } from '../../util/text.ts'
+import { note } from '../terminal.ts'
 import type { BerthClient } from '../../api/client.ts'
 import type { InstanceView } from '../../model/views.ts'
 import { BerthError, hasCode } from '../../util/errors.ts'
@@ -21,6 +24,23 @@ const columns: Columns<InstanceView> = {
   RESTARTS: ({ restarts }) => restarts,
   PORTS: ({ ports }) => pairs(ports),
   MESSAGE: ({ message }) => message,
+}
+
+/** A slot's label shows plain values as they are, and ends with "@" and a hash where it cannot. */
+const valuesColumn: Columns<InstanceView> = {
+  VALUES: ({ slot, matrix = {} }) =>
+    String(slot).includes('@') ? Object.entries(matrix).map(([name, value]) => `${name}=${quote(value)}`).join(' ') : undefined,
+}
+
+/** A slot that has not started has no instance, and so no row. */
+async function noteAbsentSlots(client: BerthClient, name: string, rows: InstanceView[]): Promise<void> {
+  const view = await client
+    .call('GET /v1/workloads/:name', { params: { name } })
+    .catch((error: unknown) => (hasCode(error, 'forbidden', 'not-found') ? undefined : Promise.reject(error)))
+  const total = view && runsOnce(view) ? slotTotal(view.status.slots) : 0
+  const absent = total - new Set(rows.map(({ slot }) => slot)).size
+  if (!view || total < 2 || absent <= 0) return
+  note(`${absent} of ${total} slots ${absent === 1 ? 'has' : 'have'} not started (${describeSlots(view)}). See: berth explain ${name}`)
 }
 
 /** While no peer acts for a workload, an empty list would wrongly say that nothing of it runs. */
@@ -68,6 +88,13 @@ export const command: Command<ListOptions, [name?: string]> = {
     }
     const list = await askUsual(queries, (query) => client.list('GET /v1/instances', { query: { ...query, workload } }))
     const ifEmpty = (): Promise<void> => requireObserved(client, workload, options)
-    return printListing(context, list, options, { ...table, none: noneOf('instances', options, list), ifEmpty })
+    const rows = await printListing(context, list, options, {
+      ...table,
+      none: noneOf('instances', options, list),
+      ifEmpty,
+      moreColumns: (shown) => (shown.some(({ slot }) => String(slot).includes('@')) ? valuesColumn : {}),
+    })
+    const isWhole = !context.json && (options.limit ?? options.after) === undefined
+    if (workload !== undefined && isWhole) await noteAbsentSlots(client, workload, rows)
   },
 }

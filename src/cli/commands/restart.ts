@@ -1,6 +1,7 @@
+import { listSome } from '../../util/list-some.ts'
 import { BerthError } from '../../util/errors.ts'
 import { type AppOptions, appFlag, changeEach, nameOrApp, workloadsOf } from '../app.ts'
-import { type ChangeOptions, change, ifGenerationFlag } from '../change.ts'
+import { type ChangeOptions, change, ifGenerationFlag, slotsFlag } from '../change.ts'
 import type { Command, Context } from '../command.ts'
 import { reportApplied, waitFlags } from '../rollout.ts'
 import { note } from '../terminal.ts'
@@ -26,22 +27,29 @@ async function restartApp(context: Context, app: string, options: ChangeOptions)
   return reportApplied(context, all, options, 'restarted')
 }
 
-export const command: Command<ChangeOptions & AppOptions, [name?: string]> = {
+export const command: Command<ChangeOptions & AppOptions & { failed?: boolean; slot?: string[] }, [name?: string]> = {
   usage: 'restart [name]',
   summary: 'Replace every instance of a workload, or run a job or schedule now',
   details:
-    'A service is replaced as in an update. A job gets all of its tries anew. A schedule runs once now, or with ' +
+    'A service is replaced as in an update. A job gets all of its tries anew; with --failed or --slot the other ' +
+    'slots keep their results. A schedule runs once now, or with ' +
     'overlap: skip once its present run has ended. A suspended workload stays suspended.',
   options: [
     appFlag('every workload of this app but its jobs, in the order of "after"'),
+    { flags: '--failed', description: "only a job's slots that failed, and those that its early end stopped" },
+    slotsFlag('restart'),
     ifGenerationFlag,
     ...waitFlags,
   ],
-  examples: ['berth restart web --wait', 'berth restart --app shop --wait'],
+  examples: ['berth restart web --wait', 'berth restart --app shop --wait', 'berth restart sweep --failed', 'berth restart sweep --slot lr=0.1,seed=2'],
   async run(context, options, name) {
     const target = nameOrApp(name, options)
+    const { failed, slot: slots } = options
+    if (target.app !== undefined && (failed || slots))
+      throw new BerthError('invalid', '--failed and --slot are for one job. Name it in place of --app')
+    const some = slots ? ` in ${slots.length === 1 ? 'slot' : 'slots'} ${listSome(slots, 3)}` : failed ? ' in its failed slots' : ''
     return target.app === undefined
-      ? change(context, target.name, { do: 'restart' }, 'restarted', options)
+      ? change(context, target.name, { do: 'restart', failed, slots }, `restarted${some}`, options)
       : restartApp(context, target.app, options)
   },
 }

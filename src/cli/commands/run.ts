@@ -6,7 +6,7 @@ import { BerthError, messageOf } from '../../util/errors.ts'
 import { AttachedRun } from '../attached-run.ts'
 import { emptyVolumesFlag } from '../change.ts'
 import { type Command, exit, exitStatusOf, noResult } from '../command.ts'
-import { parsePair } from '../input.ts'
+import { parsePair, parseWhole } from '../input.ts'
 import { hintAtUnusedInput, type SessionFlags, sessionFlags, terminalName, wantedBy } from '../session.ts'
 import { submit } from '../submit.ts'
 import { print, printError, printJson } from '../terminal.ts'
@@ -22,6 +22,10 @@ interface Options extends SessionFlags {
   env?: [string, string][]
   cpu?: string
   memory?: string
+  resource?: [string, string][]
+  replicas?: number
+  priority?: number
+  secret?: [string, string][]
   timeout?: string
   queueTimeout?: number
   detach?: boolean
@@ -57,6 +61,25 @@ function parseGoneAfter(text: string): string {
   }
 }
 
+function parsePriority(text: string): number {
+  return /^-\d+$/.test(text) ? Number(text) : parseWhole(text)
+}
+
+/** `hf-token` alone is `HF_TOKEN=hf-token`. */
+function parseSecret(text: string): [variable: string, secret: string] {
+  return text.includes('=') ? parsePair(text) : [text.toUpperCase().replace(/\W/g, '_'), text]
+}
+
+/** A count of devices keeps the selector that the file gives for their kind. */
+function resourcesOf({ cpu, memory, resource = [] }: Options, ofFile: SpecInput['resources']): SpecInput['resources'] {
+  const flags = [...resource, ...Object.entries({ cpu, memory })].flatMap(([kind, amount]) => {
+    if (amount === undefined) return []
+    const known = ofFile?.[kind]
+    return [[kind, typeof known === 'object' ? { ...known, count: amount } : amount]]
+  })
+  return flags.length > 0 ? { ...ofFile, ...Object.fromEntries(flags) } : undefined
+}
+
 /** What the flags make of a file's `attached`. */
 function attachedOf(options: Options, json: boolean, ofFile: SpecInput['attached']): SpecInput['attached'] {
   const { stdin, terminal } = wantedBy(options, json)
@@ -70,7 +93,7 @@ function attachedOf(options: Options, json: boolean, ofFile: SpecInput['attached
 
 /** A flag overrides the file's field. */
 async function jobOf(client: BerthClient, options: Options, words: string[], json: boolean): Promise<SpecInput> {
-  const { file, name, selector, image, env, cpu, memory, timeout } = options
+  const { file, name, selector, image, env, replicas, priority, secret, timeout } = options
   if (file === undefined && image === undefined && words.length === 0) {
     throw new BerthError('invalid', 'there is nothing to run. Give a command after --, or --image, or -f FILE')
   }
@@ -92,10 +115,10 @@ async function jobOf(client: BerthClient, options: Options, words: string[], jso
     timeout,
     command: words.length > 0 ? words : undefined,
     env: env || term ? { ...term, ...base.env, ...Object.fromEntries(env ?? []) } : undefined,
-    resources:
-      (cpu ?? memory) === undefined
-        ? undefined
-        : { ...base.resources, ...(cpu !== undefined && { cpu }), ...(memory !== undefined && { memory }) },
+    resources: resourcesOf(options, base.resources),
+    replicas,
+    priority,
+    secrets: secret && { ...base.secrets, ...Object.fromEntries(secret) },
     files: options.files && (await uploadFolder(client, options.files)),
   }
   return { ...base, ...Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined)) }
@@ -124,6 +147,10 @@ export const command: Command<Options, [words: string[]]> = {
     { flags: '-e, --env <key=value>', description: 'a variable; may be repeated', repeats: true, parse: parsePair },
     { flags: '--cpu <cores>', description: 'reserve this much, as "resources.cpu" does' },
     { flags: '--memory <size>', description: 'reserve this much, as "resources.memory" does' },
+    { flags: '--resource <kind=count>', description: 'reserve devices, as in gpu=1; may be repeated', repeats: true, parse: parsePair },
+    { flags: '--replicas <count>', description: 'run this many slots, each with its number as BERTH_SLOT', parse: parseWhole },
+    { flags: '--priority <number>', description: 'of the jobs that wait, the higher goes first', parse: parsePriority },
+    { flags: '--secret <variable=name>', description: 'a stored secret as a variable; hf-token alone sets HF_TOKEN; may be repeated', repeats: true, parse: parseSecret },
     { flags: '--timeout <duration>', description: 'stop it once it has run this long' },
     { flags: '--queue-timeout <duration>', description: 'cancel it unless it starts by then', parse: parseDuration },
     ...sessionFlags,
@@ -141,6 +168,7 @@ export const command: Command<Options, [words: string[]]> = {
     'berth run -it --selector board=stm32 -- bash',
     'tar c . | berth run -i -- tar t',
     'berth run --attached 1m --files . -- make test',
+    'berth run --resource gpu=1 --secret HF_TOKEN=hf-token --files . -- python train.py',
     'berth run --detach -f train.yaml',
   ],
   async run({ client, json, debug }, options, words) {

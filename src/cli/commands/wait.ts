@@ -1,7 +1,7 @@
 import type { BerthClient } from '../../api/client.ts'
 import type { ConditionType } from '../../model/conditions.ts'
 import type { WorkloadView } from '../../model/views.ts'
-import { conditionIn, describeProgress, endOf, isCurrent, runsOnce, trueCondition } from '../../model/workload-state.ts'
+import { conditionIn, describeProgress, endOf, isCurrent, runsOnce, trueCondition, withFinished } from '../../model/workload-state.ts'
 import { formatDuration, parseDuration } from '../../util/duration.ts'
 import { BerthError } from '../../util/errors.ts'
 import { oneOf, quote } from '../../util/text.ts'
@@ -19,6 +19,7 @@ const onlyForJobs: Record<ConditionType, boolean> = {
   RuntimeReady: false,
   Complete: true,
   Failed: true,
+  Finished: true,
 }
 
 interface Wanted {
@@ -47,8 +48,9 @@ function isMet(view: WorkloadView, { type, status }: Wanted): boolean {
     new BerthError('conflict', `${view.name} will not be ${type}=${status}: ${why}`)
   if (view.deleting) throw never('it is being deleted')
   // `Unknown` means that no peer observes any generation, so it cannot be about an old one.
-  if (conditionIn(view, type)?.status === status && (isCurrent(view) || status === 'Unknown')) return true
-  if (onlyForJobs[type] && !runsOnce(view) && (status === 'True' || !conditionIn(view, type))) {
+  const found = conditionIn({ ...view, status: withFinished(view.status) }, type)
+  if (found?.status === status && (isCurrent(view) || status === 'Unknown')) return true
+  if (onlyForJobs[type] && !runsOnce(view) && (status === 'True' || !found)) {
     throw never('only a job with no schedule ends. Wait for condition=Ready instead')
   }
   const end = endOf(view)
@@ -57,6 +59,8 @@ function isMet(view: WorkloadView, { type, status }: Wanted): boolean {
   if (type === 'Complete' && status === 'True' && isCurrent(view) && view.status.slots.failed > 0) {
     throw never(`a slot has failed: ${trueCondition(view, 'Degraded')?.message ?? describeProgress(view)}`)
   }
+  if (type === 'Complete' && status === 'True' && isCurrent(view) && view.status.slots.cancelled)
+    throw never('a slot was cancelled. Wait for condition=Finished instead')
   return false
 }
 
@@ -85,13 +89,14 @@ export const command: Command<{ for: Wanted | 'delete'; timeout: number }, [name
   usage: 'wait <name>',
   summary: 'Wait until a workload has a condition, or is gone',
   details:
+    'A job is Complete once every slot has succeeded, and Finished once every slot has ended, however. ' +
     'Only the status of the current generation counts. The exit status is 1 as soon as the workload is deleted or ' +
     'a job can no longer get there, and 3 when the time runs out.',
   options: [
     { flags: '--for <goal>', description: 'condition=TYPE[=STATUS], or delete', required: true, parse: parseGoal },
     { flags: '--timeout <duration>', description: 'how long to wait', default: '30s', parse: parseDuration },
   ],
-  examples: ['berth wait web --for condition=Ready', 'berth wait train --for condition=Complete --timeout 2h'],
+  examples: ['berth wait web --for condition=Ready', 'berth wait train --for condition=Complete --timeout 2h', 'berth wait sweep --for condition=Finished --timeout 12h'],
   async run({ client, json }, { for: goal, timeout }, name) {
     if (goal === 'delete') {
       await waitForDeletion(client, name, timeout)

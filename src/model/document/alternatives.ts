@@ -16,7 +16,7 @@ function flatten(schema: z.core.$ZodType): Alternatives {
     return alternativesOf(schema.unwrap())
   }
   if (schema instanceof z.ZodNullable) return alternativesOf(schema.unwrap())
-  if (schema instanceof z.ZodPipe) return alternativesOf(schema.in)
+  if (schema instanceof z.ZodPipe) return alternativesOf(schema.in instanceof z.ZodTransform ? schema.out : schema.in)
   if (schema instanceof z.ZodUnion) return schema.options.flatMap(alternativesOf)
   return schema instanceof z.ZodNever ? [] : [schema]
 }

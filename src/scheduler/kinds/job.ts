@@ -1,41 +1,30 @@
-import type { Remark, Summary } from '../../model/conditions.ts'
 import { describeExit, reasonOf } from '../../model/exit.ts'
 import { limits } from '../../model/limits.ts'
 import type { Result } from '../../model/report.ts'
 import { roundOf } from '../../model/workload.ts'
+import { type SlotState, slotStates } from '../../protocol/slot-states.ts'
 import { progressOf } from '../../protocol/tries.ts'
-import { hasEnded, type SlotPlan } from '../plan.ts'
+import { hasEnded } from '../plan.ts'
 import type { Situation } from '../situation.ts'
+import { failureOf, outcomeOfEnded } from './job-outcome.ts'
 import type { Kind } from './kind.ts'
 
-function failureOf(slots: SlotPlan[]): Remark | undefined {
-  const [first, ...others] = slots.filter(({ state }) => state === 'failed')
-  if (!first || slots.length === 1) return first?.remark
-  return { ...first.remark, message: `${first.remark.message} (${others.length + 1} of ${slots.length} failed)` }
+const known = new WeakMap<Situation['results'], Map<string, SlotState>>()
+
+export function statesIn({ workload, results }: Situation): Map<string, SlotState> {
+  const states = known.get(results) ?? slotStates(workload, results)
+  known.set(results, states)
+  return states
 }
 
-/** A change does not run a job again, so its results may be those of an earlier spec. They are never given as this one's. */
-function outcomeOfEnded({ workload, results }: Situation, slots: SlotPlan[]): Summary['state'] {
-  const { name, version, template } = workload
-  const all = [...results.values()].flatMap((result) => result ?? [])
-  const earlier = all.filter((result) => (result.template ?? template.hash) !== template.hash)
-  const ranIn = all.reduce((latest, { generation = version.generation }) => Math.max(latest, generation), 0)
-  const failure = failureOf(slots)
-  const { reason, message } = failure ?? {
-    reason: 'Completed',
-    message: `${slots.length} of ${slots.length} succeeded`,
-  }
-  if (earlier.length > 0 && earlier.length === all.length) {
-    const notRun = `generation ${version.generation} was not run, since the job ran as generation ${ranIn} (${message})`
-    return { is: 'failed', remark: { reason: 'NotRun', message: `${notRun}. To run it: berth restart ${name}` } }
-  }
-  const isOlder = version.change === 'apply' && all.length > 0 && ranIn < version.generation
-  const when =
-    earlier.length > 0 ? `; ${earlier.length} ran an earlier spec` : isOlder ? `, in generation ${ranIn}` : ''
-  return { is: failure ? 'failed' : 'complete', remark: { reason, message: message + when } }
+/** Why the slot is not to run, as what follows "was". */
+function whyCancelled(situation: Situation, slot: string): string | undefined {
+  const state = statesIn(situation).get(slot)
+  if (state === 'cancelled') return 'cancelled'
+  return state === 'skipped' ? 'cancelled when the job ended early' : undefined
 }
 
-/** `replicas` numbered slots, each of which is tried until it succeeds or has no try left. */
+/** `replicas` numbered slots or the combinations of `matrix`, each of which is tried until it succeeds or has no try left. */
 export const job: Kind = {
   rollsOut: false,
   queues: true,
@@ -43,11 +32,15 @@ export const job: Kind = {
   resultSlots: limits.replicas,
 
   slots: ({ results }) => ({ wanted: [...results.keys()] }),
-  whyNoSlot: () => 'the workload was scaled down',
+  whyNoSlot: ({ workload }) =>
+    workload.template.spec.matrix ? 'its combination is no longer in "matrix"' : 'the workload was scaled down',
   nameSlot: (label) => `slot ${label}`,
 
-  progress({ workload, results }, slot, name) {
+  progress(situation, slot, name) {
+    const { workload, results } = situation
     const result = results.get(slot)
+    const why = whyCancelled(situation, slot)
+    if (why) return { state: 'cancelled', remark: { reason: 'Cancelled', message: `${name()} was ${why}` } }
     const state = progressOf(workload, result)
     if (typeof state !== 'string') return state
     const { node, exit, try: tries } = result as Result
@@ -56,8 +49,12 @@ export const job: Kind = {
     return { state, node, remark: { reason, message } }
   },
 
-  whyObsolete({ workload, results }, { round, slot }) {
+  whyObsolete(situation, { round, slot }) {
+    const { workload, results } = situation
     if (round < roundOf(workload)) return 'the job was restarted'
+    if (round < roundOf(workload, slot)) return 'its slot was restarted'
+    const why = whyCancelled(situation, slot)
+    if (why) return `its slot was ${why}`
     // Its own result may have come by replication, ahead of its host's report.
     return typeof progressOf(workload, results.get(slot)) === 'string' ? 'its slot has finished' : undefined
   },

@@ -8,7 +8,7 @@ import type { Plan, SlotPlan } from '../plan.ts'
 import type { Situation } from '../situation.ts'
 
 /** A slot that needs no copy any more. */
-export type EndedSlot = Pick<SlotPlan, 'node' | 'remark'> & { state: 'succeeded' | 'failed' }
+export type EndedSlot = Pick<SlotPlan, 'node' | 'remark'> & { state: 'succeeded' | 'failed' | 'cancelled' }
 
 /** All that sets one kind of workload apart. The rest of the scheduler treats them alike. */
 export interface Kind {

@@ -85,10 +85,10 @@ export class History {
   }
 
   /** As the API shows a slot. */
-  private labelOf({ slot, node }: Entry): string {
+  private labelOf({ slot, slotLabel, node }: Entry): string {
     const { kind, schedule } = this.workload.spec
     if (kind === 'system') return asText(node)
-    return (schedule === undefined ? undefined : new Date(Number(asText(slot))).toJSON()) ?? asText(slot)
+    return (schedule === undefined ? undefined : new Date(Number(asText(slot))).toJSON()) ?? asText(slotLabel ?? slot)
   }
 }
 

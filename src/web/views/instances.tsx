@@ -23,6 +23,10 @@ function portsOf({ ports }: InstanceView): string {
     .join(' ')
 }
 
+function valuesOf({ matrix }: InstanceView): string | undefined {
+  return matrix && Object.entries(matrix).map(([name, value]) => `${name}=${value}`).join('\n')
+}
+
 function mayRun({ state }: InstanceView): boolean {
   return state === 'running' || state === 'stopping' || state === 'unknown'
 }
@@ -52,7 +56,7 @@ export function Instances(props: { instances: InstanceView[]; naming: keyof type
     name: `${workload}/${slot}`,
   }))
   const columns: Column<InstanceView>[] = [
-    { title: 'Slot', cell: ({ slot }) => slot },
+    { title: 'Slot', cell: (instance) => <span title={valuesOf(instance)}>{instance.slot}</span> },
     others[naming],
     { title: 'State', cell: (instance) => <Badge {...instanceStatus(instance)} /> },
     use('CPU', 'cpu'),

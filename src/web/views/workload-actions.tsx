@@ -3,7 +3,7 @@ import { useState } from 'preact/hooks'
 import type { RequestOf } from '../../api/client.ts'
 import { limits } from '../../model/limits.ts'
 import type { Applied, WorkloadView } from '../../model/views.ts'
-import { trueCondition } from '../../model/workload-state.ts'
+import { runsOnce, slotTotal, trueCondition } from '../../model/workload-state.ts'
 import { Action } from '../components/confirm.tsx'
 import { call } from '../data/api.ts'
 import { clock, count, sentence } from '../format.ts'
@@ -107,7 +107,7 @@ export function WorkloadActions({ view }: Props): JSX.Element {
   const resumption = scheduled ? 'It runs at its due times again.' : 'Its instances start again.'
   return (
     <>
-      {spec.kind !== 'system' && !scheduled && <Scale view={view} />}
+      {spec.kind !== 'system' && !scheduled && !spec.matrix && <Scale view={view} />}
       {(status.stage || status.conditions.some(({ reason }) => reason === 'Paused')) && <Promote view={view} />}
       {(trueCondition(view, 'Suspended') || waitsForClock(view)) && (
         <Action
@@ -123,6 +123,14 @@ export function WorkloadActions({ view }: Props): JSX.Element {
         act={() => change(view, { do: 'restart' }, scheduled ? 'is to run once now' : 'is being restarted')}
         body={<p>{restartEffect(view)}</p>}
       />
+      {runsOnce(view) && status.slots.failed > 0 && slotTotal(status.slots) > 1 && (
+        <Action
+          verb="Restart failed"
+          subject={name}
+          act={() => change(view, { do: 'restart', failed: true }, 'is being restarted in its failed slots')}
+          body={<p>The slots that failed run again, with those that an early end stopped. The others keep their results.</p>}
+        />
+      )}
       <Action
         verb="Delete"
         subject={name}

@@ -1,6 +1,6 @@
 import type { JSX } from 'preact'
 import type { WorkloadView } from '../../model/views.ts'
-import { describeSlots, runsOnce, slotFraction } from '../../model/workload-state.ts'
+import { describeSlots, runsOnce, slotFraction, slotTotal } from '../../model/workload-state.ts'
 import { Badge, Bar, Empty, Panel, Placeholder } from '../components/basics.tsx'
 import { useListing } from '../components/lists.tsx'
 import { hrefOf } from '../data/location.ts'
@@ -16,7 +16,7 @@ export function progressOf(view: WorkloadView): { fraction: string; words: strin
   }
   const [fraction, words] = [slotFraction(view), describeSlots(view)]
   if (view.spec.kind === 'job') {
-    const bar = <Bar whole={wanted + succeeded + failed} parts={{ good: succeeded, bad: failed, busy: healthy }} />
+    const bar = <Bar whole={slotTotal(view.status.slots)} parts={{ good: succeeded, bad: failed, busy: healthy }} />
     return { fraction: runsOnce(view) ? fraction : `${succeeded} done`, words, bar }
   }
   return { fraction, words, bar: <Bar whole={wanted} parts={{ good: updated, 'good older': healthy - updated }} /> }

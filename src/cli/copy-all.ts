@@ -1,0 +1,190 @@
+import { appendFile, lstat, mkdir, mkdtemp, readFile, rename, rm } from 'node:fs/promises'
+import { basename, dirname, join, normalize, resolve } from 'node:path'
+import type { BerthClient } from '../api/client.ts'
+import type { InstanceView, WorkloadView } from '../model/views.ts'
+import { runsOnce, slotTotal } from '../model/workload-state.ts'
+import { ifMissing } from '../system/files.ts'
+import { BerthError, hasCode, messageOf } from '../util/errors.ts'
+import { quote } from '../util/text.ts'
+import { requireObserved } from './commands/ps.ts'
+import { type Received, receiveCopy } from './copy-receiver.ts'
+import { startingOver } from './failover.ts'
+import { note } from './terminal.ts'
+
+// `cp --all`: one copy for each slot, in DEST/SLOT/. Each appears whole, and a journal in DEST says which are done.
+
+export interface CopyAllRequest {
+  name: string
+  path: string
+  dest: string
+  signal: AbortSignal
+}
+
+export interface SlotCopy extends Partial<Received> {
+  slot: number | string
+  /** `kept`: an earlier command copied the same run. `skipped`: it was cancelled, and has no such path. */
+  state: 'copied' | 'kept' | 'skipped' | 'failed'
+  /** Of a job's slot: it has not ended, so its files may still change. */
+  running?: boolean
+  error?: string
+}
+
+export interface CopiedAll {
+  slots: SlotCopy[]
+  /** How many slots have yet to start, and how many never will. */
+  waiting: number
+  neverStarted: number
+}
+
+const copiesAtOnce = 4
+const ownFolder = '.berth-cp'
+
+/** What a place in DEST holds. `final`: all of a run that had ended. */
+interface Line {
+  target: string
+  source: string
+  instance: string
+  final: boolean
+}
+
+class Journal {
+  private constructor(
+    private readonly file: string,
+    private readonly lines: Map<string, Line>,
+  ) {}
+
+  static async open(file: string): Promise<Journal> {
+    const text = (await readFile(file, 'utf8').catch(ifMissing)) ?? ''
+    const lines = text.split('\n').flatMap((line): Line[] => {
+      try {
+        const parsed = JSON.parse(line)
+        return typeof parsed.target === 'string' ? [parsed] : []
+      } catch {
+        // The command that wrote it was killed.
+        return []
+      }
+    })
+    return new Journal(file, new Map(lines.map((line) => [line.target, line])))
+  }
+
+  get(target: string): Line | undefined {
+    return this.lines.get(target)
+  }
+
+  add(line: Line): Promise<void> {
+    return appendFile(this.file, `\n${JSON.stringify(line)}`)
+  }
+}
+
+export async function copyAll(client: BerthClient, request: CopyAllRequest): Promise<CopiedAll> {
+  const { name, dest, signal } = request
+  const view = await client.call('GET /v1/workloads/:name', { params: { name } })
+  const all = await client.call('GET /v1/instances', { query: { workload: name } })
+  // While one copy replaces another, the one that runs has the files.
+  const ordered = all.toSorted((a, b) => Number(a.state === 'running') - Number(b.state === 'running'))
+  const bySlot = new Map(ordered.map((instance) => [instance.slot, instance]))
+  if (bySlot.size === 0) {
+    await requireObserved(client, name, {})
+    throw new BerthError('not-started', `no slot of ${name} has started. See: berth get ${name}`)
+  }
+  const instances = [...new Set(all.map(({ slot }) => slot))].flatMap((slot) => bySlot.get(slot) ?? [])
+  const staging = join(dest, ownFolder, 'partial')
+  try {
+    await rm(staging, { recursive: true, force: true })
+    await mkdir(staging, { recursive: true })
+  } catch (cause) {
+    throw new BerthError('invalid', `cannot write to ${quote(dest)}: ${messageOf(cause)}`, { cause })
+  }
+  const copier = new SlotCopier(client, request, view, await Journal.open(join(dest, ownFolder, 'journal')), staging)
+  const slots: SlotCopy[] = []
+  const queue = instances.entries()
+  const work = async (): Promise<void> => {
+    for (const [at, instance] of queue) if (!signal.aborted) slots[at] = await copier.copy(instance)
+  }
+  await Promise.all(Array.from({ length: copiesAtOnce }, work))
+  await rm(staging, { recursive: true, force: true })
+  signal.throwIfAborted()
+  const absent = Math.max(0, slotTotal(view.status.slots) - slots.length)
+  const unended = instances.filter(({ state }) => state !== 'exited').length
+  const waiting = Math.min(absent, Math.max(0, view.status.slots.wanted - unended))
+  return { slots, waiting, neverStarted: absent - waiting }
+}
+
+class SlotCopier {
+  /** So that a host which is away costs one wait, and not one for each of its slots. */
+  private readonly unreachable = new Map<string, unknown>()
+
+  constructor(
+    private readonly client: BerthClient,
+    private readonly request: CopyAllRequest,
+    private readonly view: WorkloadView,
+    private readonly journal: Journal,
+    private readonly staging: string,
+  ) {}
+
+  async copy(instance: InstanceView): Promise<SlotCopy> {
+    const { slot, nodeId, reason } = instance
+    try {
+      return await this.copyOrThrow(instance)
+    } catch (error) {
+      if (hasCode(error, 'unreachable')) this.unreachable.set(nodeId, error)
+      if (reason === 'Stopped' && hasCode(error, 'not-found')) return { slot, state: 'skipped' }
+      if (!this.request.signal.aborted) note(`berth: slot ${slot}: ${messageOf(error)}`)
+      return { slot, state: 'failed', error: messageOf(error) }
+    }
+  }
+
+  private async copyOrThrow({ id, slot, nodeId, state }: InstanceView): Promise<SlotCopy> {
+    const { client, journal } = this
+    const { name, path, dest, signal } = this.request
+    // Another node gives the name.
+    if (!/^\w[\w.,:=+@-]{0,127}$/.test(String(slot))) throw new BerthError('malformed', 'that is no name for a folder')
+    const target = join(String(slot), basename(normalize(path)))
+    const place = resolve(dest, target)
+    const line = { target, source: `${name}:${join(path, '.').replace(/\/$/, '')}`, instance: id, final: false }
+    const known = journal.get(target)
+    const exists = (await lstat(place).catch(ifMissing)) !== undefined
+    if (exists && known?.source !== line.source)
+      throw new BerthError('conflict', `${quote(place)} is in the way. Remove it, or copy to another place`)
+    if (exists && known?.final && known.instance === id) return { slot, state: 'kept', path: place }
+    if (this.unreachable.has(nodeId)) throw this.unreachable.get(nodeId)
+
+    const folder = await mkdtemp(join(this.staging, 'slot-'))
+    try {
+      const query = { path, instance: id }
+      const asked = { params: { name }, query, signal, timeoutMs: Number.POSITIVE_INFINITY }
+      const received = await startingOver(client, () =>
+        receiveCopy(client.lines('GET /v1/workloads/:name/files', asked), path, join(folder, 'new')),
+      )
+      // First, so that a command which is killed just now still knows the place for its own.
+      await journal.add(line)
+      await mkdir(dirname(place), { recursive: true })
+      if (exists) await rename(place, join(folder, 'old'))
+      await rename(received.path, place)
+      const hasEnded = state === 'exited'
+      if (hasEnded) await journal.add({ ...line, final: true })
+      return { slot, state: 'copied', ...received, path: place, running: (!hasEnded && runsOnce(this.view)) || undefined }
+    } finally {
+      await rm(folder, { recursive: true, force: true })
+    }
+  }
+}
+
+/** In words, and whether every slot that has or will have files is there for good. */
+export function describeCopies({ slots, waiting, neverStarted }: CopiedAll): { text: string; isWhole: boolean } {
+  const count = (wanted: SlotCopy['state']): number => slots.filter(({ state }) => state === wanted).length
+  const running = slots.filter((slot) => slot.running).length
+  const counts = {
+    'there already': count('kept'),
+    'not copied': count('failed'),
+    'copied while still running': running,
+    'yet to start': waiting,
+    'cancelled with nothing to copy': count('skipped') + neverStarted,
+  }
+  const rest = Object.entries(counts).flatMap(([words, number]) => (number > 0 ? `, ${number} ${words}` : []))
+  const total = slots.length + waiting + neverStarted
+  return {
+    text: `${count('copied') - running} of ${total} ${total === 1 ? 'slot' : 'slots'} copied${rest.join('')}`,
+    isWhole: count('failed') + running + waiting === 0,
+  }
+}
