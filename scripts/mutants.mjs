@@ -390,4 +390,31 @@ export const mutants = [
     'model/revisions',
     '|| neverRan',
   ),
+  mutant(
+    'a sweep ignores parallel',
+    'however the matrix is edited',
+    'scheduler/planner',
+    'this.mayStart-- <= 0',
+    'false',
+  ),
+  mutant(
+    'a census lists no combinations',
+    'results of combinations',
+    'host/instances',
+    '[...rows, ...combinations]',
+    'rows',
+  ),
+  mutant(
+    'a cancelled slot ends at once',
+    'its silent host has stopped it',
+    'scheduler/planner',
+    '{ ...ended, ...this.whyNotStopped(slot, all) }',
+    'ended',
+  ),
+  mutant(
+    "one slot's restart frees all of a forgotten node",
+    'frees no other',
+    'protocol/tries',
+    '&& round <= roundOf(workload, slot)',
+  ),
 ]

@@ -31,13 +31,22 @@ const program = ({ command, image, files }: Entry): string =>
 /** A schedule's slot is its due time in Unix milliseconds, and no replica's number is that long. */
 const slotText = (slot: unknown): string =>
   /^\d{10,15}$/.test(asText(slot)) ? new Date(Number(slot)).toISOString() : asText(slot).slice(0, 15)
-const slotName = ({ workload, slot }: Entry): string => `slot ${slotText(slot)} of ${asText(workload)}`
+const slotName = ({ workload, slot, slotLabel }: Entry): string =>
+  `slot ${asText(slotLabel) || slotText(slot)} of ${asText(workload)}`
 const slotOnNode = (e: Entry): string => `${slotName(e)} on ${asText(e.node)}`
 /** Said only where that is not who made the change. */
 const writtenBy = (author: unknown, changedBy: unknown): string =>
   changedBy === undefined || actorName(author) === actorName(changedBy)
     ? ''
     : clause(', written by ', actorName(author))
+/** Of a `restart` or `cancel` that was not for the whole job. */
+function pickedSlots({ picked }: Entry): string {
+  if (!picked) return ''
+  const { count, labels, failed } = picked as Record<string, unknown>
+  const shown = [labels].flat().map(asText)
+  const more = Number(asText(count)) > shown.length ? ` and ${Number(asText(count)) - shown.length} more` : ''
+  return ` of the ${failed ? 'failed or stopped ' : ''}slot${count === 1 ? '' : 's'} ${shown.join(' ')}${more}`
+}
 const why = ({ reason }: Entry): string => clause(': ', reason)
 const volumes = (e: Entry): string => {
   const names = [e.volumes].flat().map(asText)
@@ -47,7 +56,7 @@ const volumes = (e: Entry): string => {
 const sentences: Partial<Record<EntryType, (entry: Entry) => string>> = {
   'workload.applied': (e) =>
     `${actorName(e.actor)} asked for ${asText(e.kind)} ${asText(e.workload)}, generation ${asText(e.generation)}` +
-    `${e.change === 'apply' ? '' : clause(', by a ', e.change)}${e.change === 'scale' ? clause(' to ', e.replicas) : ''}` +
+    `${e.change === 'apply' ? '' : clause(', by a ', e.change)}${e.change === 'scale' ? clause(' to ', e.replicas) : ''}${pickedSlots(e)}` +
     `${writtenBy(e.author, e.actor)}${program(e)}`,
   'workload.superseded': (e) => `a change by ${actorName(e.actor)} lost to another of the same generation`,
   'workload.released': (e) =>

@@ -73,7 +73,7 @@ function accepted(entry: Entry, node: string): Run {
   return {
     workload: asText(entry.workload),
     node,
-    slot: asText(entry.slot),
+    slot: asText(entry.slotLabel ?? entry.slot),
     decision: asText(entry.decision),
     author: actorName(entry.author),
     placedBy: actorName(entry.actor),

@@ -152,7 +152,8 @@ export class AttachedRun {
       this.started ||= view.status.slots.healthy > 0
       const { reason, message } = progressRemark(view)
       if (['HookFailed', 'NotReady'].includes(reason) && this.showsProgress) await this.hookFailures.print(job.name)
-      const isUsual = ['Reconciled', 'Pending', 'Stopping', 'ParallelLimit'].includes(reason) || view.status.slots.failed > 0
+      const isUsual =
+        ['Reconciled', 'Pending', 'Stopping', 'ParallelLimit'].includes(reason) || view.status.slots.failed > 0
       const quietMs = reason === 'Placing' && !showsFetch(message) ? timing.apiMs : timing.heartbeatMs
       const isSlow = trueCondition(view, 'Degraded') || performance.now() - startMs > quietMs
       progress.show(...(isSlow && !isUsual && this.showsProgress ? [`${job.name} is waiting: ${message}`] : []))
@@ -217,13 +218,15 @@ export class AttachedRun {
     if (end.reason === 'Cancelled' && this.cancelled) return this.cancelled
     const unsuccessful = all.filter(({ reason, exitCode }) => reason !== 'Exited' || exitCode !== 0)
     // The code of a slot that was stopped says nothing of the cause.
-    const failed = unsuccessful.find(({ reason }) => reason !== 'Stopped') ?? (all.length > 1 ? undefined : unsuccessful[0])
+    const failed =
+      unsuccessful.find(({ reason }) => reason !== 'Stopped') ?? (all.length > 1 ? undefined : unsuccessful[0])
     const explanation = `${name}: ${end.message}`
     if (failed?.reason === 'TimedOut') return { status: timedOut, explanation }
     if (!failed?.exitCode || ['Unknown', 'Interrupted', 'Cancelled'].includes(failed.reason ?? ''))
       return { status: noResult, explanation }
     // A program that exits by itself has printed its own error, which is easily missed among several.
-    const isPlain = failed.reason === 'Exited' && failed.exitCode <= 128 && all.length === 1 && end.reason !== 'TooManyFailures'
+    const isPlain =
+      failed.reason === 'Exited' && failed.exitCode <= 128 && all.length === 1 && end.reason !== 'TooManyFailures'
     return {
       status: failed.exitCode,
       explanation: isPlain ? undefined : explanation,

@@ -31,7 +31,8 @@ export interface SlotCopy extends Partial<Received> {
 
 export interface CopiedAll {
   slots: SlotCopy[]
-  /** How many slots have yet to start, and how many never will. */
+  /** How many slots there are, how many of them wait for a try, and how many will never start. */
+  total: number
   waiting: number
   neverStarted: number
 }
@@ -104,10 +105,10 @@ export async function copyAll(client: BerthClient, request: CopyAllRequest): Pro
   await Promise.all(Array.from({ length: copiesAtOnce }, work))
   await rm(staging, { recursive: true, force: true })
   signal.throwIfAborted()
-  const absent = Math.max(0, slotTotal(view.status.slots) - slots.length)
+  const total = Math.max(slotTotal(view.status.slots), slots.length)
   const unended = instances.filter(({ state }) => state !== 'exited').length
-  const waiting = Math.min(absent, Math.max(0, view.status.slots.wanted - unended))
-  return { slots, waiting, neverStarted: absent - waiting }
+  const waiting = Math.max(0, view.status.slots.wanted - unended)
+  return { slots, total, waiting, neverStarted: Math.max(0, total - slots.length - waiting) }
 }
 
 class SlotCopier {
@@ -163,7 +164,13 @@ class SlotCopier {
       await rename(received.path, place)
       const hasEnded = state === 'exited'
       if (hasEnded) await journal.add({ ...line, final: true })
-      return { slot, state: 'copied', ...received, path: place, running: (!hasEnded && runsOnce(this.view)) || undefined }
+      return {
+        slot,
+        state: 'copied',
+        ...received,
+        path: place,
+        running: (!hasEnded && runsOnce(this.view)) || undefined,
+      }
     } finally {
       await rm(folder, { recursive: true, force: true })
     }
@@ -171,18 +178,17 @@ class SlotCopier {
 }
 
 /** In words, and whether every slot that has or will have files is there for good. */
-export function describeCopies({ slots, waiting, neverStarted }: CopiedAll): { text: string; isWhole: boolean } {
+export function describeCopies({ slots, total, waiting, neverStarted }: CopiedAll): { text: string; isWhole: boolean } {
   const count = (wanted: SlotCopy['state']): number => slots.filter(({ state }) => state === wanted).length
   const running = slots.filter((slot) => slot.running).length
   const counts = {
     'there already': count('kept'),
     'not copied': count('failed'),
     'copied while still running': running,
-    'yet to start': waiting,
+    'yet to run': waiting,
     'cancelled with nothing to copy': count('skipped') + neverStarted,
   }
   const rest = Object.entries(counts).flatMap(([words, number]) => (number > 0 ? `, ${number} ${words}` : []))
-  const total = slots.length + waiting + neverStarted
   return {
     text: `${count('copied') - running} of ${total} ${total === 1 ? 'slot' : 'slots'} copied${rest.join('')}`,
     isWhole: count('failed') + running + waiting === 0,

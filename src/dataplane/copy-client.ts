@@ -1,5 +1,5 @@
-import type { Catalog } from '../catalog/catalog.ts'
 import { addAbortSignal, type Duplex } from 'node:stream'
+import type { Catalog } from '../catalog/catalog.ts'
 import type { Dialer } from '../mesh/dialer.ts'
 import type { Streams } from '../mesh/streams.ts'
 import { timing } from '../model/limits.ts'
@@ -164,5 +164,8 @@ async function pick(parts: CopyParts, { name, slot, instance: id }: CopyRequest)
   const latest = instances.at(-1)
   if (!latest) throw nothingStarted(name, slot, listing)
   if (instances.every((instance) => instance.slot === latest.slot)) return latest
-  throw new BerthError('invalid', `${name} has several slots. Pick one with --slot, or give --all. See: berth ps ${name}`)
+  throw new BerthError(
+    'invalid',
+    `${name} has several slots. Pick one with --slot, or give --all. See: berth ps ${name}`,
+  )
 }

@@ -61,7 +61,9 @@ export function describeHealth({ wanted, healthy, updated }: Counts, generations
 }
 
 export function describeMatrix(matrix: Record<string, string[]>): string {
-  return Object.entries(matrix).map(([name, values]) => `${name}: ${listSome(values, 6)}`).join('; ')
+  return Object.entries(matrix)
+    .map(([name, values]) => `${name}: ${listSome(values, 6)}`)
+    .join('; ')
 }
 
 export function slotTotal({ wanted, succeeded, failed, cancelled = 0 }: Counts): number {

@@ -6,6 +6,7 @@ import { parseBytes } from '../../src/util/quantity.ts'
 import { DeviceInvariants } from './device-invariants.ts'
 import type { Machine } from './machine.ts'
 import type { Process } from './runtime.ts'
+import { SweepInvariants } from './sweep-invariants.ts'
 import type { World } from './world.ts'
 
 /** What the user asked for. `World.spec` puts it into the environment, so that a process shows it by itself. */
@@ -13,6 +14,7 @@ interface Terms {
   onLost: string
   job: boolean
   retries: number
+  parallel?: number
 }
 
 /**
@@ -44,7 +46,11 @@ export class Invariants {
   readonly owedHooks = new Map<string, Set<string>>()
   readonly devices = new Map<string, DeviceInvariants>()
 
-  constructor(private readonly world: World) {}
+  readonly sweeps: SweepInvariants
+
+  constructor(private readonly world: World) {
+    this.sweeps = new SweepInvariants(world)
+  }
 
   watch(machine: Machine): void {
     this.logs.set(machine.name, [])
@@ -81,6 +87,7 @@ export class Invariants {
       this.logs.get(name)?.push(entry)
       this.logged(machine, entry)
       this.devices.get(name)?.logged(entry)
+      this.sweeps.logged(entry)
       this.world.logged(name, entry, leaf)
     }
   }
@@ -138,7 +145,9 @@ export class Invariants {
     }
     if (terms.job) {
       const count = (key: string) => this.starts.set(key, (this.starts.get(key) ?? 0) + 1).get(key) as number
-      const tries = (terms.retries + 1) * (1 + (this.restarts.get(made?.uid as string) ?? 0))
+      const restarts = (this.restarts.get(made?.uid as string) ?? 0) + this.sweeps.restartsOf(made?.uid, env.BERTH_SLOT)
+      const tries = (terms.retries + 1) * (1 + restarts)
+      this.sweeps.started(process, made?.uid, terms.parallel)
       if (count(decision) > 1) fail(`${describe(process)} started twice`)
       if (terms.onLost === 'wait' && count(slot) > tries)
         fail(`slot ${env.BERTH_SLOT} of the job ${workload} started more than ${tries} times`)

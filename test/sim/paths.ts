@@ -59,6 +59,8 @@ const observed = [
   'full disk refused',
   'joined amid faults',
   'at rest on a slow line',
+  'some slots restarted',
+  'sweep ended early',
 ]
 
 /** Every path that a batch of seeds must reach. */

@@ -6,6 +6,7 @@ import { anyLineShape } from './line.ts'
 import { expectNoFalseAlarm } from './liveness.ts'
 import type { Machine } from './machine.ts'
 import { unrest } from './rest.ts'
+import { isSweepSeed, runSweep } from './sweep-run.ts'
 import { isTokenSeed, useToken } from './token-run.ts'
 import { User } from './user.ts'
 import type { World } from './world.ts'
@@ -20,6 +21,7 @@ const slowLineEvery = 15
 /** One run: five machines, a while of faults and changes, and then rest. Throws a `Violation`. */
 export async function run(world: World): Promise<void> {
   if (world.seed % slowLineEvery === 0) return runOnSlowLine(world)
+  if (isSweepSeed(world.seed)) return runSweep(world)
   if (isEnrolmentSeed(world.seed)) return enrol(world)
   if (isTokenSeed(world.seed)) return useToken(world)
   if (isLabSeed(world.seed)) return runLab(world)

@@ -7,7 +7,7 @@ import type { Dice } from './random.ts'
 import { Life, type Scheduler } from './scheduler.ts'
 
 // A program is named by its argv: `exit CODE MS` ends by itself, `serve [MS]` takes MS to obey SIGTERM, `stubborn`
-// ignores it, and `missing` is not there. With HEALTH=bad in its environment it fails its checks.
+// ignores it, and `missing` is not there. `$NAME` is a variable. With HEALTH=bad in its environment it fails its checks.
 
 export interface Process {
   launch: Launch
@@ -196,7 +196,9 @@ export class FakeRuntime {
     run.process = process
     this.running.add(process)
     this.onStart?.(process)
-    if (program === 'exit') this.after(Number(ms), () => this.exit(process, { reason: 'Exited', code: Number(code) }))
+    const numberOf = (word = '') => Number(word.startsWith('$') ? launch.env[word.slice(1)] : word)
+    if (program === 'exit')
+      this.after(numberOf(ms), () => this.exit(process, { reason: 'Exited', code: numberOf(code) }))
     if (launch.timeoutMs) this.after(launch.timeoutMs, () => this.terminate(process, 'TimedOut'))
     if (launch.lease) this.lease(process, launch.lease)
     return true

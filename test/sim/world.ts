@@ -25,7 +25,12 @@ export class Violation extends Error {}
 
 /** Reads a spec, and adds its terms to its environment for `Invariants`. */
 export function specOf(input: Record<string, unknown>): Spec {
-  const terms = { onLost: input.onLost ?? 'wait', job: input.kind === 'job', retries: input.retries ?? 0 }
+  const terms = {
+    onLost: input.onLost ?? 'wait',
+    job: input.kind === 'job',
+    retries: input.retries ?? 0,
+    parallel: input.parallel,
+  }
   return parseSpec({
     command: ['serve'],
     ...input,

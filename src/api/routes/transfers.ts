@@ -74,7 +74,11 @@ export const transferRoutes = [
     changes: false,
     access: 'use',
     params: named,
-    query: z.object({ path: z.string().max(limits.archivePathBytes).default('.'), slot, instance: field.hex12.optional().describe('One of its instances, in place of the latest of a slot') }),
+    query: z.object({
+      path: z.string().max(limits.archivePathBytes).default('.'),
+      slot,
+      instance: field.hex12.optional().describe('One of its instances, in place of the latest of a slot'),
+    }),
     line: copyEventSchema,
     handle: ({ dataplane, params, query, user, signal }) => dataplane.copy({ ...params, ...query, user }, signal),
   }),

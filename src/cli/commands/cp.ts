@@ -9,9 +9,16 @@ export const command: Command<{ slot?: string; all?: boolean }, [source: string,
   summary: "Copy a file or a folder out of an instance's working folder",
   details:
     'It works for a finished job too, until its files are collected. If the destination is a folder, the copy ' +
-    'goes into it. A file is replaced, and a folder that holds anything is not. With --all, each slot\'s copy goes into DEST/SLOT/. The same command again fetches only what is missing, and replaces its own copy of a slot that has run again. It exits with 1 unless every slot is there for good.',
-  options: [{ flags: '--slot <slot>', description: 'which slot, if there are several' }, { flags: '--all', description: "every slot's, into DEST/SLOT/" }],
-  examples: ['berth cp train:out/model.bin .', 'berth cp sweep:. results-3 --slot 3', 'berth cp sweep:out results --all'],
+    "goes into it. A file is replaced, and a folder that holds anything is not. With --all, each slot's copy goes into DEST/SLOT/. The same command again fetches only what is missing, and replaces its own copy of a slot that has run again. It exits with 1 unless every slot is there for good.",
+  options: [
+    { flags: '--slot <slot>', description: 'which slot, if there are several' },
+    { flags: '--all', description: "every slot's, into DEST/SLOT/" },
+  ],
+  examples: [
+    'berth cp train:out/model.bin .',
+    'berth cp sweep:. results-3 --slot 3',
+    'berth cp sweep:out results --all',
+  ],
   async run({ client, json }, { slot, all }, source, dest) {
     const at = source.indexOf(':')
     if (at < 1 || dest === '') {

@@ -1,12 +1,12 @@
-import { describeSlots, runsOnce, slotTotal } from '../../model/workload-state.ts'
-import { quote } from '../../util/text.ts'
-import { note } from '../terminal.ts'
 import type { BerthClient } from '../../api/client.ts'
 import type { InstanceView } from '../../model/views.ts'
+import { describeSlots, runsOnce, slotTotal } from '../../model/workload-state.ts'
 import { BerthError, hasCode } from '../../util/errors.ts'
+import { quote } from '../../util/text.ts'
 import type { Command } from '../command.ts'
 import { askUsual, type ListOptions, listFlags, noneOf, printListing, queriesOf } from '../listing.ts'
 import { type Cell, type Columns, pairs } from '../table.ts'
+import { note } from '../terminal.ts'
 
 function stateOf({ state, healthy, exitCode }: InstanceView): Cell {
   if (state === 'running') return healthy ? { text: state, colour: 'green' } : { text: 'unhealthy', colour: 'yellow' }
@@ -29,7 +29,11 @@ const columns: Columns<InstanceView> = {
 /** A slot's label shows plain values as they are, and ends with "@" and a hash where it cannot. */
 const valuesColumn: Columns<InstanceView> = {
   VALUES: ({ slot, matrix = {} }) =>
-    String(slot).includes('@') ? Object.entries(matrix).map(([name, value]) => `${name}=${quote(value)}`).join(' ') : undefined,
+    String(slot).includes('@')
+      ? Object.entries(matrix)
+          .map(([name, value]) => `${name}=${quote(value)}`)
+          .join(' ')
+      : undefined,
 }
 
 /** A slot that has not started has no instance, and so no row. */
@@ -40,7 +44,9 @@ async function noteAbsentSlots(client: BerthClient, name: string, rows: Instance
   const total = view && runsOnce(view) ? slotTotal(view.status.slots) : 0
   const absent = total - new Set(rows.map(({ slot }) => slot)).size
   if (!view || total < 2 || absent <= 0) return
-  note(`${absent} of ${total} slots ${absent === 1 ? 'has' : 'have'} not started (${describeSlots(view)}). See: berth explain ${name}`)
+  note(
+    `${absent} of ${total} slots ${absent === 1 ? 'has' : 'have'} not started (${describeSlots(view)}). See: berth explain ${name}`,
+  )
 }
 
 /** While no peer acts for a workload, an empty list would wrongly say that nothing of it runs. */

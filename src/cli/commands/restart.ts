@@ -1,5 +1,5 @@
-import { listSome } from '../../util/list-some.ts'
 import { BerthError } from '../../util/errors.ts'
+import { listSome } from '../../util/list-some.ts'
 import { type AppOptions, appFlag, changeEach, nameOrApp, workloadsOf } from '../app.ts'
 import { type ChangeOptions, change, ifGenerationFlag, slotsFlag } from '../change.ts'
 import type { Command, Context } from '../command.ts'
@@ -41,13 +41,22 @@ export const command: Command<ChangeOptions & AppOptions & { failed?: boolean; s
     ifGenerationFlag,
     ...waitFlags,
   ],
-  examples: ['berth restart web --wait', 'berth restart --app shop --wait', 'berth restart sweep --failed', 'berth restart sweep --slot lr=0.1,seed=2'],
+  examples: [
+    'berth restart web --wait',
+    'berth restart --app shop --wait',
+    'berth restart sweep --failed',
+    'berth restart sweep --slot lr=0.1,seed=2',
+  ],
   async run(context, options, name) {
     const target = nameOrApp(name, options)
     const { failed, slot: slots } = options
     if (target.app !== undefined && (failed || slots))
       throw new BerthError('invalid', '--failed and --slot are for one job. Name it in place of --app')
-    const some = slots ? ` in ${slots.length === 1 ? 'slot' : 'slots'} ${listSome(slots, 3)}` : failed ? ' in its failed slots' : ''
+    const some = slots
+      ? ` in ${slots.length === 1 ? 'slot' : 'slots'} ${listSome(slots, 3)}`
+      : failed
+        ? ' in its failed slots'
+        : ''
     return target.app === undefined
       ? change(context, target.name, { do: 'restart', failed, slots }, `restarted${some}`, options)
       : restartApp(context, target.app, options)

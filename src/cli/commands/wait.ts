@@ -1,7 +1,15 @@
 import type { BerthClient } from '../../api/client.ts'
 import type { ConditionType } from '../../model/conditions.ts'
 import type { WorkloadView } from '../../model/views.ts'
-import { conditionIn, describeProgress, endOf, isCurrent, runsOnce, trueCondition, withFinished } from '../../model/workload-state.ts'
+import {
+  conditionIn,
+  describeProgress,
+  endOf,
+  isCurrent,
+  runsOnce,
+  trueCondition,
+  withFinished,
+} from '../../model/workload-state.ts'
 import { formatDuration, parseDuration } from '../../util/duration.ts'
 import { BerthError } from '../../util/errors.ts'
 import { oneOf, quote } from '../../util/text.ts'
@@ -96,7 +104,11 @@ export const command: Command<{ for: Wanted | 'delete'; timeout: number }, [name
     { flags: '--for <goal>', description: 'condition=TYPE[=STATUS], or delete', required: true, parse: parseGoal },
     { flags: '--timeout <duration>', description: 'how long to wait', default: '30s', parse: parseDuration },
   ],
-  examples: ['berth wait web --for condition=Ready', 'berth wait train --for condition=Complete --timeout 2h', 'berth wait sweep --for condition=Finished --timeout 12h'],
+  examples: [
+    'berth wait web --for condition=Ready',
+    'berth wait train --for condition=Complete --timeout 2h',
+    'berth wait sweep --for condition=Finished --timeout 12h',
+  ],
   async run({ client, json }, { for: goal, timeout }, name) {
     if (goal === 'delete') {
       await waitForDeletion(client, name, timeout)

@@ -24,7 +24,12 @@ function portsOf({ ports }: InstanceView): string {
 }
 
 function valuesOf({ matrix }: InstanceView): string | undefined {
-  return matrix && Object.entries(matrix).map(([name, value]) => `${name}=${value}`).join('\n')
+  return (
+    matrix &&
+    Object.entries(matrix)
+      .map(([name, value]) => `${name}=${value}`)
+      .join('\n')
+  )
 }
 
 function mayRun({ state }: InstanceView): boolean {

@@ -128,7 +128,9 @@ export function WorkloadActions({ view }: Props): JSX.Element {
           verb="Restart failed"
           subject={name}
           act={() => change(view, { do: 'restart', failed: true }, 'is being restarted in its failed slots')}
-          body={<p>The slots that failed run again, with those that an early end stopped. The others keep their results.</p>}
+          body={
+            <p>The slots that failed run again, with those that an early end stopped. The others keep their results.</p>
+          }
         />
       )}
       <Action

@@ -3,6 +3,7 @@ import { asText, commandLine } from '../../audit/describe.ts'
 import type { Condition } from '../../model/conditions.ts'
 import type { SpecInput } from '../../model/spec.ts'
 import type { WorkloadView } from '../../model/views.ts'
+import { describeMatrix } from '../../model/workload-state.ts'
 import { printable } from '../../util/text.ts'
 import { Badge, Empty, Facts, Message, Panel, Placeholder, Title } from '../components/basics.tsx'
 import { type MeshState, useWorkload } from '../data/mesh.ts'
@@ -63,6 +64,9 @@ function factsOf(view: WorkloadView): Record<string, ComponentChildren> {
     App: app,
     After: Array.isArray(spec.after) ? spec.after.map(asText).join(', ') : undefined,
     Command: code(commandLine(spec.command)),
+    Matrix: spec.matrix ? printable(describeMatrix(spec.matrix as Record<string, string[]>)) : undefined,
+    Parallel: asText(spec.parallel),
+    Failures: spec.maxFailures === undefined ? undefined : `at most ${asText(spec.maxFailures)}`,
     Image: code(asText(spec.image)),
     'Host names': printable(hostNamesOf(spec)),
     Volumes: printable(Object.keys(spec.volumes ?? {}).join(', ')),

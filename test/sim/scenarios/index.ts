@@ -13,6 +13,7 @@ import { scheduling } from './scheduling.ts'
 import { scopes } from './scopes.ts'
 import { shutdowns } from './shutdowns.ts'
 import { status } from './status.ts'
+import { sweeps } from './sweeps.ts'
 import { volumes } from './volumes.ts'
 
 export const chapters = {
@@ -24,6 +25,7 @@ export const chapters = {
   leases,
   scheduling,
   schedules,
+  sweeps,
   rollouts,
   after,
   status,
