@@ -15,7 +15,7 @@ import { supervisorsIn } from '../supervisor/find-supervisors.ts'
 import { volumesDir } from '../supervisor/layout.ts'
 import { signalProcess } from '../supervisor/processes.ts'
 import { listFolder } from '../system/files.ts'
-import { runTool } from '../system/programs.ts'
+import { syncFileSystem } from '../system/programs.ts'
 import { within } from '../util/clock.ts'
 import { formatDuration } from '../util/duration.ts'
 import { BerthError, hasCode, messageOf } from '../util/errors.ts'
@@ -155,5 +155,5 @@ async function exportTo(path: string, node: OfflineNode): Promise<void> {
   await mkdir(path)
   await writeExport(path, await node.logs())
   // Without the key it cannot be made again.
-  await runTool(['sync', '--file-system', path])
+  await syncFileSystem(path)
 }

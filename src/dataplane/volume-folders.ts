@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import type { SupervisedRuntime } from '../supervisor/client.ts'
 import { fileName, makeSearchOnly, volumeDir, volumesDir } from '../supervisor/layout.ts'
 import { listFolder, syncPath } from '../system/files.ts'
-import { runTool } from '../system/programs.ts'
+import { syncFileSystem } from '../system/programs.ts'
 import { randomId } from '../util/clock.ts'
 import { type Environment, inBackground } from '../util/environment.ts'
 
@@ -57,7 +57,7 @@ export class VolumeFolders {
 
   /** Syncs all that is in the folders. One sync of the file system is far quicker than one of each file. */
   async syncFiles(): Promise<void> {
-    await runTool(['sync', '--file-system', this.root])
+    await syncFileSystem(this.root)
   }
 
   async rename(from: string, to: string): Promise<void> {

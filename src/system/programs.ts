@@ -58,3 +58,8 @@ export async function removeTree(path: string): Promise<void> {
   const remove = (): Promise<string> => runTool(['rm', '-rf', '--', path])
   await remove().catch(() => runTool(['chmod', '-R', 'u+rwX', '--', path]).then(remove, remove))
 }
+
+/** Syncs every file of the file system that the path is on. */
+export async function syncFileSystem(path: string): Promise<void> {
+  await runTool(['sync', '-f', path])
+}

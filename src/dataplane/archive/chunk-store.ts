@@ -2,9 +2,10 @@ import { constants } from 'node:fs'
 import { mkdir, open, opendir, readFile, rm, stat, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { errnoOf, ifMissing, syncPath } from '../../system/files.ts'
+import { syncFileSystem } from '../../system/programs.ts'
 import { Mutex } from '../../util/mutex.ts'
 import { type Chunk, isContentOf } from './manifest.ts'
-import { maxSingleSyncs, orDiskFailure, syncEveryBytes, syncFileSystem } from './write-chunks.ts'
+import { maxSingleSyncs, orDiskFailure, syncEveryBytes } from './write-chunks.ts'
 
 /** Keeps chunks from being collected until it is released. */
 export interface Pin {

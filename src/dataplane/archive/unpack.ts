@@ -2,9 +2,10 @@ import { chmod, lchown, mkdir, open, readdir, rename, rm, symlink } from 'node:f
 import { basename, dirname, join, resolve } from 'node:path'
 import { limits } from '../../model/limits.ts'
 import { ifMissing, syncPath } from '../../system/files.ts'
+import { syncFileSystem } from '../../system/programs.ts'
 import { type ArchiveLimits, checkEntry, checkTotals, type Entry, type EntrySource, modeOf, refusal } from './entry.ts'
 import { TarReader } from './tar-reader.ts'
-import { diskFailure, maxSingleSyncs, syncFileSystem, writeChunks } from './write-chunks.ts'
+import { diskFailure, maxSingleSyncs, writeChunks } from './write-chunks.ts'
 
 type Bytes = AsyncIterable<Buffer>
 

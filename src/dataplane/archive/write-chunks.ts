@@ -1,16 +1,10 @@
-import { execFile } from 'node:child_process'
 import type { FileHandle } from 'node:fs/promises'
-import { promisify } from 'node:util'
 import { BerthError, messageOf } from '../../util/errors.ts'
 
 /** One sync of a whole large file would hold up the store's own syncs for seconds. */
 export const syncEveryBytes = 32 * 1024 * 1024
 /** With more files than this, one sync of the file system is quicker than a sync of each. */
 export const maxSingleSyncs = 100
-
-export async function syncFileSystem(path: string): Promise<void> {
-  await promisify(execFile)('sync', ['-f', path])
-}
 
 export function diskFailure(doing: string, cause: unknown): BerthError {
   if (cause instanceof BerthError) return cause
