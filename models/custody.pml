@@ -4,6 +4,8 @@
  *
  * A request, once sent, may arrive late, many times or never. An answer may arrive late or never.
  * Controller c holds epoch c + 1; controller 0 created the workload. Any of them may act at any time.
+ * With -DSURVEY, a later owner may also ask about many workloads at once. That fences a host that has never seen this one,
+ * though the host cannot show the claim to an earlier owner.
  * With -DFORGET, host 0 may die for good, and each controller learns of its `forget` in its own time.
  *
  * Each -DWITHOUT_name switch removes the rule of that name, which SPEC.md states and src/protocol/ implements.
@@ -27,6 +29,16 @@
 #define HOSTS 1
 #define PEERS 2
 #define DEAD 255                  /* the epoch of a host that takes nothing any more */
+#if defined(SURVEY) && !defined(WITHOUT_surveyFences)
+#define FENCE(h) (surveyed[h] > epoch[h] -> surveyed[h] : epoch[h])
+#else
+#define FENCE(h) epoch[h]
+#endif
+#ifdef WITHOUT_mustName
+#define mustName false
+#else
+#define mustName (on[h] & (accepted | RAN))
+#endif
 #define NEXT BIT(c * PER + made[c])
 
 #ifdef WITHOUT_holdsCustody
@@ -47,7 +59,7 @@
 #ifdef WITHOUT_refuseStaleEpoch
 #define refuseStaleEpoch (epoch[HOST] == DEAD)
 #else
-#define refuseStaleEpoch (EPOCH_OF(d) < epoch[HOST])
+#define refuseStaleEpoch (EPOCH_OF(d) < FENCE(HOST))
 #endif
 #ifdef WITHOUT_placeOnce
 #define placeOnce true
@@ -58,6 +70,9 @@
 byte sent, accepted, started, ended;   /* sets of decisions */
 byte on[H];                            /* the decisions addressed to each host */
 byte epoch[H];
+#ifdef SURVEY
+byte surveyed[H];                      /* the highest epoch of a survey; no answer tells of it */
+#endif
 byte open[C], closed[C], heard[C], made[C];
 bool custody[C], done[C], forgot[C];
 byte claimed;                          /* the controllers that have used their epoch */
@@ -84,7 +99,7 @@ end:
   :: d_step { holdsCustody && !blocksSlot && !forgottenRunner && !(forgot[c] && h == 0) &&
               !done[c] && made[c] < PER ->                                /* decide, store, send */
        open[c] = open[c] | NEXT; on[h] = on[h] | NEXT; sent = sent | NEXT; made[c]++ }
-  :: d_step { (open[c] & on[h]) && c + 1 >= epoch[h] ->                   /* unload arrives */
+  :: d_step { (open[c] & on[h]) && c + 1 >= FENCE(h) ->                   /* unload arrives */
        epoch[h] = c + 1; finish((open[c] & on[h]));
 #ifdef WITHOUT_spentTry
        open[c] = open[c] & ~on[h];
@@ -104,6 +119,14 @@ end:
        saidLive[_pid] = accepted & ~ended & on[h];
 #endif
      }
+#ifdef SURVEY
+  :: d_step { c > 0 && c + 1 >= FENCE(h) && !answered[_pid] ->            /* a survey arrives */
+       surveyed[h] = c + 1; answered[_pid] = !mustName;
+#ifdef FORGET
+       claimed = claimed | BIT(c);
+#endif
+     }
+#endif
   :: d_step { answered[_pid] ->                                           /* its answer arrives */
 #ifdef WITHOUT_absenceIsNoOutcome
        closed[c] = closed[c] | (open[c] & on[h] & ~saidLive[_pid]);

@@ -23,6 +23,7 @@ const parts = {
   history: { sizes: [10_000, 100_000], of: 'finished jobs', real: startUp },
   planning: { sizes: [100, 1000], of: 'nodes, with ten instances each' },
   fleet: { sizes: [100, 1000], of: 'workers, with five peers' },
+  takeover: { sizes: [100, 1000], of: 'workers, with ten services each' },
   daemons: { sizes: [10, 50], of: 'real daemons', real: daemons, simulated: false },
 }
 

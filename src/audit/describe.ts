@@ -64,6 +64,8 @@ const sentences: Partial<Record<EntryType, (entry: Entry) => string>> = {
   'workload.deleted': (e) => `${actorName(e.actor)} deleted ${asText(e.workload)}${why(e)}`,
   'workload.removed': (e) => `${asText(e.workload)} is gone, and its name is free`,
   'owner.changed': (e) => `${asText(e.owner)} took over the decisions for ${asText(e.workload ?? e.uid)}`,
+  'owner.surveyed': (e) =>
+    `learnt that ${asText(e.owner)} took over the decisions for ${asText(e.workloads)} workloads`,
   'decision.made': (e) =>
     `decided to run ${slotOnNode(e)}${Number(asText(e.try)) > 1 ? `, as try ${asText(e.try)}` : ''}`,
   'decision.unsettled': (e) => `does not know whether ${slotOnNode(e)} runs${why(e)}`,

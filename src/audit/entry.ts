@@ -13,6 +13,7 @@ export type EntryType =
   | 'workload.deleted'
   | 'workload.removed'
   | 'owner.changed'
+  | 'owner.surveyed'
   | 'decision.made'
   | `decision.${Exclude<DecisionState, 'sent'>}`
   | 'image.pinned'

@@ -10,7 +10,7 @@ import type { Catalog } from './catalog.ts'
 
 const epochOf = ({ value, signer }: SignedRecord<'claim'>): Epoch => ({ counter: value.counter, key: signer })
 
-/** The signed claims that raise a workload's epoch. Nothing else does, so a host cannot depose an owner by itself. */
+/** The signed claims that raise a workload's epoch. Only a peer's signature does, so a host cannot depose an owner by itself. */
 export class Claims {
   constructor(
     private readonly store: Store,
@@ -36,7 +36,7 @@ export class Claims {
     })
   }
 
-  /** The claim to the highest epoch that this node knows. */
+  /** The highest claim that this node has. A takeover may have raised the epoch further. */
   get(uid: string): Uint8Array | undefined {
     return this.store.epoch(uid).counter === 1 ? undefined : this.records.get('claim', uid)?.sealed
   }
@@ -48,7 +48,8 @@ export class Claims {
   /** Raises the stored epoch to that of a message's claim, and returns the message's epoch. */
   learn(uid: string, claim: Uint8Array | undefined, vouched: boolean): Epoch {
     if (!claim) return firstEpoch
-    if (sameBytes(claim, this.get(uid))) return this.store.epoch(uid)
+    const known = this.store.epoch(uid)
+    if (!known.takeover && sameBytes(claim, this.get(uid))) return known
     const record = this.records.open(claim)
     if (!isKind(record, 'claim') || record.value.uid !== uid) {
       throw new BerthError('malformed', 'the claim is not to this workload')

@@ -1,7 +1,5 @@
 import type { Records } from '../mesh/records.ts'
-import type { Roster } from '../mesh/roster.ts'
 import type { Cipher } from '../model/secret.ts'
-import type { Store } from '../store/store.ts'
 import { Catalog } from './catalog.ts'
 import { Claims } from './claims.ts'
 import { isHistory } from './history.ts'
@@ -9,6 +7,7 @@ import { HostNames } from './host-names.ts'
 import { Quotas } from './quotas.ts'
 import { Results } from './results.ts'
 import { Secrets } from './secrets.ts'
+import { Takeovers, type TakeoversParts } from './takeovers.ts'
 
 /** The replicated state of workloads. Each part defines how its kinds of record merge. */
 export interface CatalogParts {
@@ -18,11 +17,12 @@ export interface CatalogParts {
   quotas: Quotas
   results: Results
   secrets: Secrets
+  takeovers: Takeovers
 }
 
 /** Without a `cipher`, the node replicates secrets, and can neither set nor read them. */
 export function createCatalog(
-  { store, records, roster }: { store: Store; records: Records; roster: Roster },
+  { store, records, roster, messageSigner }: TakeoversParts & { records: Records },
   cipher: Cipher | undefined,
 ): CatalogParts {
   const catalog = new Catalog(store, records, roster)
@@ -35,5 +35,6 @@ export function createCatalog(
     quotas: new Quotas(records, roster),
     results,
     secrets: new Secrets(records, roster, cipher),
+    takeovers: new Takeovers({ store, roster, messageSigner }, catalog),
   }
 }

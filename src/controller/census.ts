@@ -13,7 +13,7 @@ import {
 import type { Store } from '../store/store.ts'
 import type { FencedTable } from '../store/table.ts'
 import type { FencedTransaction } from '../store/transaction.ts'
-import type { Polls } from './polls.ts'
+import { hasAnswered, type Polls } from './polls.ts'
 
 export interface CensusParts {
   store: Store
@@ -41,8 +41,8 @@ export class Census {
       polls.end(uid)
       return []
     }
-    const { answered } = polls.start(uid, isStandIn)
-    const awaited = censusNodes(origin, custody, roster).filter((node) => !answered.has(node))
+    const poll = polls.start(uid, isStandIn)
+    const awaited = censusNodes(origin, custody, roster).filter((node) => !hasAnswered(poll, node))
     if (!isStandIn && awaited.length === 0) {
       store.commitUnder({ uid, epoch: custody.epoch }, (tx) => this.table.put(tx, afterCensus(custody)))
       polls.end(uid)

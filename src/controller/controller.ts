@@ -8,6 +8,7 @@ import type { Results } from '../catalog/results.ts'
 import { SecretRekeyer } from '../catalog/secret-rekeyer.ts'
 import type { Secrets } from '../catalog/secrets.ts'
 import { StoredBytes } from '../catalog/stored-bytes.ts'
+import type { Takeovers } from '../catalog/takeovers.ts'
 import type { Caller } from '../mesh/caller.ts'
 import type { Dialer } from '../mesh/dialer.ts'
 import type { Directory } from '../mesh/directory.ts'
@@ -75,6 +76,7 @@ export interface ControllerParts {
   hostNames: HostNames
   results: Results
   secrets: Secrets
+  takeovers: Takeovers
   quotas: Quotas
 }
 

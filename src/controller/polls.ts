@@ -2,15 +2,24 @@ import type { NodeId } from '../model/node.ts'
 import type { Decision } from '../protocol/decision.ts'
 import { type Epoch, sameEpoch } from '../protocol/epoch.ts'
 import type { Store } from '../store/store.ts'
+import type { Survey } from './surveys.ts'
 
 /** One round of asking every node about a workload: an owner's census, or a stand-in's view of what runs. */
 export interface Poll {
   epoch: Epoch
   isStandIn: boolean
-  /** The nodes whose answer has counted. */
+  /** How it asks: by itself, or with others. Absent until it has first asked. */
+  way?: 'alone' | 'gathering' | Survey
+  /** The nodes whose answer about this workload has counted. */
   answered: Set<NodeId>
+  /** The nodes that have named it in their answer to the survey. */
+  named: Set<NodeId>
   /** What a stand-in has been told. It stores none of it. */
   observed: Map<NodeId, Decision[]>
+}
+
+export function hasAnswered({ way, answered, named }: Poll, node: NodeId): boolean {
+  return typeof way === 'object' && way.answered.has(node) && !named.has(node) ? true : answered.has(node)
 }
 
 /** The polls under way. They are in memory only: a census that a restart interrupts begins again. */
@@ -29,7 +38,13 @@ export class Polls {
   start(uid: string, isStandIn: boolean): Poll {
     const known = this.get(uid)
     if (known?.isStandIn === isStandIn) return known
-    const poll: Poll = { epoch: this.store.epoch(uid), isStandIn, answered: new Set(), observed: new Map() }
+    const poll: Poll = {
+      epoch: this.store.epoch(uid),
+      isStandIn,
+      answered: new Set(),
+      named: new Set(),
+      observed: new Map(),
+    }
     this.byUid.set(uid, poll)
     return poll
   }

@@ -102,7 +102,7 @@ export class Reconciler {
     const isOwner = responsibility === 'owner'
     const fence = store.fence(workload.uid)
     const awaited = census.advance(workload, !isOwner)
-    for (const node of awaited) poller.ask(node, workload.uid)
+    poller.surveys.ask(workload, awaited)
 
     const situation = situations.of(workload, responsibility)
     const plan = makePlan(situation)

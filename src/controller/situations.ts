@@ -23,7 +23,7 @@ import type { Decisions } from './decisions.ts'
 import type { Fleet } from './fleet.ts'
 import type { FormerHosts } from './former-hosts.ts'
 import type { Holds } from './holds.ts'
-import type { Polls } from './polls.ts'
+import { hasAnswered, type Polls } from './polls.ts'
 import type { QuotaUse } from './quota-use.ts'
 import type { Rollouts } from './rollouts.ts'
 
@@ -108,6 +108,7 @@ export class Situations {
     const { roster, presence, catalog, census, polls, formerHosts, fleet } = this.parts
     const { uid, origin, template } = workload
     const arbiters = origin.lease?.arbiters ?? []
+    const poll = polls.get(uid)
     let former: FormerHost[] | undefined
     return {
       workload,
@@ -116,7 +117,7 @@ export class Situations {
       custody: census.custodyOf(uid),
       roster,
       formerHosts: () => (former ??= formerHosts.all()),
-      answered: polls.get(uid)?.answered ?? new Set(),
+      answered: { has: (node) => poll !== undefined && hasAnswered(poll, node) },
       canAnswer: (node) => presence.isWritable(node),
       isLost: (node) => presence.silentMs(node) >= (fleet.isShuttingDown(node) ? 1 : template.lostAfterMs),
       unreachableArbiters: arbiters.filter((node) => !roster.member(node) || !presence.isOnline(node)),

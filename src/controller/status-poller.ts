@@ -6,6 +6,7 @@ import type { Replication } from '../mesh/replication.ts'
 import type { Roster } from '../mesh/roster.ts'
 import { limits, timing } from '../model/limits.ts'
 import { isHost, type NodeId } from '../model/node.ts'
+import { answerCounts } from '../protocol/custody.ts'
 import type { Decision } from '../protocol/decision.ts'
 import { pendingRequest } from '../protocol/step.ts'
 import { type Environment, inBackground } from '../util/environment.ts'
@@ -16,8 +17,9 @@ import { type Inventory, status } from '../wire/methods.ts'
 import type { Fleet } from './fleet.ts'
 import { compareInventory } from './inventory.ts'
 import { StatusQuestion, type StatusQuestionParts } from './status-question.ts'
+import { type Survey, Surveys, type SurveysParts } from './surveys.ts'
 
-export interface StatusPollerParts extends StatusQuestionParts {
+export interface StatusPollerParts extends StatusQuestionParts, SurveysParts {
   env: Environment
   roster: Roster
   links: Links
@@ -36,6 +38,7 @@ interface Backlog {
   uids: Set<string>
   /** Those whose last answer did not count. They are asked about again only after a pause. */
   retries: Set<string>
+  surveys: Survey[]
   inventory: boolean
   asking: boolean
   inventoriedAtMs: number
@@ -46,9 +49,11 @@ interface Backlog {
 
 /** Asks hosts for their `status`, one call at a time for each: about unsettled decisions, for polls, and for inventories. */
 export class StatusPoller {
+  readonly surveys: Surveys
   private readonly backlogs = new LazyMap<NodeId, Backlog>((node) => ({
     uids: new Set(),
     retries: new Set(),
+    surveys: [],
     inventory: false,
     asking: false,
     inventoriedAtMs: Number.NEGATIVE_INFINITY,
@@ -57,7 +62,9 @@ export class StatusPoller {
     task: new Task(this.parts.env, 'asking for status', () => this.askAll(node)),
   }))
 
-  constructor(private readonly parts: StatusPollerParts) {}
+  constructor(private readonly parts: StatusPollerParts) {
+    this.surveys = new Surveys(parts, this)
+  }
 
   start(): void {
     const { links, presence, decisions, fleet, polls } = this.parts
@@ -83,6 +90,13 @@ export class StatusPoller {
     void task.wake()
   }
 
+  survey(node: NodeId, survey: Survey): void {
+    const backlog = this.backlogs.of(node)
+    survey.open.add(node)
+    backlog.surveys = [...backlog.surveys.filter((earlier) => this.surveys.isUnderWay(earlier)), survey]
+    void backlog.task.wake()
+  }
+
   /** Asks for the node's inventory, and then about whatever differs. */
   compare(node: NodeId): void {
     const member = this.parts.roster.member(node)
@@ -95,8 +109,8 @@ export class StatusPoller {
 
   /** Whether what is known of the node's decisions can be taken for the present. */
   isCurrent(node: NodeId): boolean {
-    const { uids, inventory, asking } = this.backlogs.of(node)
-    return this.parts.presence.isOnline(node) && uids.size === 0 && !inventory && !asking
+    const { uids, surveys, inventory, asking } = this.backlogs.of(node)
+    return this.parts.presence.isOnline(node) && uids.size + surveys.length === 0 && !inventory && !asking
   }
 
   private compareSoon(node: NodeId): void {
@@ -134,7 +148,11 @@ export class StatusPoller {
     for (const { uid } of this.unanswered(node)) backlog.uids.add(uid)
     for (const uid of backlog.retries) backlog.uids.add(uid)
     backlog.retries.clear()
-    while ((backlog.uids.size > 0 || backlog.inventory) && presence.isOnline(node) && roster.self) {
+    while (
+      (backlog.uids.size + backlog.surveys.length > 0 || backlog.inventory) &&
+      presence.isOnline(node) &&
+      roster.self
+    ) {
       await this.askPage(node, backlog)
     }
     if (presence.isOnline(node) && (backlog.retries.size > 0 || this.unanswered(node).length > 0)) {
@@ -143,9 +161,13 @@ export class StatusPoller {
   }
 
   private async askPage(node: NodeId, backlog: Backlog): Promise<void> {
-    const { roster, caller, replication, fleet } = this.parts
+    const { roster, caller, replication, fleet, takeovers } = this.parts
     const uids = [...backlog.uids].slice(0, limits.page)
-    const { inventory } = backlog
+    backlog.surveys = backlog.surveys.filter((one) => this.surveys.isUnderWay(one))
+    const {
+      inventory,
+      surveys: [survey],
+    } = backlog
     const asked = uids.map((uid) => new StatusQuestion(this.parts, node, uid))
     // Whatever is asked for from here on needs an answer of its own.
     for (const uid of uids) backlog.uids.delete(uid)
@@ -156,16 +178,23 @@ export class StatusPoller {
       const { body, run } = await caller.call(node, status, {
         workloads: asked.map(({ question }) => question),
         inventory,
+        survey: survey?.question,
       })
       if (!roster.member(node)) return
       fleet.hear(node, run, body.load)
       const rosterMerged = (): boolean => replication.hasRosterOf(node, body.roster)
-      if (asked.some(({ isForCensus }) => isForCensus) && !rosterMerged()) await replication.pullFrom(node)
+      if ([survey, ...asked].some((one) => one?.isForCensus) && !rosterMerged()) await replication.pullFrom(node)
+      for (const takeover of body.takeovers ?? []) takeovers.learn(takeover)
       for (const [at, question] of asked.slice(0, body.workloads.length).entries()) {
         if (!question.takeAnswer(body.workloads[at], rosterMerged())) backlog.retries.add(question.uid)
       }
       answered = body.workloads.length
       if (body.inventory) this.takeInventory(node, body.inventory)
+      if (survey?.isForCensus && !answerCounts({ reportsRecorded: true, rosterMerged: rosterMerged() })) {
+        throw new BerthError('outcome-unknown', `${roster.nameOf(node)} knows of more members`)
+      }
+      backlog.surveys = backlog.surveys.filter((other) => other !== survey)
+      if (survey) this.surveys.takeAnswer(node, survey, body.named)
       if (answered === 0 && uids.length > 0) throw new BerthError('malformed', 'no question was answered')
     } catch (error) {
       backlog.inventory ||= inventory

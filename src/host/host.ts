@@ -34,6 +34,7 @@ import type { FileCache, Launch, Runtime } from './runtime.ts'
 import { type SecretProviderParts, secretProvider } from './secrets.ts'
 import { Shutdown } from './shutdown.ts'
 import { StatusReporter, type StatusReporterParts } from './status-reporter.ts'
+import { answerSurvey, type SurveyParts, takeoversFor } from './survey.ts'
 import { type CounterSource, UsageMeter } from './usage-meter.ts'
 import { VolumeStates } from './volume-states.ts'
 
@@ -47,7 +48,13 @@ export interface HostOptions {
   variableProviders?: VariableProvider[]
 }
 
-type Pieces = AdmissionParts & LeasesParts & OrphansParts & PrefetchParts & SecretProviderParts & StatusReporterParts
+type Pieces = AdmissionParts &
+  LeasesParts &
+  OrphansParts &
+  PrefetchParts &
+  SecretProviderParts &
+  StatusReporterParts &
+  SurveyParts
 
 /** What the host's pieces need from outside it. */
 export type HostParts = HostOptions &
@@ -198,8 +205,10 @@ export class Host {
       return outcome(await reporter.whileAnswering(id, () => this.started(id)))
     })
     server.serve(unload, (request) => outcome(admitUnload(parts, request)))
-    server.serve(status, async ({ body }) => ({
+    server.serve(status, async ({ from, body }) => ({
+      named: body.survey && (await answerSurvey(parts, from.id, body.survey)),
       workloads: await answerQuestions(parts, body.workloads),
+      takeovers: takeoversFor(parts, from.id, body.workloads),
       inventory: body.inventory ? inventoryOf(parts) : undefined,
       load: this.load(),
       roster: { digest: records.heads.digests.roster, head: records.heads.roster },

@@ -22,6 +22,7 @@ export const features = [
   'quotas',
   'devices',
   'sweeps',
+  'takeovers',
 ] as const
 export type Feature = (typeof features)[number]
 

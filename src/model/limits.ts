@@ -132,6 +132,10 @@ export const limits = {
   /** Records or workloads in one message. */
   page: 256,
   pageBytes: 1 * MiB,
+  /** The workloads in one survey. For each job a host reads its disk. */
+  surveyed: 4096,
+  surveyedJobs: 1024,
+  takeoversPerAnswer: 4,
   /** What a compressed page of records or log lines expands to. */
   compressedPageBytes: 256 * KiB,
   /** A page of records that is not compressed, and so not sized to the link. */

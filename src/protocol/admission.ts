@@ -57,3 +57,11 @@ export function unloadLeavesTombstone(stored: StoredDecision | undefined, unload
 export function mustReport({ ended, recorded }: Pick<StoredDecision, 'ended' | 'recorded'>): boolean {
   return !ended || !recorded
 }
+
+/**
+ * Rule: a host's answer to a survey names each workload of which it has anything to tell. For any other, that answer
+ * counts in a census as one to the workload's own `status` that lists nothing.
+ */
+export function mustName(known: { decisions: StoredDecision[]; hasResult: boolean; hasLaterEpoch: boolean }): boolean {
+  return known.decisions.some(mustReport) || known.hasResult || known.hasLaterEpoch
+}

@@ -8,6 +8,8 @@ export interface Epoch {
   counter: number
   /** Empty in the first epoch, which needs no claim: its owner is fixed with the uid. */
   key: string
+  /** The hash of the `takeover` from which this node knows it, if it has not had the claim itself. */
+  takeover?: string
 }
 
 export const firstEpoch: Epoch = { counter: 1, key: '' }
@@ -29,7 +31,8 @@ export function ownerIn(epoch: Epoch, firstOwner: NodeId): NodeId {
  * leaves. So once a host has answered a later owner's `status`, it takes no `place` of an earlier owner.
  */
 export function raiseEpoch(known: Epoch, claimed: Epoch): Epoch {
-  return compareEpochs(claimed, known) > 0 ? claimed : known
+  // Of the same epoch, the claim takes the place of a takeover.
+  return compareEpochs(claimed, known) >= 0 ? claimed : known
 }
 
 /** Rule: a host refuses a `place` or `unload`, and a controller's store refuses a write, under an epoch below its own. */

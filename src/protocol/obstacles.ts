@@ -26,7 +26,7 @@ export interface Knowledge {
   roster: KnownNodes
   formerHosts(): FormerHost[]
   /** Those whose answer to the present census has counted. */
-  answered: ReadonlySet<NodeId>
+  answered: Pick<ReadonlySet<NodeId>, 'has'>
   /** Linked, and with a disk that can store an epoch. */
   canAnswer(node: NodeId): boolean
   isLost(node: NodeId): boolean

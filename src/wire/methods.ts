@@ -5,6 +5,7 @@ import { limits } from '../model/limits.ts'
 import { loadSchema, type Role } from '../model/node.ts'
 import { reportSchema, slotSchema } from '../model/report.ts'
 import { originJson } from '../model/workload.ts'
+import { surveySchema } from './survey.ts'
 
 export interface Method<Request, Answer> {
   name: string
@@ -96,12 +97,16 @@ export const status = method({
   priority: 'control',
   from: ['peer'],
   durable: true,
-  request: z.object({ workloads: page(question), inventory: z.boolean() }),
-  repeatable: ({ workloads }) => workloads.length === 0,
+  request: z.object({ workloads: page(question), inventory: z.boolean(), survey: surveySchema.optional() }),
+  repeatable: ({ workloads, survey }) => workloads.length === 0 && !survey,
   answer: z.object({
     /** For as many of the questions, from the first, as fit in a page. */
     workloads: page(newsSchema),
     inventory: inventory.optional(),
+    /** The places in the survey of the workloads that it knows anything of. */
+    named: z.array(field.count).max(limits.surveyed).optional(),
+    /** Those that have raised an epoch of the questions' workloads above the claim in its news. */
+    takeovers: z.array(field.bytes).max(limits.takeoversPerAnswer).optional(),
     load: loadSchema,
     roster: z.object({ digest: z.string().max(64), head: field.count }),
   }),

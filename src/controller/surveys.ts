@@ -1,0 +1,149 @@
+import type { Takeovers } from '../catalog/takeovers.ts'
+import type { Directory } from '../mesh/directory.ts'
+import type { Presence } from '../mesh/presence.ts'
+import type { Roster } from '../mesh/roster.ts'
+import { lacksFeature } from '../model/features.ts'
+import { limits } from '../model/limits.ts'
+import type { NodeId } from '../model/node.ts'
+import type { Workload } from '../model/workload.ts'
+import { kindOf } from '../scheduler/kinds/index.ts'
+import type { Environment } from '../util/environment.ts'
+import { packUids, type SurveyQuestion } from '../wire/survey.ts'
+import type { Poll, Polls } from './polls.ts'
+import type { Queue } from './queue.ts'
+
+export interface SurveysParts {
+  env: Environment
+  roster: Roster
+  directory: Directory
+  presence: Presence
+  takeovers: Takeovers
+  polls: Polls
+  queue: Queue
+}
+
+/** The longest that a poll waits for others to begin. */
+const gatherMs = 500
+
+/** Who sends the questions. */
+export interface Asker {
+  ask(node: NodeId, uid: string): void
+  survey(node: NodeId, survey: Survey): void
+}
+
+/** Polls that began together, and ask each host one question. */
+export class Survey {
+  /** The hosts that have it among their questions, and have yet to answer. */
+  readonly open = new Set<NodeId>()
+  readonly answered = new Set<NodeId>()
+
+  constructor(
+    readonly question: SurveyQuestion,
+    readonly polls: [uid: string, poll: Poll][],
+  ) {}
+
+  get isForCensus(): boolean {
+    return 'takeover' in this.question
+  }
+}
+
+/** Polls of one kind that wait for more of their kind. */
+interface Gathering {
+  /** Of the claims. A stand-in has none. */
+  counter: number | undefined
+  results: boolean
+  polls: Map<string, Poll>
+}
+
+/** Has the polls of a takeover ask each host once. A poll that has no others to go with asks by itself. */
+export class Surveys {
+  private readonly gatherings = new Map<string, Gathering>()
+
+  constructor(
+    private readonly parts: SurveysParts,
+    private readonly asker: Asker,
+  ) {}
+
+  /** Sees to it that the workload's poll gets an answer from each of the nodes. */
+  ask(workload: Workload, awaited: NodeId[]): void {
+    const { uid } = workload
+    const poll = this.parts.polls.get(uid)
+    if (!poll || awaited.length === 0) return
+    poll.way ??= this.gather(workload, poll) ? 'gathering' : 'alone'
+    if (poll.way === 'gathering') return
+    for (const node of awaited) {
+      if (poll.way === 'alone' || poll.way.answered.has(node)) this.asker.ask(node, uid)
+      else if (!poll.way.open.has(node)) this.asker.survey(node, poll.way)
+    }
+  }
+
+  isUnderWay(survey: Survey): boolean {
+    return survey.polls.some(([uid, poll]) => this.parts.polls.get(uid) === poll)
+  }
+
+  /** A host of an earlier release names none, and is asked about each. */
+  takeAnswer(node: NodeId, survey: Survey, named: number[] | undefined): void {
+    const { presence, polls, queue } = this.parts
+    const isCurrent = ([uid, poll]: [string, Poll]): boolean => polls.get(uid) === poll
+    const toAsk = named ? named.flatMap((at) => survey.polls.slice(at, at + 1)) : survey.polls
+    for (const [uid, poll] of toAsk.filter(isCurrent)) {
+      poll.named.add(node)
+      this.asker.ask(node, uid)
+    }
+    survey.open.delete(node)
+    survey.answered.add(node)
+    // Until then an answer changes no plan. A host that goes offline, or counts as lost, wakes them too.
+    for (const other of survey.open) if (presence.isWritable(other)) return
+    for (const [uid] of survey.polls.filter(isCurrent)) queue.add(uid)
+  }
+
+  /** Says whether the poll can be part of a survey. */
+  private gather({ uid, origin }: Workload, poll: Poll): boolean {
+    const { env, roster, directory } = this.parts
+    const { slotIsNode, resultSlots } = kindOf(origin)
+    // The first asks few hosts, and the second is on many.
+    if (origin.nodes || slotIsNode) return false
+    const counter = poll.isStandIn ? undefined : poll.epoch.counter
+    if (counter === 1) return false
+    // A peer that cannot read a takeover would not learn why it is refused.
+    if (counter && lacksFeature('takeovers', roster.peers, (node) => directory.facts(node)).length > 0) return false
+    const results = resultSlots > 0
+    const key = `${counter} ${results}`
+    const gathering = this.gatherings.get(key) ?? { counter, results, polls: new Map<string, Poll>() }
+    if (gathering.polls.size === 0) this.beginOnceQuiet(key, gathering, env.clock.now())
+    gathering.polls.set(uid, poll)
+    this.gatherings.set(key, gathering)
+    if (gathering.polls.size >= (results ? limits.surveyedJobs : limits.surveyed)) this.gatherings.delete(key)
+    return true
+  }
+
+  /** The queue works in slices, and lets timers run between them. */
+  private beginOnceQuiet(key: string, gathering: Gathering, sinceMs: number, size = 0): void {
+    const { clock } = this.parts.env
+    clock.after(0, () => {
+      const isOpen = this.gatherings.get(key) === gathering
+      if (isOpen && gathering.polls.size > size && clock.now() - sinceMs < gatherMs) {
+        return this.beginOnceQuiet(key, gathering, sinceMs, gathering.polls.size)
+      }
+      if (isOpen) this.gatherings.delete(key)
+      this.begin(gathering)
+    })
+  }
+
+  private begin({ counter, results, polls: gathered }: Gathering): void {
+    const { roster, takeovers, polls, queue } = this.parts
+    const current = [...gathered].filter(([uid, poll]) => polls.get(uid) === poll)
+    const uids = current.map(([uid]) => uid)
+    if (current.length < 2) {
+      for (const [uid, poll] of current) {
+        poll.way = 'alone'
+        queue.add(uid)
+      }
+      return
+    }
+    const question = counter ? { takeover: takeovers.sign(counter, uids), results } : { uids: packUids(uids), results }
+    const survey = new Survey(question, current)
+    for (const [, poll] of current) poll.way = survey
+    for (const { id } of roster.hosts) this.asker.survey(id, survey)
+  }
+}
