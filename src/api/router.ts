@@ -6,7 +6,7 @@ import { TrieRouter } from 'hono/router/trie-router'
 import type { Daemon } from '../daemon/daemon.ts'
 import { UnknownWorkload } from '../requests/authorizer.ts'
 import { withNearestName } from '../requests/workload-names.ts'
-import { BerthError } from '../util/errors.ts'
+import { BerthError, hasCode } from '../util/errors.ts'
 import { clip } from '../util/text.ts'
 import { requireRouteAccess } from './access.ts'
 import { errorResponse } from './errors.ts'
@@ -54,10 +54,12 @@ export function requestListener(
   return async (incoming, outgoing) => {
     const { inFlight, refusal, ...caller } = connectionOf(incoming.socket)
     const share = inFlight.open()
+    let asked: string | undefined
     try {
       if (refusal) throw refusal
       caller.principal.ended.throwIfAborted()
       const [route, raw] = find(router, incoming, outgoing)
+      asked = `${route.method} ${route.path}`
       requireRouteAccess(caller.principal, route.access)
       const call = await parseRequest({ ...caller, daemon }, route, raw, share)
       const slicer = route.changes ? daemon.node.writeSlicer : daemon.node.readSlicer
@@ -80,6 +82,10 @@ export function requestListener(
     } catch (error) {
       // The caller may not read the answer until it has sent the rest.
       incoming.resume()
+      if (hasCode(error, 'forbidden')) {
+        const { roster, refusals } = daemon.node.mesh
+        refusals.note(roster.actor(caller.principal.id, caller.principal.user), error.code, asked)
+      }
       const told =
         error instanceof UnknownWorkload
           ? await withNearestName(daemon.node.catalog, caller.principal, error).catch(() => error)

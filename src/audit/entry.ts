@@ -8,6 +8,7 @@ export const entryVersion = 1
 
 export type EntryType =
   | 'workload.applied'
+  | 'workload.stated'
   | 'workload.superseded'
   | 'workload.released'
   | 'workload.deleted'
@@ -37,6 +38,7 @@ export type EntryType =
   | 'node.forgotten'
   | 'quota.changed'
   | 'secret.changed'
+  | 'secret.delivered'
   | 'access.granted'
   | 'exec.started'
   | 'exec.exited'
@@ -45,6 +47,7 @@ export type EntryType =
   | 'volume.imported'
   | 'volume.seeded'
   | `volume.${Exclude<Phase, 'taking'>}`
+  | 'requests.refused'
   | 'strangers.refused'
   | 'log.forked'
 

@@ -9,6 +9,7 @@ import { fromBase64 } from './checkpoint.ts'
 import type { Entry, EntryType } from './entry.ts'
 import { digestOf, References } from './references.ts'
 import type { ExportRoster } from './roster.ts'
+import { holdsStatement, statementRecordOf, statementRecordSchema } from './statements.ts'
 import { TokenEntries, tokenStatementSchema } from './token-entries.ts'
 
 const statementSchema = z.object({
@@ -62,6 +63,7 @@ export class Replay {
   take(entry: Entry, leaf: string): void {
     const { type, decision } = entry
     this.checkTokens(entry)
+    if (holdsStatement(entry)) this.open('record', statementRecordOf(this.members.mesh, entry), statementRecordSchema)
     const recordKind = recordKinds.get(type)
     if (recordKind) this.checkRecord(entry, recordKind)
     else if (type === 'workload.applied') this.rememberProgram(entry)

@@ -151,8 +151,8 @@ export function keepsToScope(
 }
 
 /** A client may not take a spec to another workload, which could have other `nodes`, nor bring in that of a key that is out. */
-function mayCarry(
-  { records, roster }: ScopeParts,
+export function mayCarry(
+  { records, roster }: Pick<ScopeParts, 'records' | 'roster'>,
   workload: Workload,
   revision: Revision,
   stored: Workload | undefined,

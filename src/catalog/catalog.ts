@@ -10,10 +10,12 @@ import type { FencedTransaction, Transaction } from '../store/transaction.ts'
 import { Cache } from '../util/cache.ts'
 import { Emitter } from '../util/emitter.ts'
 import { lowest } from '../util/hash.ts'
-import { toBase64 } from '../wire/signing.ts'
+import { type MessageSigner, toBase64 } from '../wire/signing.ts'
 import { authorActor, beyondAuthor, keepsToScope } from './authors.ts'
+import { Generations } from './generations.ts'
 import { NamedFiles } from './named-files.ts'
 import { Releases } from './releases.ts'
+import { Statements } from './statements.ts'
 import { Uploads } from './uploads.ts'
 import { VolumeHosts } from './volume-hosts.ts'
 import { WorkloadIndex } from './workload-index.ts'
@@ -29,8 +31,10 @@ export class Catalog {
   /** Within the commit of such a change. */
   readonly touched = new Emitter<[tx: Transaction, uid: string]>()
   readonly files: NamedFiles
+  readonly generations: Generations
   readonly index: WorkloadIndex
   readonly releases: Releases
+  readonly statements: Statements
   readonly uploads: Uploads
   readonly volumeHosts: VolumeHosts
   /** The uids that hold a name. There are two only after a split, until one is tombstoned. */
@@ -42,7 +46,10 @@ export class Catalog {
     store: Store,
     private readonly records: Records,
     private readonly roster: Roster,
+    messageSigner: MessageSigner,
   ) {
+    this.generations = new Generations(store)
+    this.statements = new Statements(store, roster, messageSigner)
     this.files = new NamedFiles(store)
     this.index = new WorkloadIndex(store, (uid) => this.get(uid))
     this.releases = new Releases(records, roster, this)
@@ -186,16 +193,19 @@ export class Catalog {
       files,
     }
     const actor = this.roster.actor(record.signer, version.user)
-    tx.log({
+    const applied = {
       type: 'workload.applied',
       ...about,
       actor,
       author: authorActor(this.roster, workload.author),
+      written: workload.author.generation === version.generation ? undefined : workload.author.generation,
       hash,
       template: template?.hash,
       ...what,
       reason: version.rolledBack,
-    })
+    } as const
+    this.statements.logWith(tx, workload, !replaced, (statement) => tx.log({ ...applied, statement }).index)
+    if (this.roster.self?.role === 'peer') this.generations.keep(tx, workload, replaced && readWorkload(replaced))
     if (!replaced) {
       const rivals = this.names.get(name) ?? []
       this.names.put(tx, name, [...rivals, uid])
@@ -223,6 +233,8 @@ export class Catalog {
     if (removed) {
       this.files.count(tx, removed.version, removed.signer, -1)
       this.index.remove(tx, removed)
+      this.generations.drop(tx, uid)
+      this.statements.drop(tx, uid)
       tx.log({ type: 'workload.removed', ...about })
       const others = (this.names.get(origin.name) ?? []).filter((holder) => holder !== uid)
       if (others.length > 0) this.names.put(tx, origin.name, others)

@@ -31,6 +31,8 @@ function hashesIn(version: Version, pick: (spec: Spec) => string[]): string[] {
 export class NamedFiles {
   /** An archive has been named once more, or by its signer no longer. */
   readonly changed = new Emitter()
+  /** Set by the dataplane: whether this peer has an archive, named or not. */
+  isHeld: (hash: string) => Promise<boolean> = async () => true
   /** By the archive's hash, then the signer: how many times. */
   private readonly counts: Table<number>
 

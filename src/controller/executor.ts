@@ -74,6 +74,7 @@ export class Executor {
       needs: template.needs,
       job: origin.kind === 'job',
     }
+    this.parts.catalog.statements.ensureLogged(tx, workload)
     transitions.make(tx, workload, made, { version: workload.hash, command, image, files })
   }
 

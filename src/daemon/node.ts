@@ -14,6 +14,7 @@ import { isHost } from '../model/node.ts'
 import type { Retention } from '../model/retention.ts'
 import type { Cipher } from '../model/secret.ts'
 import type { InstanceView } from '../model/views.ts'
+import { serveGenerations } from '../requests/generations.ts'
 import { nodePrincipal, type Principal } from '../requests/principal.ts'
 import { serveQueries } from '../requests/query-server.ts'
 import { serveQuotas } from '../requests/quota-server.ts'
@@ -103,6 +104,7 @@ export class BerthNode extends Requests {
     if (controller) serveQueries({ ...shared, nodeViews: this.nodeViews, controller })
     if (controller) serveQuotas({ ...shared, controller })
     if (controller) serveUsage(shared)
+    if (controller) serveGenerations(shared)
     inBackground(env, 'indexing workloads', () => replicated.catalog.index.ready(this.readSlicer))
   }
 

@@ -9,6 +9,7 @@ import { Authorship } from '../requests/authorship.ts'
 import { BatchWriter } from '../requests/batch-writer.ts'
 import { Changes } from '../requests/changes.ts'
 import { DeviceRequests } from '../requests/devices.ts'
+import { historyOf } from '../requests/generations.ts'
 import { Inspector } from '../requests/inspector.ts'
 import { InviteRequests } from '../requests/invite-requests.ts'
 import { Listings } from '../requests/listings.ts'
@@ -83,6 +84,7 @@ export class Requests {
   readonly inviteRequests: InviteRequests
   readonly tokenRequests: TokenRequests
   readonly resubmit: (sealed: Uint8Array[]) => ReturnType<typeof resubmit>
+  readonly history: (name: string) => ReturnType<typeof historyOf>
   readonly authorship: Authorship
   readonly secretRequests: SecretRequests
   readonly quotaRequests: QuotaRequests
@@ -115,6 +117,7 @@ export class Requests {
     this.inviteRequests = new InviteRequests(reads)
     this.tokenRequests = new TokenRequests(reads)
     this.resubmit = (sealed) => resubmit(writes, sealed)
+    this.history = (name) => historyOf(reads, name)
     this.authorship = new Authorship(reads)
     this.secretRequests = new SecretRequests(writes)
     this.quotaRequests = new QuotaRequests(writes)

@@ -35,6 +35,10 @@ export function replicateArchives(parts: ArchiveReplicatorParts, fetcher: Pick<A
     for (const hash of [archive, ...(await layersOf(blobs, archive))]) sizes.set(hash, await blobs.size(hash))
     return sizes
   }
+  catalog.files.isHeld = async (archive) => {
+    const hashes = [archive, ...(await layersOf(blobs, archive))]
+    return !(await Promise.all(hashes.map((hash) => blobs.has(hash)))).includes(false)
+  }
   storedBytes.wasDropped = (hash) => parts.recentUploads.wasDropped(hash)
   void storedBytes.measure()
   const fetchMissing = async (): Promise<void> => {

@@ -113,10 +113,12 @@ export function admitPlace(
   return store.commit((tx) => {
     const { command, image, files } = template.spec
     const volumes = template.spec.volumes && Object.keys(template.spec.volumes)
-    const author = authorActor(roster, authorOf(workload, template))
+    const wrote = authorOf(workload, template)
+    const author = authorActor(roster, wrote)
+    const written = wrote.generation === about.generation ? undefined : wrote.generation
     const changedBy = roster.actor(workload.signer, workload.version.user)
     const what = { generation: about.generation, try: about.try, version: workload.hash, author, command, image, files }
-    tx.log({ type: 'place.accepted', ...proof, ...what, changedBy, volumes, scope })
+    tx.log({ type: 'place.accepted', ...proof, ...what, written, changedBy, volumes, scope })
     if (beyondAuthor(roster, workload, template).length > 0) parts.earlierRuns.note(tx, workload.uid, template.hash)
     instances.placeRequests.put(tx, base.id, {
       evidence: header.sealed,

@@ -37,6 +37,7 @@ import { Forks } from './witness/forks.ts'
 import { Mirrors } from './witness/mirrors.ts'
 import { Positions } from './witness/positions.ts'
 import { Publisher } from './witness/publisher.ts'
+import { Refusals } from './witness/refusals.ts'
 import { summariseStrangers } from './witness/strangers.ts'
 
 export interface MeshOptions {
@@ -84,6 +85,7 @@ export class Mesh {
   readonly mirrors: Mirrors
   readonly publisher: Publisher
   readonly exporter: Exporter
+  readonly refusals: Refusals
   private facts: MeshOptions['facts'] | undefined
   private publishInfo: (() => void) | undefined
 
@@ -172,6 +174,7 @@ export class Mesh {
     this.mirrors = new Mirrors(env, this, this.server)
     this.publisher = new Publisher(env, this, this.caller)
     this.exporter = new Exporter(env, this)
+    this.refusals = new Refusals(env, this)
     summariseStrangers(env, this)
   }
 

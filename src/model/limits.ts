@@ -154,6 +154,11 @@ export const limits = {
   positionHeaderBytes: 4 * KiB,
   /** Due times of a schedule that the mesh remembers. */
   scheduleHistory: 20,
+  /** The latest generations of a workload that a peer keeps, and their signed versions together. */
+  keptGenerations: 20,
+  keptGenerationBytes: 4 * MiB,
+  /** Members, tokens and users whose refused requests are counted apart at one time. */
+  refusedActors: 64,
   /** Closed decisions that one listing shows. */
   decisionHistory: 1000,
   /** A JSON request to the API. */
@@ -222,7 +227,7 @@ export const timing = {
   takeoverMs: 5000,
   /** Appends gather for this long before the witnesses are asked. */
   witnessMs: 4000,
-  /** The least time between two entries about refused strangers. */
+  /** The least time between two entries about refused strangers, or in the long run about one member's refused requests. */
   summaryMs: 600_000,
   /** How long a rebooted host waits to hear from a peer before it restarts its services. */
   rebootWaitMs: 10_000,

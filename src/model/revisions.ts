@@ -79,6 +79,8 @@ export function rolledBack(workload: ReadableWorkload, to: Revision, user: strin
     // A job's round is its count of restarts, so for a job that count must not go down.
     restarts: workload.origin.kind === 'job' ? version.restarts + Number(runsAgain(workload, earlier)) : to.restarts,
     author: to.author,
+    seed: to.seed ?? version.seed,
+    statement: to.statement,
     previous: currentRevision(workload),
     promoted: allStages,
     rolledBack: why.slice(0, 2000),
@@ -96,8 +98,8 @@ function withProof<R extends Revision>({ version, sealed }: Workload, revision: 
 }
 
 export function currentRevision(workload: Workload): Revision & { generation: number } {
-  const { spec, restarts, generation, author } = withProof(workload, workload.version)
-  return { spec, restarts, generation, author }
+  const { spec, restarts, generation, author, seed, statement } = withProof(workload, workload.version)
+  return { spec, restarts, generation, author, seed, statement }
 }
 
 export function previousRevision(workload: Workload): Version['previous'] {

@@ -52,6 +52,10 @@ const revisionSchema = z.object({
   spec: z.string().max(limits.specBytes),
   restarts: field.count,
   author: authorshipSchema.optional(),
+  /** Of the salts that hide its variables' values in the log. It must never be logged. */
+  seed: field.bytes.refine(({ length }) => length === 16).optional(),
+  /** The author's signature of what the log may hold of the spec. See wire/statement.ts. */
+  statement: field.bytes.refine(({ length }) => length === 64).optional(),
 })
 export type Revision = z.infer<typeof revisionSchema>
 

@@ -7,7 +7,7 @@ import { routesOf } from '../model/routes.ts'
 import { secretsOf } from '../model/secret.ts'
 import type { Spec } from '../model/spec.ts'
 import type { Applied } from '../model/views.ts'
-import { parseOrigin, readTemplate } from '../model/workload.ts'
+import { parseOrigin, readTemplate, type Version } from '../model/workload.ts'
 import type { Store } from '../store/store.ts'
 import type { Environment } from '../util/environment.ts'
 import { BerthError } from '../util/errors.ts'
@@ -15,6 +15,7 @@ import type { TimeSlicer } from '../util/time-slicer.ts'
 import { nextRunsOf, warningsAbout } from './advice.ts'
 import type { Authorizer } from './authorizer.ts'
 import type { BatchWriter } from './batch-writer.ts'
+import { type GenerationComponents, revisionAt } from './generations.ts'
 import { checkHosts, type HostCheckComponents } from './host-check.ts'
 import type { Inspector } from './inspector.ts'
 import type { NameLocks } from './name-locks.ts'
@@ -23,6 +24,7 @@ import { checkQuotas, type QuotaCheckComponents } from './quota-check.ts'
 import type { Author, RecordWriter } from './record-writer.ts'
 import { checkScope, type ScopeCheckComponents, withProofs } from './scope-check.ts'
 import { markDependencies } from './start-order.ts'
+import { type StatementComponents, withStatement } from './statements.ts'
 import { type Change, dependsOnStatus, draftChange, type VerbComponents } from './verbs.ts'
 import {
   type Draft,
@@ -57,6 +59,8 @@ export interface ChangesComponents
     VolumeCheckComponents,
     HostCheckComponents,
     QuotaCheckComponents,
+    GenerationComponents,
+    StatementComponents,
     ScopeCheckComponents {
   store: Store
   readSlicer: TimeSlicer
@@ -121,7 +125,9 @@ export class Changes {
           `${name} is at generation ${generation}, not ${ifGeneration}. See: berth get ${name}`,
         )
       }
-      const drafts = [this.checked(draftChange(this.components, { workload, change, user, view, wallMs }))]
+      const to = change.do === 'rollback' ? change.to : undefined
+      const earlier = to === undefined ? undefined : await revisionAt(this.components, workload, to)
+      const drafts = [this.checked(draftChange(this.components, { workload, change, user, view, wallMs, earlier }))]
       await checkHosts(this.components, drafts)
       await checkQuotas(this.components, drafts)
       const isNewTemplate = change.do === 'restart' || change.do === 'rollback'
@@ -174,10 +180,12 @@ export class Changes {
       const drafts = await draftAll()
       // The first of a large batch are placed while the rest are being stored, and must not take a more urgent job's room.
       const changed = drafts.filter(({ action }) => action !== 'unchanged').sort((a, b) => b.priority - a.priority)
-      const versions = await withProofs(
+      const proved = await withProofs(
         this.components,
         changed.map(({ version }) => version),
       )
+      const state = (version: Version): Version => withStatement(this.components, version)
+      const versions = proved.length === 1 ? proved.map(state) : await this.components.writeSlicer.map(proved, state)
       return { drafts, signed: await batches.write(versions, this.components.authorizer.self) }
     })
     // An unchanged workload is offered to the peers again, as the same signed bytes, in case the first offer was lost.

@@ -2,6 +2,7 @@ import { limits } from '../model/limits.ts'
 import type { NodeId } from '../model/node.ts'
 import { BerthError } from '../util/errors.ts'
 import { type MessageSigner, payloadOf, seal, signedBytes } from '../wire/signing.ts'
+import { endsBlank, filledIn } from '../wire/statement.ts'
 import type { SignAnswer, SignRequest } from '../wire/token-signing.ts'
 import type { RecordSigner } from './principal.ts'
 
@@ -24,12 +25,15 @@ export function remoteSigner({ mesh, identity }: MessageSigner, key: NodeId, ask
           if (payloads.length > 0 && bytes > limits.pageBytes) break
           payloads.push(payload)
         }
-        const { signatures, refused } = await ask({
+        const { signatures, statements, refused } = await ask({
           payloads,
           last: sealed.length + payloads.length === records.length,
         })
         if (refused !== undefined) throw new BerthError('conflict', `nothing was changed: ${refused}`)
-        for (const [at, payload] of payloads.entries()) {
+        for (const [at, draft] of payloads.entries()) {
+          // A holder of an earlier release signs the draft as it is.
+          const statement = statements?.[at]
+          const payload = statement?.length && endsBlank(draft) ? filledIn(draft, statement) : draft
           const signature = signatures[at]
           if (!signature || !identity.verify(key, signedBytes('record', payload), signature))
             throw new BerthError('forged', "nothing was changed: a signature is not the token's")

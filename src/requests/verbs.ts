@@ -2,11 +2,12 @@ import type { Catalog } from '../catalog/catalog.ts'
 import type { Results } from '../catalog/results.ts'
 import type { Directory } from '../mesh/directory.ts'
 import type { Roster } from '../mesh/roster.ts'
+import { contentOf } from '../model/author.ts'
 import { requireFeature } from '../model/features.ts'
 import { isPaused, nextVersion, previousRevision, revised, rolledBack } from '../model/revisions.ts'
 import { parseSpec } from '../model/spec-rules.ts'
 import type { WorkloadView } from '../model/views.ts'
-import type { ReadableWorkload, Version } from '../model/workload.ts'
+import type { ReadableWorkload, Revision, Version } from '../model/workload.ts'
 import { describeProgress, isCurrent, trueCondition } from '../model/workload-state.ts'
 import { progressOf } from '../protocol/tries.ts'
 import { BerthError } from '../util/errors.ts'
@@ -18,7 +19,8 @@ import { type Draft, unchanged, updated } from './version-builder.ts'
 export type Change =
   | { do: 'scale'; replicas: number }
   | { do: 'promote'; force?: boolean }
-  | { do: 'restart' | 'rollback' | 'suspend' | 'resume' | 'cancel' }
+  | { do: 'rollback'; to?: number }
+  | { do: 'restart' | 'suspend' | 'resume' | 'cancel' }
 
 export interface VerbComponents {
   roster: Roster
@@ -35,6 +37,8 @@ export interface Request {
   view?: WorkloadView
   /** By the clock of a schedule's owner, if that has answered. */
   wallMs: number
+  /** The spec that `rollback` is to go back to, if it names a generation. */
+  earlier?: Revision
 }
 
 export function dependsOnStatus({ origin }: ReadableWorkload, change: Change): boolean {
@@ -81,6 +85,9 @@ function nextGeneration(components: VerbComponents, request: Request): Version |
       if (!change.force) requireTriedStage(request)
       return next({ promoted: version.promoted + 1 })
     case 'rollback': {
+      const { earlier } = request
+      if (earlier && contentOf(earlier) === contentOf(version)) return undefined
+      if (earlier) return rolledBack(workload, earlier, user, 'it was asked for')
       const previous = previousRevision(workload)
       if (!previous || !workload.previous)
         throw new BerthError(

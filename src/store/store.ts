@@ -96,6 +96,11 @@ export class Store {
     if (this.shortage) throw new BerthError('disk-failing', this.shortage.message)
   }
 
+  /** Unix milliseconds, by the clock of the log's entries. */
+  wall(): number {
+    return Math.max(0, Math.floor(this.clock.wall()))
+  }
+
   /** Milliseconds since the store was made. It goes on across restarts, and ignores steps of the wall clock. */
   age(): number {
     return Math.floor(this.clock.now() + this.ageOffsetMs)

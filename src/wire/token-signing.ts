@@ -17,6 +17,11 @@ export type SignRequest = z.infer<typeof signRequestSchema>
 export const signAnswerSchema = z.object({
   id: field.count,
   signatures: z.array(field.bytes.refine(({ length }) => length === 64)).max(limits.page),
+  /** For each payload: the signature that it has put in the blank for a statement, or no bytes. */
+  statements: z
+    .array(field.bytes.refine(({ length }) => length === 64 || length === 0))
+    .max(limits.page)
+    .optional(),
   /** Why it signs none. */
   refused: field.remark.optional(),
 })

@@ -1,11 +1,11 @@
 // biome-ignore-all lint/suspicious/noTemplateCurlyInString: these are Compose's variables
 import { describe, expect, test } from 'vitest'
-import { diffFields } from '../../src/cli/compose/diff.ts'
 import { onOneHost } from '../../src/compose/convert.ts'
 import { qualifiedImage } from '../../src/compose/names.ts'
 import { yamlOf } from '../../src/compose/output.ts'
 import { readWorkloads } from '../../src/model/document/read.ts'
 import type { Spec } from '../../src/model/spec.ts'
+import { diffFields } from '../../src/model/spec-diff.ts'
 import { converted, convertedFromDisk, refusedProjects, type Setting, sharedProjects } from './support.ts'
 
 const web = (keys: string, rest = '', setting?: Setting) =>

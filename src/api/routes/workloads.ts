@@ -1,5 +1,6 @@
 import * as z from 'zod'
 import * as field from '../../model/fields.ts'
+import { generationViewSchema } from '../../model/generation-view.ts'
 import { limits } from '../../model/limits.ts'
 import { specSchema } from '../../model/spec-rules.ts'
 import { type Applied, appliedSchema, explanationSchema, workloadViewSchema } from '../../model/views.ts'
@@ -18,7 +19,8 @@ const ifUid = field.hex16.optional().describe('Refuse if the name has since been
 const changeSchema = z.discriminatedUnion('do', [
   z.strictObject({ do: z.literal('scale'), replicas: field.count.max(limits.replicas) }),
   z.strictObject({ do: z.literal('promote'), force: z.boolean().optional() }),
-  z.strictObject({ do: z.enum(['restart', 'rollback', 'suspend', 'resume', 'cancel']) }),
+  z.strictObject({ do: z.literal('rollback'), to: field.count.min(1).optional() }),
+  z.strictObject({ do: z.enum(['restart', 'suspend', 'resume', 'cancel']) }),
 ])
 
 export const workloadRoutes = [
@@ -105,6 +107,16 @@ export const workloadRoutes = [
     body: changeSchema,
     answer: appliedSchema,
     handle: ({ requests, user, params, query, body }) => requests.changes.change(params.name, body, { ...query, user }),
+  }),
+  route({
+    method: 'GET',
+    path: '/v1/workloads/:name/generations',
+    summary: "List a workload's kept generations, each with what it changed",
+    changes: false,
+    access: 'use',
+    params: named,
+    answer: z.array(generationViewSchema),
+    handle: ({ requests, params }) => requests.history(params.name),
   }),
   route({
     method: 'GET',

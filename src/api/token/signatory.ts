@@ -1,4 +1,5 @@
 // The holder's side of signing: it checks that each draft is what it asked for, as far as it can tell.
+
 import type { Duplex } from 'node:stream'
 import * as z from 'zod'
 import { contentOf } from '../../model/author.ts'
@@ -13,13 +14,22 @@ import { conform, decodePlain } from '../../wire/codec.ts'
 import { type Identity, identityFromSeed } from '../../wire/keys.ts'
 import { readMessage, writeMessage } from '../../wire/messages.ts'
 import { type MeshRecord, type RecordOf, recordSchema } from '../../wire/records.ts'
-import { readSigned, seal, signedBytes, wireVersion } from '../../wire/signing.ts'
+import { readSigned, sameBytes, seal, signedBytes, wireVersion } from '../../wire/signing.ts'
+import {
+  blankSignature,
+  endsBlank,
+  filledIn,
+  isFreshlyWritten,
+  statementOf,
+  statementPayload,
+} from '../../wire/statement.ts'
 import type { Token } from '../../wire/token.ts'
 import { type SignAnswer, type SignRequest, signRequestSchema } from '../../wire/token-signing.ts'
 import { type Asked, signedKindsOf } from './routes.ts'
 
 const statementSchema = z.looseObject({ v: z.literal(wireVersion), mesh: z.string(), kind: z.string() })
 type Statement = z.infer<typeof statementSchema>
+type Checked = MeshRecord | { kind: 'session' }
 
 /** Signs the drafts of one token. */
 export class Signatory {
@@ -32,10 +42,16 @@ export class Signatory {
     this.identity = identityFromSeed(token.seed)
   }
 
-  answer({ payloads, last }: Pick<SignRequest, 'payloads' | 'last'>, asked: Asked | undefined): Omit<SignAnswer, 'id'> {
+  answer(
+    { payloads: drafts, last }: Pick<SignRequest, 'payloads' | 'last'>,
+    asked: Asked | undefined,
+  ): Omit<SignAnswer, 'id'> {
     try {
       ensure(asked !== undefined, 'for no open request')
-      const kinds = payloads.map((payload) => this.check(payload, asked))
+      const records = drafts.map((draft) => this.check(draft, asked))
+      const kinds = records.map(({ kind }) => kind)
+      const statements = drafts.map((draft, at) => this.signStatement(draft, records[at], asked))
+      const payloads = drafts.map((draft, at) => (statements[at]?.length ? filledIn(draft, statements[at]) : draft))
       const signatures = payloads.map((payload) => this.identity.sign(signedBytes('record', payload)))
       const sealed = payloads.map((payload, at) => seal(this.identity.id, signatures[at] as Uint8Array, payload))
       const all = [...(this.begun.get(asked) ?? []), ...sealed]
@@ -43,23 +59,35 @@ export class Signatory {
       this.begun.set(asked, last ? [] : all)
       // These two are never stored.
       if (last && !kinds.includes('authorship') && !kinds.includes('session')) asked.signed = all
-      return { signatures }
+      return { signatures, statements }
     } catch (error) {
       const remedy = 'If this machine has another release of Berth than the peers, upgrade the older'
       return { signatures: [], refused: `${messageOf(error).slice(0, 500)}. ${remedy}` }
     }
   }
 
-  /** Returns its kind. */
-  private check(payload: Uint8Array, asked: Asked): string {
+  /** No bytes unless the draft applies a spec that was sent, and has a blank for the signature. */
+  private signStatement(draft: Uint8Array, record: Checked | undefined, asked: Asked): Uint8Array {
+    const isApplied = record?.kind === 'workload' && !asked.route.endsWith('/changes') && isFreshlyWritten(record)
+    const hasBlank = isApplied && sameBytes(record.statement, blankSignature) && endsBlank(draft)
+    const statement = hasBlank && statementOf(record, record)
+    if (!statement) return new Uint8Array()
+    return this.identity.sign(signedBytes('record', statementPayload(this.token.mesh, statement)))
+  }
+
+  private check(payload: Uint8Array, asked: Asked): Checked {
     const fields = decodePlain(payload)
     const statement = conform(fields, statementSchema, payload.length)
     const { kind } = statement
     ensure(statement.mesh === this.token.mesh, 'for another mesh')
     ensure(signedKindsOf(asked.route).includes(kind), 'a kind of record that the request does not make')
-    if (kind === 'session') checkSession(statement, asked)
-    else this.checkRecord(conform(fields, recordSchema, payload.length), asked)
-    return kind
+    if (kind === 'session') {
+      checkSession(statement, asked)
+      return { kind }
+    }
+    const record = conform(fields, recordSchema, payload.length)
+    this.checkRecord(record, asked)
+    return record
   }
 
   private checkRecord(record: MeshRecord, asked: Asked): void {

@@ -28,6 +28,7 @@ export const commands: Record<string, () => Promise<{ command: Command | Group }
   scale: () => import('./scale.ts'),
   restart: () => import('./restart.ts'),
   promote: () => import('./promote.ts'),
+  history: () => import('./history.ts'),
   rollback: () => import('./rollback.ts'),
   suspend: () => import('./suspend.ts'),
   resume: () => import('./resume.ts'),
