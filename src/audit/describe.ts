@@ -31,7 +31,7 @@ const program = ({ command, image, files }: Entry): string =>
 /** A schedule's slot is its due time in Unix milliseconds, and no replica's number is that long. */
 const slotText = (slot: unknown): string =>
   /^\d{10,15}$/.test(asText(slot)) ? new Date(Number(slot)).toISOString() : asText(slot).slice(0, 15)
-const slotName = ({ workload, slot }: Entry): string => `slot ${slotText(slot)} of ${asText(workload)}`
+const slotName = ({ workload, slot, slotLabel }: Entry): string => `slot ${asText(slotLabel) || slotText(slot)} of ${asText(workload)}`
 const slotOnNode = (e: Entry): string => `${slotName(e)} on ${asText(e.node)}`
 /** Said only where that is not who made the change. */
 const writtenBy = (author: unknown, changedBy: unknown): string =>
@@ -44,11 +44,21 @@ const volumes = (e: Entry): string => {
   return `the volume${names.length > 1 ? 's' : ''} ${names.join(', ')}`
 }
 
+/** As in `forbidden 3 times, forged once`. */
+const tallies = (counts: unknown): string =>
+  Object.entries(counts ?? {})
+    .map(([what, count]) => `${what} ${count === 1 ? 'once' : `${asText(count)} times`}`)
+    .join(', ')
+const secretChanges = new Map(Object.entries({ set: 'set', delete: 'deleted', rekey: 'encrypted anew' }))
+
 const sentences: Partial<Record<EntryType, (entry: Entry) => string>> = {
   'workload.applied': (e) =>
     `${actorName(e.actor)} asked for ${asText(e.kind)} ${asText(e.workload)}, generation ${asText(e.generation)}` +
     `${e.change === 'apply' ? '' : clause(', by a ', e.change)}${e.change === 'scale' ? clause(' to ', e.replicas) : ''}` +
+    `${e.change === 'rollback' ? clause(' to the spec of generation ', e.written) : ''}` +
     `${writtenBy(e.author, e.actor)}${program(e)}`,
+  'workload.stated': (e) =>
+    `holds what ${actorName(e.author)} signed as the spec of ${asText(e.workload)} in generation ${asText(e.written)}`,
   'workload.superseded': (e) => `a change by ${actorName(e.actor)} lost to another of the same generation`,
   'workload.released': (e) =>
     `let generation ${asText(e.generation)} of ${asText(e.workload)} start${clause(' after ', e.after)}`,
@@ -99,6 +109,18 @@ const sentences: Partial<Record<EntryType, (entry: Entry) => string>> = {
   'node.forgotten': (e) => `${actorName(e.actor)} forgot ${asText(e.node)}`,
   'quota.changed': (e) =>
     `${actorName(e.actor)} ${e.change === 'delete' ? 'deleted' : 'set'} the quota ${asText(e.prefix)}${clause(' to ', e.summary)}`,
+  'secret.changed': (e) =>
+    `${actorName(e.actor)} ${secretChanges.get(asText(e.change)) ?? 'changed'} the secret ${asText(e.secret)}, version ${asText(e.version)}`,
+  'secret.delivered': (e) =>
+    `gave ${asText(e.node)} secrets for ${slotName(e)}: ${Object.entries(e.secrets ?? {})
+      .map(([name, version]) => `${name} (version ${asText(version)})`)
+      .join(', ')}`,
+  'access.granted': (e) =>
+    `granted ${actorName(e.actor)} ${asText(e.access)} on ${slotName(e)}${clause(', port ', e.port)}${clause(', for ', e.for)}${clause(': ', e.path)}`,
+  'requests.refused': (e) =>
+    `refused requests of ${actorName(e.actor) || 'further members and tokens'}: ${tallies(e.counts)}${e.routes ? ` (${tallies(e.routes)})` : ''}`,
+  'strangers.refused': (e) => `refused strangers: ${tallies(e.counts)}`,
+  'volume.deleted': (e) => `${actorName(e.actor)} deleted the volume ${asText(e.volume)}`,
   'volume.frozen': (e) => `stopped all use of ${volumes(e)}, for a move to ${asText(e.to)} by ${actorName(e.actor)}`,
   'volume.reserved': (e) => `agreed to receive ${volumes(e)} from ${asText(e.from)}`,
   'volume.checked': (e) => `found its copy of ${volumes(e)} the same as that on ${asText(e.from)}`,
@@ -114,7 +136,7 @@ const sentences: Partial<Record<EntryType, (entry: Entry) => string>> = {
 }
 
 /** Left out of a description: every entry has them, or only a program can read them. */
-const hiddenFields = new Set(['v', 'index', 'prev', 'time', 'type', 'actor', 'uid', 'nodeId', 'record', 'header'])
+const hiddenFields = new Set(['v', 'index', 'prev', 'time', 'type', 'actor', 'uid', 'nodeId', 'record', 'header', 'seq'])
 
 /** One sentence on what the log's node did or learnt. It may hold control characters, so escape it for a terminal. */
 export function describeEntry(entry: Entry): string {

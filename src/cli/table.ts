@@ -56,3 +56,13 @@ export function pairs(record: Record<string, string | number>): string {
     .map(([key, value]) => `${key}=${value}`)
     .join(',')
 }
+
+/** A table whose cells are lists of lines. */
+export function printTallTable(headings: string[], rows: string[][][]): void {
+  const lines = rows.flatMap((cells) =>
+    Array.from({ length: Math.max(1, ...cells.map((cell) => cell.length)) }, (_, at) =>
+      cells.map((cell) => cell[at] ?? (at === 0 ? '' : ' ')),
+    ),
+  )
+  printTable(lines, Object.fromEntries(headings.map((heading, at) => [heading, (line: string[]) => line[at]])))
+}

@@ -24,7 +24,7 @@ export function warn(line: string): void {
 /** JSON leaves some characters that a terminal obeys as they are. */
 const unescaped = /[\u007f-\u009f\p{Cf}\p{Zl}\p{Zp}]/gu
 
-function jsonOf(value: unknown, indent: number | undefined): string {
+export function jsonOf(value: unknown, indent: number | undefined): string {
   return JSON.stringify(value, null, indent).replace(unescaped, (found) =>
     found.replace(/[\s\S]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`),
   )

@@ -153,6 +153,7 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
     const stop = (): Promise<void> =>
       dataplane
         .drain()
+        .then(() => node.mesh.refusals.flush())
         .then(() => node.mesh.store.synced())
         .then(close, close)
     return {

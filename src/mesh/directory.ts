@@ -54,10 +54,10 @@ export class Directory {
       },
       rank: ({ value }) => [value.seq],
       stored: (tx, record) => {
-        const { node, cordoned, draining, labels, user } = record.value
+        const { node, seq, cordoned, draining, labels, user } = record.value
         if (roster.self?.role === 'peer' || node === self || record.signer === self) {
           const actor = roster.actor(record.signer, user)
-          tx.log({ type: 'node.changed', actor, node: roster.nameOf(node), nodeId: node, cordoned, draining, labels })
+          tx.log({ type: 'node.changed', actor, node: roster.nameOf(node), nodeId: node, seq, cordoned, draining, labels })
         }
         tx.after(() => this.cache(this.settingRecords, node, record))
       },

@@ -1,10 +1,13 @@
 import { expect, test } from 'vitest'
 import { describeEntry } from '../../src/audit/describe.ts'
 import type { Entry } from '../../src/audit/entry.ts'
-import { formatCsv, type Period, Runs } from '../../src/audit/run-report.ts'
+import { csvLines } from '../../src/audit/csv.ts'
+import type { Period } from '../../src/audit/report-filter.ts'
+import { type Run, Runs, runFields } from '../../src/audit/run-report.ts'
 import { mergeTimeline } from '../../src/audit/timeline.ts'
 import { parseTime } from '../../src/cli/audit/flags.ts'
 
+const formatCsv = (runs: Run[]) => [...csvLines(runFields, runs)].join('')
 const at = (hour: number) => Date.UTC(2030, 0, 1, hour)
 const entry = (hour: number, type: string, fields = {}) =>
   ({ time: new Date(at(hour)).toISOString(), type, decision: 'd', uid: 'u', ...fields }) as Entry

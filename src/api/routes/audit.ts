@@ -1,6 +1,6 @@
 import * as z from 'zod'
 import { parseEntry } from '../../audit/entry.ts'
-import { overlaps } from '../../audit/run-report.ts'
+import { isWanted } from '../../audit/report-filter.ts'
 import * as field from '../../model/fields.ts'
 import type { TimeSlicer } from '../../util/time-slicer.ts'
 import { flag, whole } from '../fields.ts'
@@ -25,9 +25,7 @@ function filterOf({ workload, type, since, until }: z.output<typeof logQuery>): 
   const period = { since: since ? Date.parse(since) : undefined, until: until ? Date.parse(until) : undefined }
   return (line) => {
     const entry = parseEntry(Buffer.from(line))
-    if (!entry || (workload !== undefined && entry.workload !== workload)) return false
-    const ofType = types?.some((one) => entry.type === one || entry.type.startsWith(`${one}.`)) ?? true
-    return ofType && overlaps(period, entry.time, entry.time)
+    return entry !== undefined && isWanted(entry, { workload, types, ...period })
   }
 }
 

@@ -2,22 +2,33 @@ import { once } from 'node:events'
 import { describeEntry } from '../../audit/describe.ts'
 import { parseEntry } from '../../audit/entry.ts'
 import { splitLines } from '../../audit/lines.ts'
-import type { Period } from '../../audit/run-report.ts'
+import { isWanted, type Period } from '../../audit/report-filter.ts'
 import type { Command } from '../command.ts'
 import { print, printJson } from '../terminal.ts'
 import { periodFlags } from './flags.ts'
 
-export const log: Command<Period & { type?: string[]; follow?: boolean }, [name?: string]> = {
+type Options = Period & { type?: string[]; follow?: boolean; all?: boolean; cursor?: string }
+
+export const log: Command<Options, [name?: string]> = {
   usage: 'log [name]',
-  summary: "Print this node's entries, or those about one workload",
-  details: 'A terminal gets sentences. A pipe gets the entries, one a line, exactly as they are hashed.',
+  summary: "Print this node's entries or every node's, or those about one workload",
+  details: 'A terminal gets sentences. A pipe gets the entries, one a line, exactly as they are hashed. ' +
+ 'With --all or --cursor each line also has "log" and "logId", and -f outlasts a restart of the daemon.',
   options: [
     { flags: '-f, --follow', description: 'go on printing entries as they are written' },
+    { flags: '--all', description: "every node's entries" },
+    { flags: '--cursor <file>', description: 'go on from where this file says, and keep it up to date' },
     { flags: '--type <type>', description: 'only this type, or those that start with this word', repeats: true },
     ...periodFlags,
   ],
-  examples: ['berth audit log', 'berth audit log web --type decision --since 2h -f'],
-  async run({ client, json }, { type, follow, ...period }, workload) {
+  examples: ['berth audit log', 'berth audit log web --type decision --since 2h -f', 'berth audit log --all -f --cursor audit.cursor'],
+  async run({ client, json }, { type, follow, all, cursor, ...period }, workload) {
+    if (all || cursor !== undefined) {
+      const { streamLogs } = await import('./log-stream.ts')
+      const wanted = { ...period, workload, types: type?.flatMap((one) => one.split(',')) }
+      const inWords = process.stdout.isTTY === true && !json
+      return streamLogs(client, { all, follow, cursor, inWords, keep: (entry) => isWanted(entry, wanted) })
+    }
     const [since, until] = [period.since, period.until].map((ms) =>
       ms === undefined ? ms : new Date(ms).toISOString(),
     )

@@ -2,7 +2,8 @@ import { actorName } from '../../audit/describe.ts'
 import type { GenerationView } from '../../model/generation-view.ts'
 import { describeChange } from '../../model/spec-diff.ts'
 import type { Command } from '../command.ts'
-import { printTable } from '../table.ts'
+import { authorLabel } from '../audit/report-tables.ts'
+import { printTallTable } from '../table.ts'
 import { note, printJson } from '../terminal.ts'
 
 function linesOf(view: GenerationView): string[] {
@@ -25,22 +26,15 @@ export const command: Command<object, [name: string]> = {
   async run({ client, json }, _, name) {
     const views = await client.call('GET /v1/workloads/:name/generations', { params: { name } })
     if (json) return printJson(views)
-    const rows = views.flatMap((view): { view?: GenerationView; line?: string }[] => {
-      const [first, ...rest] = linesOf(view)
-      return [{ view, line: first }, ...rest.map((line) => ({ line }))]
-    })
-    const once = (cell: (view: GenerationView) => string | null) => (row: (typeof rows)[number]) =>
-      row.view ? cell(row.view) : ' '
-    printTable(rows, {
-      GENERATION: once(({ generation, current }) => `${generation}${current ? ' (current)' : ''}`),
-      TIME: once(({ time }) => time),
-      CHANGE: once(({ change }) => change),
-      BY: once(({ changedBy }) => actorName(changedBy)),
-      AUTHOR: once(
-        ({ author, authorProof }) => `${actorName(author)}${authorProof === 'proved' ? '' : ' (author reported)'}`,
-      ),
-      DIFF: ({ line }) => line,
-    })
+    const rows = views.map((view) => [
+      [`${view.generation}${view.current ? ' (current)' : ''}`],
+      [view.time ?? ''],
+      [view.change],
+      [actorName(view.changedBy)],
+      [authorLabel(actorName(view.author), view.authorProof)],
+      linesOf(view),
+    ])
+    printTallTable(['GENERATION', 'TIME', 'CHANGE', 'BY', 'AUTHOR', 'DIFF'], rows)
     if ((views[0]?.generation ?? 1) > 1) note(`Earlier generations are not kept. See: berth audit why ${name}`)
   },
 }
