@@ -1,4 +1,4 @@
-import { describeChange } from '../model/spec-diff.ts'
+import { describeChange } from '../model/change-text.ts'
 import { actorName, asText, describeEntry } from './describe.ts'
 import type { Entry } from './entry.ts'
 import { hasActor, hasNode, overlaps, type ReportFilter } from './report-filter.ts'

@@ -39,11 +39,3 @@ export function diffConcealed(from: unknown, to: unknown): FieldChange[] {
     return { field: change.field, from, to, hidden: true, ...(maybe && { maybe }) }
   })
 }
-
-/** As in `~ replicas: 1 -> 2`. */
-export function describeChange({ field, from, to, hidden, maybe }: FieldChange): string {
-  if (maybe) return `? ${field} may have changed`
-  const sides = [from, to].flatMap((value) => (value === undefined ? [] : JSON.stringify(value)))
-  const sign = from === undefined ? '+' : to === undefined ? '-' : '~'
-  return `${sign} ${field}${hidden ? '' : `: ${sides.join(' -> ')}`}`
-}

@@ -293,6 +293,7 @@ describe('a principal with a scope gets what a client daemon gets', () => {
     ['GET /v1/workloads/a-site', {}],
     ['GET /v1/workloads/a-wbe', {}],
     ['GET /v1/workloads/a-web/explanation', {}],
+    ['GET /v1/workloads/a-web/generations', {}],
     ['DELETE /v1/secrets/a-secrte', {}],
     dryRun({ secrets: { KEY: 'a-secrte' } }),
     dryRun({ connect: { site: 'a-z-site:web' } }),

@@ -2,6 +2,7 @@ import { expect, test } from 'vitest'
 import { describeEntry } from '../../src/audit/describe.ts'
 import type { Entry } from '../../src/audit/entry.ts'
 import { csvLines } from '../../src/audit/csv.ts'
+import { pagePieces } from '../../src/audit/report-page.ts'
 import type { Period } from '../../src/audit/report-filter.ts'
 import { type Run, Runs, runFields } from '../../src/audit/run-report.ts'
 import { mergeTimeline } from '../../src/audit/timeline.ts'
@@ -58,6 +59,42 @@ test.for(['=1+1', '+1', '-1', '@A1', '\t=1', ' =1', '1e5'])('the cell %j stays t
 
 test('quotes, commas and line breaks stay inside their cell', () => {
   expect(formatCsv(runsIn({}, 'a",=b\nc'))).toContain(',"a"",=b\nc",')
+})
+
+test('characters that a terminal obeys or that turn text around are escaped in CSV and on a page', () => {
+  const text = '\x1b[2J\u202e\r<script>&"'
+  expect(formatCsv(runsIn({}, text))).toContain(',"\\u{1b}[2J\\u{202e}\\u{d}<script>&""",')
+  const logs = [{ name: text, entries: text, complete: text, witnesses: text }]
+  const page = pagePieces({
+    summary: { status: 'caveats', headline: text, logs, problems: [text], caveats: [text] },
+    facts: [[text, text]],
+    notes: [text],
+    tables: [{ title: text, headings: [text], rows: [[[text, text]]], none: '' }],
+  })
+  const pieces = [...page].join('').split('\\u{1b}[2J\\u{202e}\\u{d}&#60;script&#62;&#38;&#34;')
+  expect(pieces).toHaveLength(15)
+  expect(pieces.join('')).not.toContain('[2J')
+})
+
+test.for([
+  [[], 'may have run'],
+  [['decision.unsettled', 'decision.unloading'], 'may have run'],
+  [['node.forgotten', 'decision.ended'], 'may have run'],
+  [['decision.placed'], 'unknown since'],
+  [['decision.placed', 'node.forgotten', 'decision.ended'], 'unknown since'],
+  [['decision.placed', 'decision.ended'], 'ended'],
+  [['decision.refused'], undefined],
+  [['decision.unloading', 'decision.unloaded'], undefined],
+  [['unload.accepted'], undefined],
+  [['place.refused'], undefined],
+  [['instance.started'], 'running'],
+] as const)('a decision with no place.accepted, and then %j, is listed as: %s', ([types, state]) => {
+  const runs = new Runs({})
+  for (const type of ['decision.made', ...types]) {
+    const outcome = type === 'decision.ended' ? 'Exited' : undefined
+    runs.take(entry(1, type, { nodeId: 'W', node: 'w', command: 'serve', known: false, outcome }), 'p')
+  }
+  expect(runs.list()).toMatchObject(state ? [{ state, command: 'serve' }] : [])
 })
 
 test('an entry whose fields are of the wrong types is still put into words', () => {

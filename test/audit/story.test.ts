@@ -6,7 +6,7 @@ import type { ReportFilter } from '../../src/audit/report-filter.ts'
 import { readReport } from '../../src/cli/audit/read-report.ts'
 import { sections } from '../../src/cli/audit/report-tables.ts'
 import { limits, timing } from '../../src/model/limits.ts'
-import { describeChange } from '../../src/model/spec-diff.ts'
+import { describeChange } from '../../src/model/change-text.ts'
 import { listGenerations } from '../../src/wire/generations.ts'
 import { fetchSecrets } from '../../src/wire/methods.ts'
 import { Holder } from '../sim/holder.ts'
@@ -71,7 +71,7 @@ describe("an author's statement", () => {
     const holder = await Holder.create(s, n1)
     await s.apply(n1, { name: 'one', kind: 'job' })
     await s.apply(client, { name: 'two', kind: 'job' })
-    await holder.apply(n1, { name: 'ci-three', kind: 'job' }).then(undefined, () => undefined, ...[void s.pass(0)])
+    await s.finish(holder.apply(n1, { name: 'ci-three', kind: 'job' }))
     await s.pass(5000)
     for (const name of ['one', 'two', 'ci-three']) expect(statementsIn(s, name)).toHaveLength(1)
     const { runs } = await reportFrom(s, n1)

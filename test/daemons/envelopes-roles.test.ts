@@ -36,6 +36,7 @@ const refused: Record<string, Role[]> = {
   settle: ['worker', 'auditor'],
   explain: ['worker', 'auditor'],
   'hold-ups': ['worker', 'auditor'],
+  generations: ['worker', 'auditor'],
   'active-jobs': ['worker', 'auditor'],
   usage: ['client', 'auditor'],
   'mesh-usage': ['worker', 'auditor'],
@@ -150,6 +151,7 @@ const probes: Record<string, Probe> = {
     return { version, signer: scoped.mesh.id }
   }),
   'hold-ups': probe('forbidden', 'reads it', () => ({ node: to.id })),
+  generations: probe('ok', 'reads it', () => ({ uid: payroll.uid })),
   'active-jobs': probe('ok', 'reads it', () => ({})),
   'mesh-usage': probe('ok', 'reads it', () => ({ hosts: [to.id], instances: true })),
   quotas: probe('ok', 'reads it', () => ({})),

@@ -5,6 +5,8 @@ import { describeEntry } from '../../src/audit/describe.ts'
 import { type Entry, type Event, leafOf } from '../../src/audit/entry.ts'
 import { inclusionProof, nodeHash } from '../../src/audit/merkle.ts'
 import { checkProof, formatProof } from '../../src/audit/proof.ts'
+import { Events } from '../../src/audit/event-report.ts'
+import { Authors } from '../../src/audit/spec-history.ts'
 import { csvLines } from '../../src/audit/csv.ts'
 import { Runs, runFields } from '../../src/audit/run-report.ts'
 import { mergeTimeline } from '../../src/audit/timeline.ts'
@@ -86,7 +88,12 @@ async function verifyAndTell(at: number, change: (entry: Entry) => unknown) {
   const verdict = await verifyExport(bundleOf(odd.files), { visit: (entry) => entries.push(entry) })
   const runs = new Runs({})
   for (const entry of entries) runs.take(entry, 'h')
-  formatCsv(runs.list())
+  Array.from(csvLines(runFields, runs.list()))
+  for (const kind of ['changes', 'access', 'members'] as const) {
+    const events = new Events(kind, {})
+    for (const entry of entries) events.take(entry, { name: 'h', node: h.id })
+    events.list(new Authors(() => undefined))
+  }
   const steps = mergeTimeline([{ name: 'h', node: h.id, entries }])
   for (const { entry } of steps) expect(describeEntry(entry)).toBeTypeOf('string')
   return verdict

@@ -1,5 +1,5 @@
 import { actorName } from '../../audit/describe.ts'
-import { describeChange } from '../../model/spec-diff.ts'
+import { describeChange } from '../../model/change-text.ts'
 import { BerthError } from '../../util/errors.ts'
 import { quote } from '../../util/text.ts'
 import { type Command, exit } from '../command.ts'

@@ -1,20 +1,9 @@
 import { actorName } from '../../audit/describe.ts'
-import type { GenerationView } from '../../model/generation-view.ts'
-import { describeChange } from '../../model/spec-diff.ts'
+import { describeGeneration } from '../../model/change-text.ts'
 import type { Command } from '../command.ts'
 import { authorLabel } from '../audit/report-tables.ts'
 import { printTallTable } from '../table.ts'
 import { note, printJson } from '../terminal.ts'
-
-function linesOf(view: GenerationView): string[] {
-  const { generation, written, change, reason, diffFrom, diff, hasFiles } = view
-  return [
-    ...(change === 'rollback' ? [`back to the spec of generation ${written}${reason ? `: ${reason}` : ''}`] : []),
-    ...(diffFrom !== null && diffFrom < generation - 1 ? [`since generation ${diffFrom}:`] : []),
-    ...diff.map(describeChange),
-    ...(hasFiles ? [] : ['(its files are no longer kept)']),
-  ]
-}
 
 export const command: Command<object, [name: string]> = {
   usage: 'history <name>',
@@ -32,7 +21,7 @@ export const command: Command<object, [name: string]> = {
       [view.change],
       [actorName(view.changedBy)],
       [authorLabel(actorName(view.author), view.authorProof)],
-      linesOf(view),
+      describeGeneration(view),
     ])
     printTallTable(['GENERATION', 'TIME', 'CHANGE', 'BY', 'AUTHOR', 'DIFF'], rows)
     if ((views[0]?.generation ?? 1) > 1) note(`Earlier generations are not kept. See: berth audit why ${name}`)

@@ -1,4 +1,5 @@
-import { describeChange, type FieldChange } from '../../model/spec-diff.ts'
+import { describeChange } from '../../model/change-text.ts'
+import type { FieldChange } from '../../model/spec-diff.ts'
 import { print } from '../terminal.ts'
 
 export function printDiff(changes: FieldChange[]): void {

@@ -14,6 +14,7 @@ export const passedRoutes = [
   'GET /v1/watch/workloads',
   'GET /v1/watch/instances',
   'GET /v1/workloads/:name',
+  'GET /v1/workloads/:name/generations',
   'GET /v1/instances',
   'GET /v1/usage',
   'GET /v1/workloads/:name/logs',

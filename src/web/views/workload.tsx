@@ -8,6 +8,7 @@ import { Badge, Empty, Facts, Message, Panel, Placeholder, Title } from '../comp
 import { type MeshState, useWorkload } from '../data/mesh.ts'
 import { age, clock, span } from '../format.ts'
 import { type Tone, workloadStatus } from '../status.ts'
+import { Generations } from './generations.tsx'
 import { Instances } from './instances.tsx'
 import { Output } from './output.tsx'
 import { Timeline } from './timeline.tsx'
@@ -121,6 +122,7 @@ export function WorkloadPage({ mesh, name }: { mesh: MeshState; name: string }):
       {mesh.may.readAllLogs && <Timeline key={view.uid} view={view} instances={instances} nodes={mesh.nodes} />}
       <Instances instances={instances} naming="node" />
       <Output key={`output ${view.uid}`} name={name} instances={instances} />
+      {mesh.may.change && view.generation > 1 && <Generations view={view} />}
     </>
   )
 }
