@@ -20,6 +20,7 @@ const columns: Column<GenerationView>[] = [
   { title: 'By', cell: ({ changedBy }) => printable(actorName(changedBy)) },
   {
     title: 'Diff',
+    class: 'text',
     cell: (view) =>
       describeGeneration(view).map((line) => (
         <div key={line}>
