@@ -31,7 +31,8 @@ const program = ({ command, image, files }: Entry): string =>
 /** A schedule's slot is its due time in Unix milliseconds, and no replica's number is that long. */
 const slotText = (slot: unknown): string =>
   /^\d{10,15}$/.test(asText(slot)) ? new Date(Number(slot)).toISOString() : asText(slot).slice(0, 15)
-const slotName = ({ workload, slot, slotLabel }: Entry): string => `slot ${asText(slotLabel) || slotText(slot)} of ${asText(workload)}`
+const slotName = ({ workload, slot, slotLabel }: Entry): string =>
+  `slot ${asText(slotLabel) || slotText(slot)} of ${asText(workload)}`
 const slotOnNode = (e: Entry): string => `${slotName(e)} on ${asText(e.node)}`
 /** Said only where that is not who made the change. */
 const writtenBy = (author: unknown, changedBy: unknown): string =>
@@ -136,7 +137,19 @@ const sentences: Partial<Record<EntryType, (entry: Entry) => string>> = {
 }
 
 /** Left out of a description: every entry has them, or only a program can read them. */
-const hiddenFields = new Set(['v', 'index', 'prev', 'time', 'type', 'actor', 'uid', 'nodeId', 'record', 'header', 'seq'])
+const hiddenFields = new Set([
+  'v',
+  'index',
+  'prev',
+  'time',
+  'type',
+  'actor',
+  'uid',
+  'nodeId',
+  'record',
+  'header',
+  'seq',
+])
 
 /** One sentence on what the log's node did or learnt. It may hold control characters, so escape it for a terminal. */
 export function describeEntry(entry: Entry): string {

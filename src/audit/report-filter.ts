@@ -33,7 +33,10 @@ export function hasActor({ actor }: ReportFilter, ...names: string[]): boolean {
 }
 
 /** For `audit log`. A type may be given by its first word. */
-export function isWanted(entry: Entry, { workload, types, ...period }: Period & { workload?: string; types?: string[] }): boolean {
+export function isWanted(
+  entry: Entry,
+  { workload, types, ...period }: Period & { workload?: string; types?: string[] },
+): boolean {
   if (workload !== undefined && entry.workload !== workload) return false
   const ofType = types?.some((one) => entry.type === one || entry.type.startsWith(`${one}.`)) ?? true
   return ofType && overlaps(period, entry.time, entry.time)

@@ -45,7 +45,8 @@ function* table({ title, headings, rows, none }: PageTable): Generator<string> {
   yield `<h2>${escaped(title)}</h2>\n`
   let isEmpty = true
   for (const row of rows) {
-    if (isEmpty) yield `<table>\n<thead><tr>${headings.map((one) => `<th>${escaped(one)}</th>`).join('')}</tr></thead>\n`
+    if (isEmpty)
+      yield `<table>\n<thead><tr>${headings.map((one) => `<th>${escaped(one)}</th>`).join('')}</tr></thead>\n`
     isEmpty = false
     yield `<tr>${row.map((lines) => `<td>${lines.map(escaped).join('<br>')}</td>`).join('')}</tr>\n`
   }
@@ -68,7 +69,12 @@ ${list('Problems', summary.problems)}${list('Not vouched for', summary.caveats)}
 <dl>
 ${facts.map(([label, value]) => `<dt>${escaped(label)}</dt><dd>${escaped(value)}</dd>\n`).join('')}</dl>
 `
-  const rows = summary.logs.map(({ name, entries, complete, witnesses }) => [[name], [entries], [complete], [witnesses]])
+  const rows = summary.logs.map(({ name, entries, complete, witnesses }) => [
+    [name],
+    [entries],
+    [complete],
+    [witnesses],
+  ])
   const headings = ['Log', 'Entries', 'Complete up to', 'Witnessed by']
   for (const one of [{ title: 'Logs', headings, rows, none: 'No log could be checked.' }, ...tables]) yield* table(one)
   yield '</html>\n'

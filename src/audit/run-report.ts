@@ -80,7 +80,8 @@ export class Runs {
       const { template, hash, actor, author, generation, written = generation } = entry
       this.applied.set(key, (this.applied.get(key) ?? new Map()).set(template, { hash, actor, author, written }))
     } else if (type === 'workload.removed') this.applied.delete(key)
-    else if (decision !== undefined && type.startsWith('decision.')) this.takeDecision(entry, log, this.applied.get(key))
+    else if (decision !== undefined && type.startsWith('decision.'))
+      this.takeDecision(entry, log, this.applied.get(key))
     else if (decision !== undefined) this.takeHosted(entry, log)
   }
 
@@ -165,7 +166,12 @@ function asDecided({ run, host, heardAt }: Decided, { folderOf }: RunContext): R
 }
 
 function endOf({ time, exitCode }: Entry, outcome: unknown): Partial<Run> {
-  return { ended: time, outcome: asText(outcome), exitCode: typeof exitCode === 'number' ? exitCode : null, state: 'ended' }
+  return {
+    ended: time,
+    outcome: asText(outcome),
+    exitCode: typeof exitCode === 'number' ? exitCode : null,
+    state: 'ended',
+  }
 }
 
 function draftOf(entry: Entry, node: string): Draft {

@@ -31,8 +31,6 @@ export class Claims {
         const about = { workload: catalog.get(uid)?.name, uid, actor: roster.actor(record.signer) }
         const owner = roster.nameOf(record.signer)
         tx.log({ type: 'owner.changed', ...about, owner, epoch: counter, record: toBase64(record.sealed) })
-        const taken = record.signer === roster.self?.id && catalog.get(uid)
-        if (taken) catalog.statements.ensureLogged(tx, taken)
         catalog.touch(tx, uid)
       },
     })

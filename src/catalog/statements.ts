@@ -1,11 +1,12 @@
+import { Cache } from '../util/cache.ts'
 import type { Roster } from '../mesh/roster.ts'
 import { readAuthor } from '../model/author.ts'
-import { type Revision, revisionsOf, type Workload } from '../model/workload.ts'
+import { type Revision, revisionsOf, type Version, type Workload } from '../model/workload.ts'
 import { ownerIn } from '../protocol/epoch.ts'
 import type { Store } from '../store/store.ts'
 import type { Table } from '../store/table.ts'
 import type { Transaction } from '../store/transaction.ts'
-import { type MessageSigner, signedBytes, toBase64 } from '../wire/signing.ts'
+import { type MessageSigner, sameBytes, signedBytes, toBase64 } from '../wire/signing.ts'
 import { isFreshlyWritten, type Statement, statementOf, statementPayload } from '../wire/statement.ts'
 import { authorActor } from './authors.ts'
 
@@ -15,20 +16,7 @@ type Logged = [id: string, index: number]
 /** A spec, its previous one, and one that an owner may roll back to. */
 const loggedPerWorkload = 3
 
-/** The revision's statement, if its author has signed it. `isTrusted` spares the check. */
-export function signedStatement(
-  { mesh, identity }: MessageSigner,
-  { version, signer }: Workload,
-  revision: Revision,
-  isTrusted = false,
-): (Statement & { signature: Uint8Array }) | undefined {
-  const { statement: signature } = revision
-  const statement = signature && statementOf(version, revision)
-  if (!statement) return undefined
-  const { id } = readAuthor(version, revision, signer)
-  const holds = isTrusted || identity.verify(id, signedBytes('record', statementPayload(mesh, statement)), signature)
-  return holds ? { ...statement, signature } : undefined
-}
+type SignedStatement = Statement & { signature: Uint8Array }
 
 /**
  * Puts authors' statements in the log. A signature does not compress and every peer mirrors every log, so a statement is
@@ -36,6 +24,8 @@ export function signedStatement(
  */
 export class Statements {
   private readonly logged: Table<Logged[]>
+  /** By payload: the signatures that this node has just made, and need not check. */
+  private readonly own = new Cache<string, Uint8Array>(256)
 
   constructor(
     private readonly store: Store,
@@ -43,6 +33,26 @@ export class Statements {
     private readonly messageSigner: MessageSigner,
   ) {
     this.logged = store.table('stated')
+  }
+
+  /** Of the version's spec, under this node's key. */
+  sign(version: Version): Uint8Array | undefined {
+    const { mesh, identity } = this.messageSigner
+    const statement = statementOf(version, version)
+    const payload = statement && statementPayload(mesh, statement)
+    return payload && this.own.set(toBase64(payload), identity.sign(signedBytes('record', payload)))
+  }
+
+  /** The revision's statement, if its author has signed it. */
+  signed({ version, signer }: Workload, revision: Revision): SignedStatement | undefined {
+    const { mesh, identity } = this.messageSigner
+    const { statement: signature } = revision
+    const statement = signature && statementOf(version, revision)
+    if (!statement) return undefined
+    const { id } = readAuthor(version, revision, signer)
+    const payload = statementPayload(mesh, statement)
+    const isOwn = id === identity.id && sameBytes(this.own.get(toBase64(payload)), signature)
+    return isOwn || identity.verify(id, signedBytes('record', payload), signature) ? { ...statement, signature } : undefined
   }
 
   /** For a version that is being stored. `logApplied` writes its entry, which holds the statement if that is due. */
@@ -60,7 +70,7 @@ export class Statements {
     if (statement) this.note(tx, workload, version, index)
   }
 
-  /** For an owner that takes the workload over or places it: its log may never have had them, or have been pruned. */
+  /** For an owner that places it, whose log may be pruned, and for a stand-in, whose owner's log may be lost. */
   ensureLogged(tx: Transaction, workload: Workload): void {
     for (const revision of revisionsOf(workload.version)) this.logApart(tx, workload, revision, false)
   }
@@ -79,16 +89,12 @@ export class Statements {
     this.note(tx, workload, revision, tx.log({ type: 'workload.stated', workload: name, uid, ...fields }).index)
   }
 
-  private due(workload: Workload, revision: Revision, isFirst: boolean): ReturnType<typeof signedStatement> {
+  private due(workload: Workload, revision: Revision, isFirst: boolean): SignedStatement | undefined {
     if (!revision.statement) return undefined
     const isLogged = this.needsNoRow(workload, revision)
       ? !isFirst
       : this.logged.get(workload.uid)?.some(([id]) => id === idOf(revision))
-    if (isLogged) return undefined
-    const { version, signer } = workload
-    const { id } = this.messageSigner
-    const isOwn = signer === id && revision === version && isFreshlyWritten(version)
-    return signedStatement(this.messageSigner, workload, revision, isOwn)
+    return isLogged ? undefined : this.signed(workload, revision)
   }
 
   /** A job's first owner logs its first spec on hearing of it. Most jobs end there, and a row for each would add up. */
@@ -109,6 +115,6 @@ function idOf({ statement = new Uint8Array() }: Revision): string {
 }
 
 /** The rest of the statement is in the entry's own fields. */
-function entryField({ spec, signature }: Statement & { signature: Uint8Array }): object {
+function entryField({ spec, signature }: SignedStatement): object {
   return { spec, signature: toBase64(signature) }
 }

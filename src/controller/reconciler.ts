@@ -112,6 +112,7 @@ export class Reconciler {
       const { overdue, rollBack, wakeInMs = never } = rollouts.track(tx, situation, plan, isOwner)
       statuses.update(tx, situation, plan, { failure: overdue, dueTimes: intent.dueTimes })
       if (isOwner) holds.release(tx, situation, plan)
+      else this.parts.catalog.statements.ensureLogged(tx, workload)
       if (isOwner) executor.execute(tx, { ...intent, rollBack })
       else if (shouldClaim(findingsOf(this.parts, { ...intent, rollBack }, awaited))) claims.take(tx)
       return wakeInMs

@@ -57,7 +57,16 @@ export class Directory {
         const { node, seq, cordoned, draining, labels, user } = record.value
         if (roster.self?.role === 'peer' || node === self || record.signer === self) {
           const actor = roster.actor(record.signer, user)
-          tx.log({ type: 'node.changed', actor, node: roster.nameOf(node), nodeId: node, seq, cordoned, draining, labels })
+          tx.log({
+            type: 'node.changed',
+            actor,
+            node: roster.nameOf(node),
+            nodeId: node,
+            seq,
+            cordoned,
+            draining,
+            labels,
+          })
         }
         tx.after(() => this.cache(this.settingRecords, node, record))
       },

@@ -19,4 +19,3 @@ export function describeGeneration(view: GenerationView): string[] {
     ...(hasFiles ? [] : ['(its files are no longer kept)']),
   ]
 }
-

@@ -1,6 +1,5 @@
 import { authorActor, mayCarry } from '../catalog/authors.ts'
 import type { Catalog } from '../catalog/catalog.ts'
-import { signedStatement } from '../catalog/statements.ts'
 import type { Records } from '../mesh/records.ts'
 import { isKind } from '../mesh/records.ts'
 import type { Replication } from '../mesh/replication.ts'
@@ -16,7 +15,7 @@ import { type Revision, readWorkload, type Version, type Workload } from '../mod
 import { BerthError } from '../util/errors.ts'
 import type { TimeSlicer } from '../util/time-slicer.ts'
 import { listGenerations } from '../wire/generations.ts'
-import { type MessageSigner, readSigned } from '../wire/signing.ts'
+import { readSigned } from '../wire/signing.ts'
 import { concealed } from '../wire/statement.ts'
 import type { Authorizer } from './authorizer.ts'
 import type { PeerClient } from './peer-client.ts'
@@ -25,7 +24,7 @@ export interface GenerationComponents {
   roster: Roster
   records: Records
   replication: Replication
-  messageSigner: MessageSigner
+  catalog: Catalog
   readSlicer: TimeSlicer
   authorizer: Authorizer
   peers: PeerClient
@@ -84,7 +83,7 @@ function shownFields({ template, version: { suspended, cancelled } }: Workload):
 }
 
 export async function historyOf(components: GenerationComponents, name: string): Promise<GenerationView[]> {
-  const { roster, replication, messageSigner, readSlicer, authorizer } = components
+  const { roster, replication, catalog, readSlicer, authorizer } = components
   await replication.refresh()
   const present = authorizer.find(name)
   const kept = await keptOf(components, present)
@@ -98,7 +97,7 @@ export async function historyOf(components: GenerationComponents, name: string):
       change: version.change,
       changedBy: roster.actor(signer, version.user),
       author: authorActor(roster, author),
-      authorProof: signedStatement(messageSigner, workload, version) ? 'proved' : 'reported',
+      authorProof: catalog.statements.signed(workload, version) ? 'proved' : 'reported',
       written: author.generation,
       reason: version.change === 'rollback' ? version.rolledBack : undefined,
       current: workload === present,

@@ -32,7 +32,12 @@ async function problemsWith(changes: object) {
 }
 
 test('the bytes that are signed never change, or earlier exports would fail', async () => {
-  expect([spec.env.KEY, sha256(payload)]).toMatchInlineSnapshot()
+  expect([spec.env.KEY, sha256(payload)]).toMatchInlineSnapshot(`
+    [
+      "d761:qi5J0XbeixvjX1UPSIwA9Q",
+      "502688b6a1269acafc4af147388e7fca0dbc64220e12b97d049285a6b51ad2c3",
+    ]
+  `)
   expect(await problemsWith({})).toEqual([])
   expect(await problemsWith({ generation: 5, written: 1 })).toEqual([])
 })

@@ -5,8 +5,8 @@ import { describe, expect, onTestFinished, test } from 'vitest'
 import type { ReportFilter } from '../../src/audit/report-filter.ts'
 import { readReport } from '../../src/cli/audit/read-report.ts'
 import { sections } from '../../src/cli/audit/report-tables.ts'
-import { limits, timing } from '../../src/model/limits.ts'
 import { describeChange } from '../../src/model/change-text.ts'
+import { limits, timing } from '../../src/model/limits.ts'
 import { listGenerations } from '../../src/wire/generations.ts'
 import { fetchSecrets } from '../../src/wire/methods.ts'
 import { Holder } from '../sim/holder.ts'
@@ -48,7 +48,7 @@ describe("an author's statement", () => {
     await s.pass(20_000)
 
     const { runs, changes, text } = await reportFrom(s, n1)
-    const diffs = [[], ['~ stopGrace: "10s" -> "2s"', '~ env.CHANGED', '+ env.NEW', '- env.GONE'], ['+ replicas: 2']]
+    const diffs = [[], ['~ stopGrace: "10s" -> "2s"', '~ env.CHANGED', '+ env.NEW', '- env.GONE'], ['~ replicas: 1 -> 2']]
     const sorted = (lists: string[][]) => lists.map((lines) => lines.toSorted())
     expect(sorted(changes.map(({ diff }) => diff))).toEqual(sorted(diffs))
     expect(changes.map(({ actor, author, authorProof }) => [actor, author, authorProof])).toEqual([
@@ -89,8 +89,6 @@ describe("an author's statement", () => {
     s.lose('witness', 'request', { from: 'n1' })
     await s.deploy(n1, { name: 'web', nodes: ['n3'] })
     n1.destroy()
-    await s.pass(15_000)
-    await s.forget(n2, n1)
     await s.logs(n2, 'workload.stated')
     expect((await reportFrom(s, n2)).runs).toMatchObject([{ author: 'n1', authorProof: 'proved', state: 'running' }])
   })
@@ -169,7 +167,9 @@ describe('rollback --to', () => {
     await expect(s.change(client, idle.name, to(1))).rejects.toThrow('production')
     await expect(historyOn(s, other, idle.name)).rejects.toMatchObject({ code: 'forbidden' })
     const uid = n1.berth.catalog.named(idle.name)?.uid ?? ''
-    expect((await s.finish(other.berth.mesh.caller.call(n1.identity.id, listGenerations, { uid }))).body.kept).toEqual([])
+    expect((await s.finish(other.berth.mesh.caller.call(n1.identity.id, listGenerations, { uid }))).body.kept).toEqual(
+      [],
+    )
     await s.forget(n1, client)
     await expect(back(4)).rejects.toThrow('n2 wrote it, and is out')
     expect(await back(2)).toMatchObject({ generation: 7 })

@@ -92,7 +92,9 @@ class LogStream {
     }
     if (next >= size) return
     const query = { source, from: next, size }
-    for await (const lines of splitLines(await this.client.stream('GET /v1/audit/logs/:node', { params: { node }, query }))) {
+    for await (const lines of splitLines(
+      await this.client.stream('GET /v1/audit/logs/:node', { params: { node }, query }),
+    )) {
       if (lines.length === 0) continue
       const items: Item[] = []
       for (const line of lines) {
@@ -108,7 +110,9 @@ class LogStream {
     const entry = parseEntry(line)
     const which = `entry ${index} of ${nameOf(log)}`
     if (!entry) {
-      return [{ notice: { type: 'stream.unreadable', index, line: line.toString(), message: `${which} cannot be read` } }]
+      return [
+        { notice: { type: 'stream.unreadable', index, line: line.toString(), message: `${which} cannot be read` } },
+      ]
     }
     const kept = this.options.keep(entry) ? [{ entry }] : []
     if (entry.index === index && (prev ?? entry.prev) === entry.prev) return kept
@@ -123,7 +127,8 @@ class LogStream {
     const lines = items.flatMap((item) => {
       if ('entry' in item) {
         const { entry } = item
-        const words = (): string => `${from.log}  ${String(entry.index).padStart(6)}  ${entry.time}  ${describeEntry(entry)}`
+        const words = (): string =>
+          `${from.log}  ${String(entry.index).padStart(6)}  ${entry.time}  ${describeEntry(entry)}`
         return inWords ? printable(words()) : jsonOf({ ...entry, ...from }, undefined)
       }
       this.hasLost = true

@@ -3,7 +3,7 @@ import { describeEntry } from '../../audit/describe.ts'
 import { parseEntry } from '../../audit/entry.ts'
 import { splitLines } from '../../audit/lines.ts'
 import { isWanted, type Period } from '../../audit/report-filter.ts'
-import type { Command } from '../command.ts'
+import { type Command, exit } from '../command.ts'
 import { print, printJson } from '../terminal.ts'
 import { periodFlags } from './flags.ts'
 
@@ -12,8 +12,9 @@ type Options = Period & { type?: string[]; follow?: boolean; all?: boolean; curs
 export const log: Command<Options, [name?: string]> = {
   usage: 'log [name]',
   summary: "Print this node's entries or every node's, or those about one workload",
-  details: 'A terminal gets sentences. A pipe gets the entries, one a line, exactly as they are hashed. ' +
- 'With --all or --cursor each line also has "log" and "logId", and -f outlasts a restart of the daemon.',
+  details:
+    'A terminal gets sentences. A pipe gets the entries, one a line, exactly as they are hashed. ' +
+    'With --all or --cursor each line also has "log" and "logId", and -f outlasts a restart of the daemon.',
   options: [
     { flags: '-f, --follow', description: 'go on printing entries as they are written' },
     { flags: '--all', description: "every node's entries" },
@@ -21,7 +22,11 @@ export const log: Command<Options, [name?: string]> = {
     { flags: '--type <type>', description: 'only this type, or those that start with this word', repeats: true },
     ...periodFlags,
   ],
-  examples: ['berth audit log', 'berth audit log web --type decision --since 2h -f', 'berth audit log --all -f --cursor audit.cursor'],
+  examples: [
+    'berth audit log',
+    'berth audit log web --type decision --since 2h -f',
+    'berth audit log --all -f --cursor audit.cursor',
+  ],
   async run({ client, json }, { type, follow, all, cursor, ...period }, workload) {
     if (all || cursor !== undefined) {
       const { streamLogs } = await import('./log-stream.ts')
@@ -36,7 +41,7 @@ export const log: Command<Options, [name?: string]> = {
     const chunks = await client.stream('GET /v1/audit/log', { query })
     if (!process.stdout.isTTY) {
       for await (const chunk of chunks) if (!process.stdout.write(chunk)) await once(process.stdout, 'drain')
-      return
+      return exit.done
     }
     for await (const lines of splitLines(chunks)) {
       for (const line of lines) {
@@ -46,5 +51,6 @@ export const log: Command<Options, [name?: string]> = {
         else print(`${String(entry.index).padStart(6)}  ${entry.time}  ${describeEntry(entry)}`)
       }
     }
+    return exit.done
   },
 }

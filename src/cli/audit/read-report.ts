@@ -66,7 +66,10 @@ export async function readReport(
   if (!verdict.ok) return { verdict, notes: [], runs: [], events: new Map() }
   const newestMs = Math.max(...verdict.logs.map(({ completeAt }) => (completeAt ? Date.parse(completeAt) : 0)))
   const silentSince = ({ name, node, closed, completeAt }: LogSummary): string | undefined => {
-    const last = [lastEntryAt.get(name), completeAt ?? undefined].filter((time) => time !== undefined).sort().at(-1)
+    const last = [lastEntryAt.get(name), completeAt ?? undefined]
+      .filter((time) => time !== undefined)
+      .sort()
+      .at(-1)
     const isStale = completeAt !== null && last !== undefined && Date.parse(last) < newestMs - staleMs
     return closed || isStale || roster?.forked.has(node) ? last : undefined
   }

@@ -9,7 +9,15 @@ import { printTallTable } from '../table.ts'
 import { note, printJson } from '../terminal.ts'
 import { meshFlag, periodFlags } from './flags.ts'
 import type { Report } from './read-report.ts'
-import { cellsOf, eventColumns, type ReportColumns, runColumns, type Section, sections, titles } from './report-tables.ts'
+import {
+  cellsOf,
+  eventColumns,
+  type ReportColumns,
+  runColumns,
+  type Section,
+  sections,
+  titles,
+} from './report-tables.ts'
 import { findingsOf } from './verify.ts'
 import { type VerifyFlags, verifyFlags } from './verify-flags.ts'
 
@@ -47,7 +55,11 @@ export const report: Command<Options, [dir: string]> = {
   summary: 'List who ran, changed or accessed what, where and when, from an export',
   details: 'It verifies the export first, and lists nothing if that fails. It needs no daemon.',
   options: [
-    { flags: '--by <section>', description: 'what to list: by default runs, and on a page all four', choices: sections },
+    {
+      flags: '--by <section>',
+      description: 'what to list: by default runs, and on a page all four',
+      choices: sections,
+    },
     ...periodFlags,
     { flags: '--node <name>', description: 'only what was on, by or about this node' },
     { flags: '--actor <name>', description: 'only what this user, node, token or USER@NODE did' },

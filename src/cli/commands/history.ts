@@ -1,7 +1,7 @@
 import { actorName } from '../../audit/describe.ts'
 import { describeGeneration } from '../../model/change-text.ts'
-import type { Command } from '../command.ts'
 import { authorLabel } from '../audit/report-tables.ts'
+import type { Command } from '../command.ts'
 import { printTallTable } from '../table.ts'
 import { note, printJson } from '../terminal.ts'
 
