@@ -1,4 +1,3 @@
-import { Cache } from '../util/cache.ts'
 import type { Roster } from '../mesh/roster.ts'
 import { readAuthor } from '../model/author.ts'
 import { type Revision, revisionsOf, type Version, type Workload } from '../model/workload.ts'
@@ -6,6 +5,7 @@ import { ownerIn } from '../protocol/epoch.ts'
 import type { Store } from '../store/store.ts'
 import type { Table } from '../store/table.ts'
 import type { Transaction } from '../store/transaction.ts'
+import { Cache } from '../util/cache.ts'
 import { type MessageSigner, sameBytes, signedBytes, toBase64 } from '../wire/signing.ts'
 import { isFreshlyWritten, type Statement, statementOf, statementPayload } from '../wire/statement.ts'
 import { authorActor } from './authors.ts'
@@ -52,7 +52,9 @@ export class Statements {
     const { id } = readAuthor(version, revision, signer)
     const payload = statementPayload(mesh, statement)
     const isOwn = id === identity.id && sameBytes(this.own.get(toBase64(payload)), signature)
-    return isOwn || identity.verify(id, signedBytes('record', payload), signature) ? { ...statement, signature } : undefined
+    return isOwn || identity.verify(id, signedBytes('record', payload), signature)
+      ? { ...statement, signature }
+      : undefined
   }
 
   /** For a version that is being stored. `logApplied` writes its entry, which holds the statement if that is due. */

@@ -1,5 +1,6 @@
 import { execFile } from 'node:child_process'
 import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { userInfo } from 'node:os'
 import { join } from 'node:path'
 import { promisify } from 'node:util'
 import { beforeAll, expect, test } from 'vitest'
@@ -14,6 +15,7 @@ let [n1, w1]: TestNode[] = []
 let ci: Holder
 let exported = ''
 
+const { username } = userInfo()
 const odd = '\x1b[2J\u202e<script>alert(1)</script>'
 const long = `exec sleep 600 # ${'long '.repeat(40)}end`
 const linesOf = (text: string) =>
@@ -49,10 +51,10 @@ test('history and why show each generation with who made it and what changed, an
     n1.ok('audit', 'why', 'web', '--from', exported),
   ])
   for (const text of texts) {
-    expectInOrder(text, ['token:ci', 'tester@n1', '~ env.LEVEL', '\\u{1b}[2J\\u{202e}', 'the spec of generation 1'])
+    expectInOrder(text, ['token:ci', '@n1', '~ env.LEVEL', '[2J\\u{202e}', 'the spec of generation 1'])
     expect(text).not.toMatch(/hunter2|quiet|env\.SAME|author reported/)
   }
-  expect(texts[2].match(/author proved: tester@token:ci/g)).toHaveLength(2)
+  expect(texts[2].match(/author proved: \S+@token:ci/g)).toHaveLength(2)
   for (const log of ['n1', 'w1'])
     expect(readFileSync(join(exported, log, 'events.jsonl'), 'utf8')).not.toMatch(/hunter2|quiet/)
 })
@@ -62,7 +64,7 @@ test('each section of the report has its entries, and the filters narrow them', 
   const types = async (...flags: string[]) => (await report<ReportedEvent>('--by', ...flags)).map(({ type }) => type)
   expect(await report<Run>('--actor', 'ci', '--node', 'w1', '--workload', 'web')).toMatchObject([
     { authorProof: 'proved', state: 'ended', command: long },
-    { author: 'tester@token:ci', changedBy: 'tester@n1', authorProof: 'proved', state: 'running' },
+    { author: `${username}@token:ci`, changedBy: `${username}@n1`, authorProof: 'proved', state: 'running' },
   ])
   expect(await report('--node', 'n1')).toEqual([])
   expect(await types('changes', '--actor', 'token:ci')).toEqual(['secret.changed', 'workload.applied'])

@@ -48,7 +48,11 @@ describe("an author's statement", () => {
     await s.pass(20_000)
 
     const { runs, changes, text } = await reportFrom(s, n1)
-    const diffs = [[], ['~ stopGrace: "10s" -> "2s"', '~ env.CHANGED', '+ env.NEW', '- env.GONE'], ['~ replicas: 1 -> 2']]
+    const diffs = [
+      [],
+      ['~ stopGrace: "10s" -> "2s"', '~ env.CHANGED', '+ env.NEW', '- env.GONE'],
+      ['~ replicas: 1 -> 2'],
+    ]
     const sorted = (lists: string[][]) => lists.map((lines) => lines.toSorted())
     expect(sorted(changes.map(({ diff }) => diff))).toEqual(sorted(diffs))
     expect(changes.map(({ actor, author, authorProof }) => [actor, author, authorProof])).toEqual([
