@@ -39,6 +39,14 @@ const writtenBy = (author: unknown, changedBy: unknown): string =>
   changedBy === undefined || actorName(author) === actorName(changedBy)
     ? ''
     : clause(', written by ', actorName(author))
+/** Of a `restart` or `cancel` that was not for the whole job. */
+function pickedSlots({ picked }: Entry): string {
+  if (!picked) return ''
+  const { count, labels, failed } = picked as Record<string, unknown>
+  const shown = [labels].flat().map(asText)
+  const more = Number(asText(count)) > shown.length ? ` and ${Number(asText(count)) - shown.length} more` : ''
+  return ` of the ${failed ? 'failed or stopped ' : ''}slot${count === 1 ? '' : 's'} ${shown.join(' ')}${more}`
+}
 const why = ({ reason }: Entry): string => clause(': ', reason)
 const volumes = (e: Entry): string => {
   const names = [e.volumes].flat().map(asText)
@@ -55,7 +63,7 @@ const secretChanges = new Map(Object.entries({ set: 'set', delete: 'deleted', re
 const sentences: Partial<Record<EntryType, (entry: Entry) => string>> = {
   'workload.applied': (e) =>
     `${actorName(e.actor)} asked for ${asText(e.kind)} ${asText(e.workload)}, generation ${asText(e.generation)}` +
-    `${e.change === 'apply' ? '' : clause(', by a ', e.change)}${e.change === 'scale' ? clause(' to ', e.replicas) : ''}` +
+    `${e.change === 'apply' ? '' : clause(', by a ', e.change)}${e.change === 'scale' ? clause(' to ', e.replicas) : ''}${pickedSlots(e)}` +
     `${e.change === 'rollback' ? clause(' to the spec of generation ', e.written) : ''}` +
     `${writtenBy(e.author, e.actor)}${program(e)}`,
   'workload.stated': (e) =>

@@ -23,6 +23,7 @@ import type { Queries } from './queries.ts'
 import { checkQuotas, type QuotaCheckComponents } from './quota-check.ts'
 import type { Author, RecordWriter } from './record-writer.ts'
 import { checkScope, type ScopeCheckComponents, withProofs } from './scope-check.ts'
+import { checkSlots, draftSlotsChange, isForSomeSlots } from './slot-verbs.ts'
 import { markDependencies } from './start-order.ts'
 import { type StatementComponents, withStatement } from './statements.ts'
 import { type Change, dependsOnStatus, draftChange, type VerbComponents } from './verbs.ts'
@@ -127,10 +128,13 @@ export class Changes {
       }
       const to = change.do === 'rollback' ? change.to : undefined
       const earlier = to === undefined ? undefined : await revisionAt(this.components, workload, to)
-      const drafts = [this.checked(draftChange(this.components, { workload, change, user, view, wallMs, earlier }))]
+      const draft = isForSomeSlots(change)
+        ? await draftSlotsChange(this.components, workload, change, user)
+        : draftChange(this.components, { workload, change, user, view, wallMs, earlier })
+      const drafts = [this.checked(draft)]
       await checkHosts(this.components, drafts)
       await checkQuotas(this.components, drafts)
-      const isNewTemplate = change.do === 'restart' || change.do === 'rollback'
+      const isNewTemplate = !draft.version.slots?.picked && (change.do === 'restart' || change.do === 'rollback')
       return isNewTemplate ? markDependencies(this.components, drafts, user) : drafts
     })
     return applied as Applied
@@ -154,6 +158,7 @@ export class Changes {
     const { version, warnings } = draft
     const { self } = this.components.authorizer
     const template = readTemplate(version)
+    if (template) checkSlots(this.components, draft, template.spec)
     const outside = checkScope(this.components, draft, dryRun)
     const visible = secretsOf(template).filter((secret) => mayUse(self, secret))
     const missing = visible.flatMap(

@@ -12,6 +12,7 @@ import { describeProgress, isCurrent, trueCondition } from '../model/workload-st
 import { progressOf } from '../protocol/tries.ts'
 import { BerthError } from '../util/errors.ts'
 import { canonicalJson } from '../util/hash.ts'
+import type { SlotsChange } from './slot-verbs.ts'
 import { type Draft, unchanged, updated } from './version-builder.ts'
 
 // The generation that each command other than `apply` makes of a workload.
@@ -20,7 +21,8 @@ export type Change =
   | { do: 'scale'; replicas: number }
   | { do: 'promote'; force?: boolean }
   | { do: 'rollback'; to?: number }
-  | { do: 'restart' | 'suspend' | 'resume' | 'cancel' }
+  | { do: 'suspend' | 'resume' }
+  | SlotsChange
 
 export interface VerbComponents {
   roster: Roster

@@ -54,7 +54,7 @@ test('history and why show each generation with who made it and what changed, an
     expectInOrder(text, ['token:ci', '@n1', '~ env.LEVEL', '[2J\\u{202e}', 'the spec of generation 1'])
     expect(text).not.toMatch(/hunter2|quiet|env\.SAME|author reported/)
   }
-  expect(texts[2].match(/author proved: \S+@token:ci/g)).toHaveLength(2)
+  expect(texts[2].match(/@token:ci.*\[author proved\]/g)).toHaveLength(2)
   for (const log of ['n1', 'w1'])
     expect(readFileSync(join(exported, log, 'events.jsonl'), 'utf8')).not.toMatch(/hunter2|quiet/)
 })

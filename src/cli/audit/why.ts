@@ -1,4 +1,3 @@
-import { actorName } from '../../audit/describe.ts'
 import { describeChange } from '../../model/change-text.ts'
 import { BerthError } from '../../util/errors.ts'
 import { quote } from '../../util/text.ts'
@@ -9,9 +8,9 @@ import { meshFlag } from './flags.ts'
 import type { ToldStep } from './story.ts'
 
 function cellsOf({ node, entry, text, authorProof, diff = [] }: ToldStep): string[][] {
-  const author = authorProof ? [`author ${authorProof}: ${actorName(entry.author ?? entry.actor)}`] : []
-  const details = [...author, ...diff.map(describeChange)].map((line) => `  ${line}`)
-  return [[entry.time], [node], [String(entry.index)], [text, ...details]]
+  const what = authorProof ? `${text}  [author ${authorProof}]` : text
+  const details = diff.map((change) => `  ${describeChange(change)}`)
+  return [[entry.time], [node], [String(entry.index)], [what, ...details]]
 }
 
 export const why: Command<{ from?: string; mesh?: string }, [name: string]> = {
