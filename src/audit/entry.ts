@@ -8,6 +8,7 @@ export const entryVersion = 1
 
 export type EntryType =
   | 'workload.applied'
+  | 'workload.stated'
   | 'workload.superseded'
   | 'workload.released'
   | 'workload.deleted'
@@ -39,6 +40,7 @@ export type EntryType =
   | 'node.forgotten'
   | 'quota.changed'
   | 'secret.changed'
+  | 'secret.delivered'
   | 'access.granted'
   | 'exec.started'
   | 'exec.exited'
@@ -47,6 +49,7 @@ export type EntryType =
   | 'volume.imported'
   | 'volume.seeded'
   | `volume.${Exclude<Phase, 'taking'>}`
+  | 'requests.refused'
   | 'strangers.refused'
   | 'log.forked'
 

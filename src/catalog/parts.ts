@@ -25,7 +25,7 @@ export function createCatalog(
   { store, records, roster, messageSigner }: TakeoversParts & { records: Records },
   cipher: Cipher | undefined,
 ): CatalogParts {
-  const catalog = new Catalog(store, records, roster)
+  const catalog = new Catalog(store, records, roster, messageSigner)
   const results = new Results(records, roster, catalog)
   records.historyTest = (record) => isHistory(record, catalog, results)
   return {

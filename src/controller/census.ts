@@ -13,7 +13,7 @@ import {
 import type { Store } from '../store/store.ts'
 import type { FencedTable } from '../store/table.ts'
 import type { FencedTransaction } from '../store/transaction.ts'
-import { hasAnswered, type Polls } from './polls.ts'
+import type { Polls } from './polls.ts'
 
 export interface CensusParts {
   store: Store
@@ -42,7 +42,10 @@ export class Census {
       return []
     }
     const poll = polls.start(uid, isStandIn)
-    const awaited = censusNodes(origin, custody, roster).filter((node) => !hasAnswered(poll, node))
+    const awaited =
+      typeof poll.way === 'object'
+        ? poll.way.awaitedBy(poll, roster)
+        : censusNodes(origin, custody, roster).filter((node) => !poll.answered.has(node))
     if (!isStandIn && awaited.length === 0) {
       store.commitUnder({ uid, epoch: custody.epoch }, (tx) => this.table.put(tx, afterCensus(custody)))
       polls.end(uid)

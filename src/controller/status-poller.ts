@@ -17,7 +17,8 @@ import { type Inventory, status } from '../wire/methods.ts'
 import type { Fleet } from './fleet.ts'
 import { compareInventory } from './inventory.ts'
 import { StatusQuestion, type StatusQuestionParts } from './status-question.ts'
-import { type Survey, Surveys, type SurveysParts } from './surveys.ts'
+import type { Survey } from './survey.ts'
+import { Surveys, type SurveysParts } from './surveys.ts'
 
 export interface StatusPollerParts extends StatusQuestionParts, SurveysParts {
   env: Environment
@@ -92,7 +93,6 @@ export class StatusPoller {
 
   survey(node: NodeId, survey: Survey): void {
     const backlog = this.backlogs.of(node)
-    survey.open.add(node)
     backlog.surveys = [...backlog.surveys.filter((earlier) => this.surveys.isUnderWay(earlier)), survey]
     void backlog.task.wake()
   }

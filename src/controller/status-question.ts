@@ -70,7 +70,7 @@ export class StatusQuestion {
     this.unloadAbsent(news)
     const workload = catalog.get(uid)
     if (!poll || poll !== polls.get(uid) || !workload) return true
-    if (poll.isStandIn) poll.observed.set(node, reports.observe(node, workload, news, poll.observed.get(node) ?? []))
+    if (poll.isStandIn) polls.observe(uid, node, reports.observe(node, workload, news, poll.observed.get(node) ?? []))
     const counts = poll.isStandIn || answerCounts({ reportsRecorded, rosterMerged })
     if (counts) poll.answered.add(node)
     queue.add(uid)

@@ -8,9 +8,10 @@ import type { NodeId } from '../model/node.ts'
 import type { Workload } from '../model/workload.ts'
 import { kindOf } from '../scheduler/kinds/index.ts'
 import type { Environment } from '../util/environment.ts'
-import { packUids, type SurveyQuestion } from '../wire/survey.ts'
+import { packUids } from '../wire/survey.ts'
 import type { Poll, Polls } from './polls.ts'
 import type { Queue } from './queue.ts'
+import { Survey } from './survey.ts'
 
 export interface SurveysParts {
   env: Environment
@@ -29,22 +30,6 @@ const gatherMs = 500
 export interface Asker {
   ask(node: NodeId, uid: string): void
   survey(node: NodeId, survey: Survey): void
-}
-
-/** Polls that began together, and ask each host one question. */
-export class Survey {
-  /** The hosts that have it among their questions, and have yet to answer. */
-  readonly open = new Set<NodeId>()
-  readonly answered = new Set<NodeId>()
-
-  constructor(
-    readonly question: SurveyQuestion,
-    readonly polls: [uid: string, poll: Poll][],
-  ) {}
-
-  get isForCensus(): boolean {
-    return 'takeover' in this.question
-  }
 }
 
 /** Polls of one kind that wait for more of their kind. */
@@ -67,13 +52,14 @@ export class Surveys {
   /** Sees to it that the workload's poll gets an answer from each of the nodes. */
   ask(workload: Workload, awaited: NodeId[]): void {
     const { uid } = workload
-    const poll = this.parts.polls.get(uid)
+    const { polls, roster } = this.parts
+    const poll = polls.get(uid)
     if (!poll || awaited.length === 0) return
     poll.way ??= this.gather(workload, poll) ? 'gathering' : 'alone'
-    if (poll.way === 'gathering') return
-    for (const node of awaited) {
-      if (poll.way === 'alone' || poll.way.answered.has(node)) this.asker.ask(node, uid)
-      else if (!poll.way.open.has(node)) this.asker.survey(node, poll.way)
+    if (poll.way === 'alone') for (const node of awaited) this.asker.ask(node, uid)
+    else if (poll.way !== 'gathering') {
+      for (const node of poll.way.takeUnasked(roster)) this.asker.survey(node, poll.way)
+      for (const node of poll.named) if (!poll.answered.has(node)) this.asker.ask(node, uid)
     }
   }
 
@@ -90,8 +76,7 @@ export class Surveys {
       poll.named.add(node)
       this.asker.ask(node, uid)
     }
-    survey.open.delete(node)
-    survey.answered.add(node)
+    survey.close(node)
     // Until then an answer changes no plan. A host that goes offline, or counts as lost, wakes them too.
     for (const other of survey.open) if (presence.isWritable(other)) return
     for (const [uid] of survey.polls.filter(isCurrent)) queue.add(uid)
@@ -144,6 +129,6 @@ export class Surveys {
     const question = counter ? { takeover: takeovers.sign(counter, uids), results } : { uids: packUids(uids), results }
     const survey = new Survey(question, current)
     for (const [, poll] of current) poll.way = survey
-    for (const { id } of roster.hosts) this.asker.survey(id, survey)
+    for (const node of survey.takeUnasked(roster)) this.asker.survey(node, survey)
   }
 }

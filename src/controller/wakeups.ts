@@ -66,9 +66,10 @@ export class Wakeups {
     for (const other of this.parts.waiting.update(uid, wait)) this.parts.queue.add(other)
   }
 
-  /** When the next of the nodes will count as lost. */
+  /** A time before which the nodes cannot all count as lost. */
   private lostInMs(nodes: NodeId[], { template }: ReadableWorkload): number {
-    const waits = nodes.map((node) => template.lostAfterMs - this.parts.presence.silentMs(node))
-    return waits.reduce((least, ms) => (ms > 0 ? Math.min(least, ms) : least), never)
+    const waitOf = (node: NodeId): number => template.lostAfterMs - this.parts.presence.silentMs(node)
+    const heard = nodes.find((node) => waitOf(node) > 0)
+    return heard === undefined ? never : waitOf(heard)
   }
 }

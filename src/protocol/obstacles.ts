@@ -1,6 +1,6 @@
 import type { NodeId } from '../model/node.ts'
 import type { Workload } from '../model/workload.ts'
-import { type Custody, censusNodes, holdsCustody, type KnownNodes, needsCensus } from './custody.ts'
+import { type Custody, censusNodes, holdsCustody, type KnownNodes } from './custody.ts'
 import { majority } from './lease.ts'
 import { type FormerHost, forgottenRunner } from './tries.ts'
 
@@ -37,14 +37,16 @@ export interface Knowledge {
 export function obstaclesOf(knowledge: Knowledge): (slot?: string) => Obstacle | undefined {
   const { workload, deleted, isStandIn, custody, answered, formerHosts } = knowledge
   const holds = holdsCustody(custody)
-  const census = isStandIn || needsCensus(custody) ? censusObstacle(knowledge) : undefined
+  // It goes through every node, so only a slot that needs it pays for it.
+  let found: [Obstacle | undefined] | undefined
   const isLaterOwner = isStandIn || custody.epoch.counter > 1
   return (slot) => {
     // A `system` slot can be on one node only, so that node's answer is a whole census of it.
     if (workload.origin.kind === 'system' && slot !== undefined) {
       return (!isStandIn && custody.all) || answered.has(slot) ? undefined : { type: 'census' }
     }
-    if (census && (isStandIn || !holds(slot))) return census
+    const [census] = isStandIn || !holds(slot) ? (found ??= [censusObstacle(knowledge)]) : []
+    if (census) return census
     if (deleted) return undefined
     const node = isLaterOwner ? forgottenRunner(workload, slot, formerHosts) : undefined
     return node ? { type: 'forgotten-runner', node } : quorumObstacle(knowledge.unreachableArbiters)

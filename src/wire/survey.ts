@@ -11,7 +11,10 @@ export function packUids(list: string[]): Uint8Array {
 }
 
 export function unpackUids(packed: Uint8Array): string[] {
-  return Buffer.from(packed).toString('hex').match(/.{32}/g) ?? []
+  const bytes = Buffer.from(packed)
+  return Array.from({ length: bytes.length / uidBytes }, (_, at) =>
+    bytes.toString('hex', at * uidBytes, (at + 1) * uidBytes),
+  )
 }
 
 /** A peer's word that it has claimed this counter of each workload. It is signed in the domain of records, and is in no feed. */
