@@ -69,6 +69,14 @@ export const mutants = [
     'claims.learn(uid, claim, true)',
     'if (claim) return { ...(await answerQuestion(parts, { uid, decisions, generation, results })), claim }',
   ),
+  mutant(
+    'surveyFences',
+    'a survey fences a host that has never',
+    'catalog/takeovers',
+    'store.raiseEpoch(tx, uid, { ...epoch, takeover: hash })',
+  ),
+  mutant('mustName', 'a survey finds what is in flight', 'protocol/admission', 'known.decisions.some(mustReport) ||'),
+  mutant('mustName: a result', 'a survey finds a result', 'protocol/admission', 'known.hasResult ||'),
   mutant('refuseStaleEpoch', 'a census fences each host', 'protocol/epoch', 'compareEpochs(used, known) < 0', 'false'),
   mutant(
     'trustOwnEpoch',

@@ -1,6 +1,6 @@
 import type { Roster } from '../mesh/roster.ts'
 import type { NodeId } from '../model/node.ts'
-import { type Epoch, refuseStaleEpoch, sameEpoch } from '../protocol/epoch.ts'
+import { type Epoch, surveyFences } from '../protocol/epoch.ts'
 import type { Store } from '../store/store.ts'
 import type { Table } from '../store/table.ts'
 import { BerthError } from '../util/errors.ts'
@@ -32,7 +32,7 @@ export class Takeovers {
     return this.parts.messageSigner.sign('record', { kind: 'takeover', counter, uids: packUids(uids) })
   }
 
-  /** Rule `surveyFences`: raises the epoch of each workload that it lists, whether or not this node has heard of it. */
+  /** Raises the epochs. With a `sender`, that must be its signer. */
   learn(sealed: Uint8Array, sender?: NodeId): { epoch: Epoch; uids: string[] } {
     const { store, roster, messageSigner } = this.parts
     const { signer, value } = messageSigner.verify('record', sealed, takeoverSchema)
@@ -41,9 +41,8 @@ export class Takeovers {
     if (signer !== (sender ?? signer)) throw new BerthError('forbidden', "the takeover is not the sender's own")
     const epoch = { counter: value.counter, key: signer }
     const uids = unpackUids(value.uids)
-    const isLower = (known: Epoch): boolean => !sameEpoch(known, epoch) && !refuseStaleEpoch(known, epoch)
     // Its signer has the claims themselves.
-    const raised = signer === messageSigner.id ? [] : uids.filter((uid) => isLower(store.epoch(uid)))
+    const raised = signer === messageSigner.id ? [] : surveyFences(uids, epoch, (uid) => store.epoch(uid))
     if (raised.length === 0) return { epoch, uids }
     const hash = sha256(sealed).slice(0, 32)
     store.commit((tx) => {

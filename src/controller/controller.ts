@@ -274,7 +274,8 @@ export class Controller {
   }
 
   private nodeChanged(node: NodeId): void {
-    this.enqueue([...this.wakeups.watchingNodes, ...this.decisions.on(node).map(({ uid }) => uid)])
+    const there = [...this.decisions.on(node), ...this.polls.observedOn(node)]
+    this.enqueue([...this.wakeups.watchingNodes, ...there.map(({ uid }) => uid)])
   }
 
   private enqueue(uids: Iterable<string>): void {

@@ -3,18 +3,14 @@ import type { Decision } from '../protocol/decision.ts'
 import { type Epoch, sameEpoch } from '../protocol/epoch.ts'
 import type { Store } from '../store/store.ts'
 import { LazyMap } from '../util/lazy-map.ts'
-import type { Survey } from './survey.ts'
+import type { Answers, Survey } from './survey.ts'
 
 /** One round of asking every node about a workload: an owner's census, or a stand-in's view of what runs. */
-export interface Poll {
+export interface Poll extends Answers {
   epoch: Epoch
   isStandIn: boolean
   /** How it asks: by itself, or with others. Absent until it has first asked. */
   way?: 'alone' | 'gathering' | Survey
-  /** The nodes whose answer about this workload has counted. */
-  answered: Set<NodeId>
-  /** The nodes that have named it in their answer to the survey. */
-  named: Set<NodeId>
   /** What a stand-in has been told. It stores none of it. */
   observed: Map<NodeId, Decision[]>
 }

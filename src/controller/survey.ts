@@ -1,7 +1,14 @@
 import type { Roster } from '../mesh/roster.ts'
 import type { Member, NodeId } from '../model/node.ts'
 import type { SurveyQuestion } from '../wire/survey.ts'
-import type { Poll } from './polls.ts'
+
+/** What hosts have said of one workload. */
+export interface Answers {
+  /** The nodes whose answer about this workload has counted. */
+  answered: Set<NodeId>
+  /** The nodes that have named it in their answer to the survey. */
+  named: Set<NodeId>
+}
 
 /** Polls that began together, and ask each host one question. What they would each work out for every host, it does once. */
 export class Survey {
@@ -13,7 +20,7 @@ export class Survey {
 
   constructor(
     readonly question: SurveyQuestion,
-    readonly polls: [uid: string, poll: Poll][],
+    readonly polls: [uid: string, poll: Answers][],
   ) {}
 
   get isForCensus(): boolean {
@@ -36,7 +43,7 @@ export class Survey {
   }
 
   /** The hosts that have yet to answer it, or to say what they know of a workload that they named. */
-  awaitedBy({ named, answered }: Poll, roster: Roster): NodeId[] {
+  awaitedBy({ named, answered }: Answers, roster: Roster): NodeId[] {
     const { hosts } = roster
     if (this.unanswered?.of !== hosts) {
       this.unanswered = { of: hosts, nodes: hosts.map(({ id }) => id).filter((id) => !this.answered.has(id)) }

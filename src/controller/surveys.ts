@@ -11,7 +11,7 @@ import type { Environment } from '../util/environment.ts'
 import { packUids } from '../wire/survey.ts'
 import type { Poll, Polls } from './polls.ts'
 import type { Queue } from './queue.ts'
-import { Survey } from './survey.ts'
+import { type Answers, Survey } from './survey.ts'
 
 export interface SurveysParts {
   env: Environment
@@ -70,7 +70,7 @@ export class Surveys {
   /** A host of an earlier release names none, and is asked about each. */
   takeAnswer(node: NodeId, survey: Survey, named: number[] | undefined): void {
     const { presence, polls, queue } = this.parts
-    const isCurrent = ([uid, poll]: [string, Poll]): boolean => polls.get(uid) === poll
+    const isCurrent = ([uid, poll]: [string, Answers]): boolean => polls.get(uid) === poll
     const toAsk = named ? named.flatMap((at) => survey.polls.slice(at, at + 1)) : survey.polls
     for (const [uid, poll] of toAsk.filter(isCurrent)) {
       poll.named.add(node)

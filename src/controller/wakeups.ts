@@ -29,15 +29,16 @@ export class Wakeups {
 
   /** Returns in how many milliseconds to reconcile again. `awaited` are the nodes that have yet to answer a poll. */
   update({ situation, plan, dueTimes }: Intent, isOwner: boolean, awaited: NodeId[]): number {
-    const { active, backoffs, waiting } = this.parts
+    const { presence, active, backoffs, waiting } = this.parts
     const { workload, deleted } = situation
     const { uid, origin } = workload
     const kind = kindOf(origin)
+    // A stand-in needs no answer from a host that is away, and compares inventories with one that comes.
+    const hasHeard = isOwner
+      ? awaited.length === 0
+      : !origin.scheduled && !awaited.some((node) => presence.isWritable(node))
     const atRest =
-      isOwner &&
-      !deleted &&
-      awaited.length === 0 &&
-      plan.slots.every(({ state, holdsUpDrain }) => state === 'resting' && !holdsUpDrain)
+      hasHeard && !deleted && plan.slots.every(({ state, holdsUpDrain }) => state === 'resting' && !holdsUpDrain)
     // Its next run needs those nodes. Any other schedule looks at the nodes on its timer.
     const isPinnedSchedule = origin.scheduled && origin.nodes !== undefined
     const dependsOnNodes = !atRest || kind.slotIsNode || isPinnedSchedule || origin.lease !== undefined
@@ -52,7 +53,7 @@ export class Wakeups {
     const timers = [
       dueTimes?.nextInMs ?? never,
       waiting.isNext(uid) ? replanMs : never,
-      this.lostInMs(awaited, workload),
+      atRest ? never : this.lostInMs(awaited, workload),
     ]
     return Math.min(plan.wakeInMs, backoffMs, ...timers)
   }

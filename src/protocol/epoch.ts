@@ -35,6 +35,14 @@ export function raiseEpoch(known: Epoch, claimed: Epoch): Epoch {
   return compareEpochs(claimed, known) >= 0 ? claimed : known
 }
 
+/**
+ * Rule: a takeover raises the epoch of each workload that it lists, whether or not the node has heard of it. So once a
+ * host has answered a survey, it takes no `place` of an earlier owner for any of them. Gives those that it raises.
+ */
+export function surveyFences(uids: string[], epoch: Epoch, epochOf: (uid: string) => Epoch): string[] {
+  return uids.filter((uid) => compareEpochs(epoch, epochOf(uid)) > 0)
+}
+
 /** Rule: a host refuses a `place` or `unload`, and a controller's store refuses a write, under an epoch below its own. */
 export function refuseStaleEpoch(known: Epoch, used: Epoch): boolean {
   return compareEpochs(used, known) < 0

@@ -38,15 +38,17 @@ export function obstaclesOf(knowledge: Knowledge): (slot?: string) => Obstacle |
   const { workload, deleted, isStandIn, custody, answered, formerHosts } = knowledge
   const holds = holdsCustody(custody)
   // It goes through every node, so only a slot that needs it pays for it.
-  let found: [Obstacle | undefined] | undefined
+  let census: { obstacle?: Obstacle } | undefined
   const isLaterOwner = isStandIn || custody.epoch.counter > 1
   return (slot) => {
     // A `system` slot can be on one node only, so that node's answer is a whole census of it.
     if (workload.origin.kind === 'system' && slot !== undefined) {
       return (!isStandIn && custody.all) || answered.has(slot) ? undefined : { type: 'census' }
     }
-    const [census] = isStandIn || !holds(slot) ? (found ??= [censusObstacle(knowledge)]) : []
-    if (census) return census
+    if (isStandIn || !holds(slot)) {
+      census ??= { obstacle: censusObstacle(knowledge) }
+      if (census.obstacle) return census.obstacle
+    }
     if (deleted) return undefined
     const node = isLaterOwner ? forgottenRunner(workload, slot, formerHosts) : undefined
     return node ? { type: 'forgotten-runner', node } : quorumObstacle(knowledge.unreachableArbiters)

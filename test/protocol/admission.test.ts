@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest'
-import { mustReport, placeOnce, unloadLeavesTombstone } from '../../src/protocol/admission.ts'
+import { mustName, mustReport, placeOnce, unloadLeavesTombstone } from '../../src/protocol/admission.ts'
 import { provesPlacement } from '../../src/protocol/placement.ts'
 
 const request = { uid: 'web', slot: '0', fingerprint: 'body' }
@@ -39,6 +39,19 @@ describe('mustReport', () => {
     [true, true, false],
   ])('ended %s, recorded %s: %s', ([ended, recorded, listed]) => {
     expect(mustReport({ ended, recorded })).toBe(listed)
+  })
+})
+
+describe('mustName', () => {
+  test.for([
+    ['nothing', {}, false],
+    ['only what an owner has recorded', { decisions: [tombstone] }, false],
+    ['a live decision', { decisions: [tombstone, live] }, true],
+    ['an end that no owner has recorded', { decisions: [{ ...live, ended: true }] }, true],
+    ['a result', { hasResult: true }, true],
+    ['a later epoch', { hasLaterEpoch: true }, true],
+  ])('%s', ([, known, named]) => {
+    expect(mustName({ decisions: [], hasResult: false, hasLaterEpoch: false, ...known })).toBe(named)
   })
 })
 

@@ -1,5 +1,12 @@
 import { describe, expect, test } from 'vitest'
-import { firstEpoch, mayAct, raiseEpoch, refuseStaleEpoch, trustOwnEpoch } from '../../src/protocol/epoch.ts'
+import {
+  firstEpoch,
+  mayAct,
+  raiseEpoch,
+  refuseStaleEpoch,
+  surveyFences,
+  trustOwnEpoch,
+} from '../../src/protocol/epoch.ts'
 import { responsibilityFor, shouldClaim } from '../../src/protocol/ownership.ts'
 
 /** In rising order. Two peers that claim at once get the same counter. */
@@ -9,6 +16,12 @@ const pairs = epochs.flatMap((_, known) => epochs.map((_, other) => [known, othe
 describe('raiseEpoch', () => {
   test.for(pairs)('epoch #%i, told of #%i, keeps the higher', ([known, other]) => {
     expect(raiseEpoch(epochs[known], epochs[other])).toBe(epochs[Math.max(known, other)])
+  })
+})
+
+describe('surveyFences', () => {
+  test.for(pairs)('epoch #%i, with a takeover of #%i, is raised only if that is higher', ([known, other]) => {
+    expect(surveyFences(['web'], epochs[other], () => epochs[known])).toEqual(other > known ? ['web'] : [])
   })
 })
 

@@ -44,6 +44,7 @@ const shown: Record<string, [path: string, test?: Test][]> = {
     ['halted', ({ action }) => action === 'halt'],
   ],
   'owner.changed': [['second takeover', ({ epoch }) => Number(epoch) > 2], ['takeover']],
+  'owner.surveyed': [['fenced by a survey']],
   'workload.applied': [['rolled back by itself', because('no progress')]],
   'workload.superseded': [['same generation on both sides']],
   'node.flagged': [['joined with a revoked invite', because('InviteRevoked')], ["joined beyond an invite's uses"]],

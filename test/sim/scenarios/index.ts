@@ -13,6 +13,7 @@ import { scheduling } from './scheduling.ts'
 import { scopes } from './scopes.ts'
 import { shutdowns } from './shutdowns.ts'
 import { status } from './status.ts'
+import { surveys } from './surveys.ts'
 import { sweeps } from './sweeps.ts'
 import { volumes } from './volumes.ts'
 
@@ -25,6 +26,7 @@ export const chapters = {
   leases,
   scheduling,
   schedules,
+  surveys,
   sweeps,
   rollouts,
   after,
