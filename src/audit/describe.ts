@@ -54,6 +54,10 @@ const sentences: Partial<Record<EntryType, (entry: Entry) => string>> = {
     `let generation ${asText(e.generation)} of ${asText(e.workload)} start${clause(' after ', e.after)}`,
   'workload.deleted': (e) => `${actorName(e.actor)} deleted ${asText(e.workload)}${why(e)}`,
   'workload.removed': (e) => `${asText(e.workload)} is gone, and its name is free`,
+  'workload.pruned': (e) => `pruned what it had kept of ${asText(e.workload ?? e.uid)}`,
+  'jobs.closed': (e) => `closed finished jobs for ${actorName(e.actor)} to prune: ${asText(e.count)}`,
+  'decisions.pruned': (e) => `pruned closed decisions: ${asText(e.count)}`,
+  'instances.pruned': (e) => `pruned ended instances: ${asText(e.count)}`,
   'owner.changed': (e) => `${asText(e.owner)} took over the decisions for ${asText(e.workload ?? e.uid)}`,
   'decision.made': (e) =>
     `decided to run ${slotOnNode(e)}${Number(asText(e.try)) > 1 ? `, as try ${asText(e.try)}` : ''}`,

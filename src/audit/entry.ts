@@ -12,6 +12,10 @@ export type EntryType =
   | 'workload.released'
   | 'workload.deleted'
   | 'workload.removed'
+  | 'workload.pruned'
+  | 'jobs.closed'
+  | 'decisions.pruned'
+  | 'instances.pruned'
   | 'owner.changed'
   | 'decision.made'
   | `decision.${Exclude<DecisionState, 'sent'>}`

@@ -8,10 +8,12 @@ import type { Store } from '../store/store.ts'
 import type { Table } from '../store/table.ts'
 import type { FencedTransaction, Transaction } from '../store/transaction.ts'
 import { Cache } from '../util/cache.ts'
+import type { Clock } from '../util/clock.ts'
 import { Emitter } from '../util/emitter.ts'
 import { lowest } from '../util/hash.ts'
 import { toBase64 } from '../wire/signing.ts'
 import { authorActor, beyondAuthor, keepsToScope } from './authors.ts'
+import { Closings } from './closings.ts'
 import { NamedFiles } from './named-files.ts'
 import { Releases } from './releases.ts'
 import { Uploads } from './uploads.ts'
@@ -28,6 +30,7 @@ export class Catalog {
   readonly changed = new Emitter<[uid: string]>()
   /** Within the commit of such a change. */
   readonly touched = new Emitter<[tx: Transaction, uid: string]>()
+  readonly closings: Closings
   readonly files: NamedFiles
   readonly index: WorkloadIndex
   readonly releases: Releases
@@ -39,10 +42,12 @@ export class Catalog {
   private readonly parsed = new Cache<string, Workload>(spareParsed)
 
   constructor(
+    clock: Clock,
     store: Store,
     private readonly records: Records,
     private readonly roster: Roster,
   ) {
+    this.closings = new Closings(clock, store, records, roster)
     this.files = new NamedFiles(store)
     this.index = new WorkloadIndex(store, (uid) => this.get(uid))
     this.releases = new Releases(records, roster, this)
@@ -106,6 +111,8 @@ export class Catalog {
   /** The workload that keeps the name. Every node picks the same: the latest incarnation, then the oldest. */
   named(name: string): Workload | undefined {
     const rank = ({ uid, origin }: Workload): (number | string)[] => [
+      // A node that has pruned a job counts the incarnations of its name anew.
+      Number(this.closings.isClosed({ uid })),
       Number(this.tombstone(uid) !== undefined),
       -origin.incarnation,
       origin.time,
@@ -144,6 +151,16 @@ export class Catalog {
   remove(tx: FencedTransaction, { uid, version }: Workload): void {
     const { reason } = this.tombstone(uid)?.value ?? {}
     this.records.sign(tx, { kind: 'tombstone', origin: version.origin, final: true, reason })
+  }
+
+  /** Removes the version or the tombstone of a prunable workload. `isAwaited`: some `after` has its name. */
+  prune(tx: Transaction, uid: string, origin: Origin | undefined, isAwaited: boolean): void {
+    const workload = this.get(uid)
+    if (workload) this.dropVersion(tx, workload)
+    this.records.remove(tx, 'tombstone', uid)
+    this.closings.remove(tx, uid)
+    if (origin && !isAwaited) this.forgetName(tx, origin)
+    this.touch(tx, uid)
   }
 
   touch(tx: Transaction, uid: string): void {
@@ -203,6 +220,7 @@ export class Catalog {
       this.noteIncarnation(tx, origin)
       for (const rival of rivals) this.touch(tx, rival)
     }
+    if (replaced) this.closings.reopen(tx, uid)
     if (replaced) this.files.count(tx, replaced.value, replaced.signer, -1)
     this.files.count(tx, version, record.signer, 1)
     this.volumeHosts.note(tx, origin, template)
@@ -221,17 +239,29 @@ export class Catalog {
     if (!replaced && this.roster.self?.role !== 'worker') this.volumeHosts.note(tx, origin, this.get(uid)?.template)
     const removed = final && !replaced?.value.final && this.get(uid)
     if (removed) {
-      this.files.count(tx, removed.version, removed.signer, -1)
-      this.index.remove(tx, removed)
       tx.log({ type: 'workload.removed', ...about })
-      const others = (this.names.get(origin.name) ?? []).filter((holder) => holder !== uid)
-      if (others.length > 0) this.names.put(tx, origin.name, others)
-      else this.names.delete(tx, origin.name)
-      this.records.remove(tx, 'workload', uid)
-      this.parsed.delete(uid)
+      this.dropVersion(tx, removed)
+      this.closings.reopen(tx, uid)
     }
     this.noteIncarnation(tx, origin)
     this.touch(tx, uid)
+  }
+
+  private dropVersion(tx: Transaction, workload: Workload): void {
+    const { uid, name } = workload
+    this.files.count(tx, workload.version, workload.signer, -1)
+    this.index.remove(tx, workload)
+    const others = (this.names.get(name) ?? []).filter((holder) => holder !== uid)
+    if (others.length > 0) this.names.put(tx, name, others)
+    else this.names.delete(tx, name)
+    this.records.remove(tx, 'workload', uid)
+    this.parsed.delete(uid)
+  }
+
+  /** A name's count stays while a workload has the name, a later one had it, or volumes are noted under it. */
+  private forgetName(tx: Transaction, { name, incarnation }: Origin): void {
+    if (this.names.get(name) || (this.incarnations.get(name) ?? 0) > incarnation) return
+    if (this.volumeHosts.dropIfUnknown(tx, name)) this.incarnations.delete(tx, name)
   }
 
   private noteIncarnation(tx: Transaction, { name, incarnation }: Origin): void {

@@ -2,6 +2,7 @@ import type { Records } from '../mesh/records.ts'
 import type { Roster } from '../mesh/roster.ts'
 import type { Cipher } from '../model/secret.ts'
 import type { Store } from '../store/store.ts'
+import type { Clock } from '../util/clock.ts'
 import { Catalog } from './catalog.ts'
 import { Claims } from './claims.ts'
 import { isHistory } from './history.ts'
@@ -22,10 +23,11 @@ export interface CatalogParts {
 
 /** Without a `cipher`, the node replicates secrets, and can neither set nor read them. */
 export function createCatalog(
+  clock: Clock,
   { store, records, roster }: { store: Store; records: Records; roster: Roster },
   cipher: Cipher | undefined,
 ): CatalogParts {
-  const catalog = new Catalog(store, records, roster)
+  const catalog = new Catalog(clock, store, records, roster)
   const results = new Results(records, roster, catalog)
   records.historyTest = (record) => isHistory(record, catalog, results)
   return {

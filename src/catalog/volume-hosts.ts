@@ -30,6 +30,14 @@ export class VolumeHosts {
     return [known ?? [], unknown ?? []].flat()
   }
 
+  /** For a name that is pruned. Returns false, and drops nothing, if a volume is known under it. */
+  dropIfUnknown(tx: Transaction, name: string): boolean {
+    const uses = this.uses.get(name)
+    if (uses?.some(({ volume }) => volume !== undefined)) return false
+    if (uses) this.uses.delete(tx, name)
+    return true
+  }
+
   /** With no `template` its volumes are not known. */
   note(tx: Transaction, { name, kind, incarnation, nodes }: Origin, template: Template | undefined): void {
     if (kind !== 'system' && nodes?.length !== 1) return

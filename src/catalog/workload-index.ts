@@ -4,8 +4,6 @@ import { orderedKey, type Table } from '../store/table.ts'
 import type { Transaction } from '../store/transaction.ts'
 import type { TimeSlicer } from '../util/time-slicer.ts'
 
-/** The scans of many listings can end in one turn of the event loop, and their rows are decoded outside any slice. */
-const rowsPerScan = 128
 /** The latest time that an origin may give. */
 const lastMs = 8.64e15
 
@@ -66,26 +64,26 @@ export class WorkloadIndex {
 
   /** The jobs that run once, the newest first. */
   async *jobs(): AsyncGenerator<IndexEntry[]> {
-    for await (const rows of pagesOf(this.entries, 'job/')) yield rows.map(([, entry]) => entry)
+    for await (const rows of this.entries.pages('job/')) yield rows.map(([, entry]) => entry)
   }
 
   /** Services, system workloads and scheduled jobs. */
   async *others(): AsyncGenerator<IndexEntry[]> {
-    for await (const rows of pagesOf(this.entries, 'other/')) yield rows.map(([, entry]) => entry)
+    for await (const rows of this.entries.pages('other/')) yield rows.map(([, entry]) => entry)
   }
 
   /** Every workload in order of name, from `first` on. Two that have one name, after a split, are on one page. */
   async *byName(prefix = '', first = ''): AsyncGenerator<IndexEntry[]> {
     const uids = first.startsWith(prefix) ? this.names.get(first) : undefined
     if (uids) yield uids.map((uid) => ({ name: first, uid }))
-    for await (const rows of pagesOf(this.names, prefix, first)) {
+    for await (const rows of this.names.pages(prefix, first)) {
       yield rows.flatMap(([name, uids]) => uids.map((uid) => ({ name, uid })))
     }
   }
 
   private async build(slicer: TimeSlicer): Promise<void> {
     const { store } = this
-    for await (const rows of pagesOf(this.entries, '')) {
+    for await (const rows of this.entries.pages()) {
       await slicer.map(rows, ([key, { name, uid }]) => {
         if (!this.names.get(name)?.includes(uid)) store.commit((tx) => this.set(tx, key, undefined))
       })
@@ -114,13 +112,4 @@ export class WorkloadIndex {
 
 function keyOf({ uid, origin }: Workload): string {
   return runsOnce(origin) ? `job/${orderedKey(lastMs - origin.time)}/${uid}` : `other/${uid}`
-}
-
-async function* pagesOf<T>(table: Table<T>, prefix: string, start?: string): AsyncGenerator<[string, T][]> {
-  for (let after = start !== undefined && start >= prefix ? start : undefined; ; ) {
-    const rows = await table.scan({ prefix, after, limit: rowsPerScan })
-    if (rows.length > 0) yield rows
-    if (rows.length < rowsPerScan) return
-    after = rows.at(-1)?.[0]
-  }
 }

@@ -25,6 +25,7 @@ import { Reservations } from '../scheduler/reservations.ts'
 import { Waiting } from '../scheduler/waiting.ts'
 import type { Store } from '../store/store.ts'
 import type { MemoryTable } from '../store/table.ts'
+import type { FencedTransaction } from '../store/transaction.ts'
 import { type Environment, inBackground } from '../util/environment.ts'
 import { tell } from '../wire/methods.ts'
 import type { MessageSigner } from '../wire/signing.ts'
@@ -213,6 +214,12 @@ export class Controller {
     this.poller.start()
     this.sender.start()
     this.reviewAll()
+  }
+
+  /** Drops what it has stored about a workload that is pruned. */
+  forget(tx: FencedTransaction): void {
+    this.reconciler.dropState(tx)
+    this.active.retire(tx)
   }
 
   private watch(): void {

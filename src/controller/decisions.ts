@@ -86,6 +86,21 @@ export class Decisions {
     return rows.reverse().map(([, id]) => id)
   }
 
+  /** The ids of those that were closed before that entry of the log, in pages. */
+  async *closedBefore(index: number): AsyncGenerator<string[]> {
+    for await (const rows of this.history.pages('*/')) {
+      const ids = rows.flatMap(([key, id]) => (key < `*/${orderedKey(index)}` ? [id] : []))
+      yield ids
+      if (ids.length < rows.length) return
+    }
+  }
+
+  /** For a closed one that is pruned. */
+  remove(tx: Transaction, { id, workload, entry }: Decision): void {
+    this.closed.delete(tx, id)
+    for (const name of ['*', workload]) this.history.delete(tx, `${name}/${orderedKey(entry.index)}`)
+  }
+
   /** The one way to store a decision. `details` go into its log entry, if its state has changed. */
   write(tx: FencedTransaction, next: Omit<Decision, 'entry'>, details: object): Decision {
     const old = this.find(next.id)

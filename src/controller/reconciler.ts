@@ -9,6 +9,7 @@ import { goFirst } from '../scheduler/order.ts'
 import { plan as makePlan } from '../scheduler/planner.ts'
 import type { Waiting } from '../scheduler/waiting.ts'
 import type { Store } from '../store/store.ts'
+import type { FencedTransaction } from '../store/transaction.ts'
 import type { ActiveWorkloads } from './active-workloads.ts'
 import type { Census } from './census.ts'
 import type { Decisions } from './decisions.ts'
@@ -78,6 +79,14 @@ export class Reconciler {
     return Math.max(decisions.of(uid).length, workload?.template?.spec.replicas ?? 0, nodes)
   }
 
+  /** For a workload that is gone. */
+  dropState(tx: FencedTransaction): void {
+    const { statuses, census, imagePins } = this.parts
+    statuses.drop(tx)
+    census.drop(tx)
+    imagePins.drop(tx)
+  }
+
   private dispatch(uid: string): number {
     const { roster, catalog, repairs, ownership, active } = this.parts
     this.unreadable.delete(uid)
@@ -90,6 +99,7 @@ export class Reconciler {
       this.unreadable.add(uid)
       return this.standBy(uid)
     }
+    if (catalog.closings.isClosed(workload)) return this.leaveClosed(workload)
     const responsibility = ownership.responsibilityFor(workload)
     if (responsibility !== 'owner' && active.isFinished(workload)) return this.noteFinished(workload)
     return responsibility === 'none' ? this.standBy(uid) : this.act(workload, responsibility)
@@ -147,16 +157,22 @@ export class Reconciler {
     return this.standBy(workload.uid)
   }
 
+  /** Nobody acts for a job that is closed for pruning. Its owner may have removed it, so any peer ends its deletion. */
+  private leaveClosed(workload: ReadableWorkload): number {
+    const { store, catalog } = this.parts
+    if (!catalog.tombstone(workload.uid)) return this.noteFinished(workload)
+    store.commitUnder(store.fence(workload.uid), (tx) => catalog.remove(tx, workload))
+    return never
+  }
+
   /** For a workload that is gone. After a forced deletion it may still have open decisions, which are unloaded. */
   private cleanUp(uid: string): number {
-    const { store, decisions, transitions, statuses, census, active } = this.parts
+    const { store, decisions, transitions, active } = this.parts
     store.commitUnder(store.fence(uid), (tx) => {
       const open = decisions.of(uid)
       for (const { id } of open)
         transitions.apply(tx, id, { type: 'planned', wanted: false }, 'the workload was deleted')
-      statuses.drop(tx)
-      census.drop(tx)
-      this.parts.imagePins.drop(tx)
+      this.dropState(tx)
       if (open.length === 0) active.retire(tx)
     })
     return this.standBy(uid)

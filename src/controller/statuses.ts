@@ -71,6 +71,7 @@ export class Statuses {
 
   drop(tx: FencedTransaction): void {
     this.table.delete(tx)
+    this.unlist(tx)
     tx.after(() => this.changed.emit(tx.fence.uid))
   }
 

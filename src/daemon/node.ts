@@ -25,6 +25,7 @@ import { Store } from '../store/store.ts'
 import { Emitter } from '../util/emitter.ts'
 import { type Environment, inBackground, taskFailures } from '../util/environment.ts'
 import { TimeSlicer } from '../util/time-slicer.ts'
+import { JobPruner } from './pruning/job-pruner.ts'
 import { Requests, type SharedParts, sharedParts } from './requests.ts'
 
 export interface NodeOptions extends Omit<MeshOptions, 'store'> {
@@ -50,15 +51,23 @@ export class BerthNode extends Requests {
   readonly results: Results
   readonly secrets: Secrets
   readonly tokenGate: TokenGate
+  readonly jobPruner: JobPruner
   private readonly shared: SharedParts
 
   static async start(env: Environment, options: NodeOptions): Promise<BerthNode> {
     const store = new Store(options.disk, env.clock, (error) => taskFailures(env).failed('acting on a commit', error))
     const meshOptions = { ...options, store }
     const mesh = await Mesh.open(env, meshOptions)
-    const replicated = createCatalog(mesh, options.cipher)
+    const replicated = createCatalog(env.clock, mesh, options.cipher)
     await replicated.quotas.load()
     mesh.joinServer.laterNeeds.push(() => ['quotas', replicated.quotas.size > 0, 'quotas'])
+    const { closings } = replicated.catalog
+    mesh.joinServer.horizon = () => closings.horizon
+    mesh.joinServer.laterNeeds.push(() => [
+      'job-pruning',
+      closings.horizon !== undefined && mesh.tokens.count > 0,
+      'tokens and pruned jobs',
+    ])
     await mesh.connect(meshOptions)
     const parts = { ...mesh, ...replicated, env }
     const controller = mesh.roster.thisNode.role === 'peer' ? await Controller.open(parts) : undefined
@@ -67,7 +76,7 @@ export class BerthNode extends Requests {
     host?.start()
     mesh.start()
     controller?.start()
-    return new BerthNode(env, mesh, replicated, host, controller)
+    return new BerthNode(env, mesh, replicated, host, controller, options)
   }
 
   private constructor(
@@ -76,6 +85,7 @@ export class BerthNode extends Requests {
     replicated: CatalogParts,
     readonly host: Host | undefined,
     readonly controller: Controller | undefined,
+    { retention }: Pick<NodeOptions, 'retention'>,
   ) {
     const localChanges = new Emitter()
     controller?.statuses.changed.on(() => localChanges.emit())
@@ -100,6 +110,8 @@ export class BerthNode extends Requests {
     this.tokenGate = new TokenGate(env, mesh)
     this.readSlicer = shared.readSlicer
     this.writeSlicer = shared.writeSlicer
+    const pruning = { ...shared, host, controller, slicer: new TimeSlicer(env.clock) }
+    this.jobPruner = new JobPruner(pruning, () => retention?.().jobsMs)
     if (controller) serveQueries({ ...shared, nodeViews: this.nodeViews, controller })
     if (controller) serveQuotas({ ...shared, controller })
     if (controller) serveUsage(shared)

@@ -63,7 +63,8 @@ async function send(parts: OutputServerParts, stream: Duplex, id: string, range:
       cursor = piece.cursor
       skipBytes = 0
     }
-    await writer.send({ t: 'end', ran: host.instances.get(id).ran, cut: cursor > 0 && !existsSync(outputDir(dir, id)) })
+    const ran = host.instances.find(id)?.ran ?? true
+    await writer.send({ t: 'end', ran, cut: cursor > 0 && !existsSync(outputDir(dir, id)) })
     await writer.end()
   } finally {
     stopWatching()

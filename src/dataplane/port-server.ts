@@ -170,7 +170,9 @@ export class PortServer {
   private async dropGrants(prefix: string): Promise<void> {
     const { host, store } = this.parts
     const keys = (await this.granted.scan({ prefix })).map(([key]) => key)
-    const ended = keys.filter((key) => host.instances.get(key.slice(0, key.indexOf('/'))).phase === 'ended')
+    const ended = keys.filter(
+      (key) => (host.instances.find(key.slice(0, key.indexOf('/')))?.phase ?? 'ended') === 'ended',
+    )
     if (ended.length === 0) return
     await store.commitEventually((tx) => {
       for (const key of ended) this.granted.delete(tx, key)

@@ -14,10 +14,12 @@ import { archivesOf, portsOf, runtimeOf } from '../model/template.ts'
 import { authorOf, slotLabel, type Template, type Workload } from '../model/workload.ts'
 import { placeOnce, unloadLeavesTombstone } from '../protocol/admission.ts'
 import { type Epoch, mayAct, refuseStaleEpoch } from '../protocol/epoch.ts'
+import type { VersionId } from '../protocol/pruning.ts'
 import type { Store } from '../store/store.ts'
 import { parseDuration } from '../util/duration.ts'
 import type { Environment } from '../util/environment.ts'
 import { BerthError } from '../util/errors.ts'
+import { sha256 } from '../util/hash.ts'
 import type { About } from '../wire/frames.ts'
 import { toBase64 } from '../wire/signing.ts'
 import { openWorkload } from './assignment.ts'
@@ -85,6 +87,10 @@ export function admitPlace(
   const verdict = placeOnce(known && storedOf(known), { ...about, fingerprint })
   if (verdict === 'conflict') throw conflict(known, about)
   if (verdict === 'repeat') return instances.get(about.decision)
+  const version = (): VersionId => ({ generation: about.generation, hash: sha256(body.version) })
+  // Nothing is stored, since no owner waits for it and nobody would remove the row.
+  if (instances.removed.get(about.decision) || parts.catalog.closings.isLate(about.uid, version))
+    throw new BerthError('expired', 'the decision is over, and has been pruned')
 
   const workload = openWorkload(parts, body.version)
   const template = body.previous ? workload.previous : workload.template

@@ -45,6 +45,17 @@ export class Collector {
     void this.task.wake()
   }
 
+  /** Whether its output and files have yet to be removed. */
+  keeps({ id, uid }: Instance): boolean {
+    return this.kept.get(`${uid}/${id}`) !== undefined
+  }
+
+  /** Makes them due now, whatever its `keepFor`. */
+  hasten(tx: Transaction, instance: Instance): void {
+    const atMs = Number.parseInt(this.kept.get(`${instance.uid}/${instance.id}`) ?? '0', 16)
+    if (atMs > this.parts.store.age()) this.reschedule(tx, instance, 0)
+  }
+
   private keep(tx: Transaction, { id, uid }: Pick<Instance, 'id' | 'uid'>, forMs: number): void {
     const atMs = this.parts.store.age() + forMs
     const key = `${orderedKey(atMs)}/${id}`
@@ -84,6 +95,8 @@ export class Collector {
     await store.synced()
     const rows = await this.due.scan({ limit: limits.page })
     for (const [key, id] of rows) {
+      // It may have been made due anew since the scan.
+      if (this.due.get(key) === undefined) continue
       const atMs = Number.parseInt(key, 16)
       if (atMs > store.age()) return this.wakeAt(atMs)
       if (await this.remove(id)) store.commit((tx) => this.noteCollected(tx, key, id))
@@ -114,7 +127,7 @@ export class Collector {
     const { instances } = this.parts
     const instance = instances.get(id)
     const request = instances.placeRequests.get(id)
-    this.due.delete(tx, dueKey)
+    for (const key of [dueKey, this.kept.get(`${instance.uid}/${id}`) ?? dueKey]) this.due.delete(tx, key)
     this.kept.delete(tx, `${instance.uid}/${id}`)
     if (instance.collected) return
     if (request) instances.placeRequests.put(tx, id, { ...request, version: undefined })

@@ -61,6 +61,8 @@ export class Host {
   readonly shutdown: Shutdown
   readonly connections: OpenConnections
   readonly usage: UsageMeter
+  /** From `start` on. */
+  collector?: Collector
   private readonly parts: HostParts & LifecycleParts & AdmissionParts & { hookResults: HookResults }
   private readonly lifecycles = new Map<string, Lifecycle>()
   /** For each `place` that waits for its instance to start, what ends the wait. */
@@ -85,7 +87,7 @@ export class Host {
     hookFailures: MemoryTable<StoredFailure>,
     readonly volumes: VolumeStates,
   ) {
-    this.instances = new Instances(given.store, table)
+    this.instances = new Instances(given.env.clock, given.store, table)
     this.connections = new OpenConnections(given.env.clock)
     this.devices = new Devices({ ...given, instances: this.instances }, deviceStates)
     const { instances, connections, devices } = this
@@ -117,7 +119,7 @@ export class Host {
   start(): void {
     const { parts } = this
     const { env, roster, links, heartbeats, instances } = parts
-    new Collector(parts)
+    this.collector = new Collector(parts)
     parts.store.healthChanged.on(() => instances.touch())
     this.serve(new StatusReporter(parts, () => this.load()))
     servePrefetch(parts)

@@ -72,6 +72,8 @@ export interface Instance extends Placement {
   /** Whether an owner has stored how it ended. */
   recorded: boolean
   collected?: boolean
+  /** `Store.age` when it had nothing left to do. */
+  closedAtMs?: number
 }
 
 export function newInstance(about: About, workload: string, controller: NodeId, bootId: string): Instance {

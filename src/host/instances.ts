@@ -1,9 +1,11 @@
+import { Remembered } from '../catalog/remembered.ts'
 import { withInstance } from '../model/fit.ts'
 import { type Load, noLoad } from '../model/node.ts'
 import { udpOffset } from '../model/template.ts'
 import type { Store } from '../store/store.ts'
 import { type Index, type MemoryTable, orderedKey, type Table } from '../store/table.ts'
 import type { Transaction } from '../store/transaction.ts'
+import type { Clock } from '../util/clock.ts'
 import { Emitter } from '../util/emitter.ts'
 import { hasDevices, type Instance, owesHook } from './instance.ts'
 
@@ -16,9 +18,11 @@ export interface PlaceRequest {
   previous: boolean
 }
 
+const resultKey = ({ uid, slot }: Instance): string => `${uid}/${orderedKey(Number(slot))}`
+
 /**
  * Every decision that this host has heard of. Those that are live or have something left to do are in memory. The rest
- * stay on disk for good, so that a late or repeated request always gets the same outcome.
+ * stay on disk until they are pruned, so that a late or repeated request always gets the same outcome.
  */
 export class Instances {
   readonly changed = new Emitter<[Instance]>()
@@ -26,6 +30,8 @@ export class Instances {
   readonly retired = new Emitter<[Transaction, Instance]>()
   /** Within the commit in which one that was live ends. */
   readonly ended = new Emitter<[Transaction, Instance]>()
+  /** The ids of those that were pruned while their `place` could still come. */
+  readonly removed: Remembered<true>
   readonly placeRequests: Table<PlaceRequest>
   /** Without readiness, which `Hooks` adds, and with devices only counted. */
   load: Load = noLoad
@@ -37,9 +43,11 @@ export class Instances {
   private readonly byDevices: Index<Instance>
 
   constructor(
-    store: Store,
+    clock: Clock,
+    private readonly store: Store,
     private readonly active: MemoryTable<Instance>,
   ) {
+    this.removed = new Remembered(clock)
     this.closed = store.table('closed-instance')
     this.placeRequests = store.table('papers')
     this.results = store.table('job-result')
@@ -95,6 +103,23 @@ export class Instances {
     return rows.map(([, id]) => id)
   }
 
+  /** Whether it is the last decision that ran here for its slot of a job. */
+  isLastTry(instance: Instance): boolean {
+    return instance.job && this.results.get(resultKey(instance)) === instance.id
+  }
+
+  async *closedPages(): AsyncGenerator<Instance[]> {
+    for await (const rows of this.closed.pages()) yield rows.map(([, instance]) => instance)
+  }
+
+  /** For a closed one that is pruned. */
+  remove(tx: Transaction, instance: Instance): void {
+    if (this.isLastTry(instance)) this.results.delete(tx, resultKey(instance))
+    this.closed.delete(tx, instance.id)
+    this.placeRequests.delete(tx, instance.id)
+    this.removed.set(instance.id, true)
+  }
+
   /** Makes a change that the owner should hear of. */
   update(tx: Transaction, id: string, change: Partial<Instance>): Instance {
     const old = this.get(id)
@@ -102,19 +127,18 @@ export class Instances {
   }
 
   put(tx: Transaction, instance: Instance): Instance {
-    const { id, uid, slot, phase, recorded, needs } = instance
+    const { id, phase, recorded, needs } = instance
     const old = this.active.get(id)
     const wasLive = old !== undefined && old.phase !== 'ended'
     const isLive = phase !== 'ended'
     if (isLive || !recorded || owesHook(instance)) this.active.put(tx, id, instance)
     else {
       this.active.delete(tx, id)
-      this.closed.put(tx, id, instance)
+      this.closed.put(tx, id, { ...instance, closedAtMs: instance.closedAtMs ?? this.store.age() })
       if (old) this.retired.emit(tx, instance)
     }
     if (wasLive && !isLive) this.ended.emit(tx, instance)
-    if (wasLive && !isLive && instance.job && instance.ran)
-      this.results.put(tx, `${uid}/${orderedKey(Number(slot))}`, id)
+    if (wasLive && !isLive && instance.job && instance.ran) this.results.put(tx, resultKey(instance), id)
     tx.after(() => {
       if (wasLive !== isLive) this.load = withInstance(this.load, needs, isLive ? 1 : -1)
       this.touch()

@@ -107,8 +107,8 @@ export class StatusReporter {
   private acknowledge(sent: Instance[]): void {
     const { store, instances } = this.parts
     for (const { id, seq, phase } of sent) {
-      const instance = instances.get(id)
-      if (instance.recorded) continue
+      const instance = instances.find(id)
+      if (!instance || instance.recorded) continue
       if (phase === 'ended') store.commit((tx) => instances.put(tx, { ...instance, recorded: true }))
       else {
         this.sentSeq.set(id, seq)

@@ -54,6 +54,8 @@ interface JoinServerParts {
 export class JoinServer {
   /** Added by the parts above the mesh: what a new peer must understand while it is in use. */
   readonly laterNeeds: (() => PeerNeed)[] = []
+  /** Set by the catalog: the time in the latest origin that was closed for pruning. A new peer must know it. */
+  horizon: () => number | undefined = () => undefined
   private startedAtMs: number | undefined
 
   constructor(
@@ -116,8 +118,9 @@ export class JoinServer {
       throw new BerthError('unavailable', `${limits.chainLength} admissions lead to this peer, so it can admit no node`)
     }
     const use = { id: invite.id, uses, use: inviteUses.spent(invite.id) + 1, time: Math.floor(this.env.clock.wall()) }
+    const horizon = role === 'peer' ? this.horizon() : undefined
     store.commit((tx) =>
-      records.sign(tx, { kind: 'admission', node, name, role, scope, hosts, labels, invite: use, user }),
+      records.sign(tx, { kind: 'admission', node, name, role, scope, hosts, labels, invite: use, horizon, user }),
     )
   }
 

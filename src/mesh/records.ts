@@ -56,6 +56,12 @@ export class Records {
   readonly changed = new Emitter<[kind: RecordKind, signer: NodeId]>()
   /** Set by the catalog: whether a work record can wait until a node that is behind has the others. */
   historyTest: (record: MeshRecord) => boolean = () => false
+  /** Set by the catalog: which records are of workloads that this node has closed for pruning. */
+  pruning?: {
+    withholds(kind: RecordKind, key: string): boolean
+    /** Such a record counts as beaten. */
+    refuses(record: SignedRecord, key: string): boolean
+  }
   private readonly rules = new Map<RecordKind, Rule<RecordKind>>()
   /** `null` for a key that has no record. */
   private readonly recent = new Cache<string, SignedRecord | null>(1024)
@@ -93,6 +99,12 @@ export class Records {
   async scan<K extends RecordKind>(kind: K, prefix = ''): Promise<SignedRecord<K>[]> {
     const rows = await this.rows.scan({ prefix: `${kind}/${prefix}` })
     return rows.map(([, { sealed }]) => withHash(readSigned<RecordOf<K>>(sealed)))
+  }
+
+  /** The highest number in its feed among the records whose key has the prefix, or 0. */
+  async lastSeq(kind: RecordKind, prefix: string): Promise<number> {
+    const rows = await this.rows.scan({ prefix: `${kind}/${prefix}` })
+    return rows.reduce((last, [, { seq }]) => Math.max(last, seq), 0)
   }
 
   /** Checks the signature and the form of a record from another node. */
@@ -167,7 +179,16 @@ export class Records {
     return this.item(`${record.value.kind}/${this.ruleOf(record.value.kind).key(record)}`)
   }
 
-  isVisible({ feed, sealed }: FeedItem, member: Member): boolean {
+  /** Whether a record that was read earlier may still be sent. A version may not once its workload is closed or gone. */
+  mayPassOn(sealed: Uint8Array): boolean {
+    if (readSigned<MeshRecord>(sealed).value.kind !== 'workload') return true
+    const item = this.itemFor(sealed)
+    return item !== undefined && !this.isWithheld(item)
+  }
+
+  isVisible(item: FeedItem, member: Member): boolean {
+    const { feed, sealed } = item
+    if (this.isWithheld(item)) return false
     if (feed === 'roster' || member.role === 'peer') return true
     if (!followsWork(member)) return false
     const record = withHash(readSigned<MeshRecord>(sealed))
@@ -178,9 +199,16 @@ export class Records {
     return this.historyTest(readSigned<MeshRecord>(sealed).value)
   }
 
+  private isWithheld({ path }: FeedItem): boolean {
+    const at = path.indexOf('/')
+    return this.pruning?.withholds(path.slice(0, at) as RecordKind, path.slice(at + 1)) ?? false
+  }
+
   private beatsStored(record: SignedRecord): boolean {
     const rule = this.ruleOf(record.value.kind)
-    const held = this.get(record.value.kind, rule.key(record))
+    const key = rule.key(record)
+    if (this.pruning?.refuses(record, key)) return false
+    const held = this.get(record.value.kind, key)
     return !held || compareRanks([...rule.rank(record), record.hash], [...rule.rank(held), held.hash]) > 0
   }
 

@@ -134,6 +134,8 @@ export const limits = {
   partialRecords: 8,
   /** Announcements of one member whose records are being fetched. */
   announcementsPerMember: 64,
+  /** The workloads, and apart from them the decisions, that a node has pruned within the life of a message. */
+  prunedRemembered: 200_000,
   /** Records that this release cannot read, and keeps for a later one. */
   unreadableRecords: 4096,
   unreadableBytes: 16 * MiB,

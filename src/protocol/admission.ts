@@ -1,5 +1,5 @@
-// The host's half of the protocol, for one decision. A host keeps one row for each decision id, for ever, and syncs it
-// before it starts anything or answers. Both requests must first pass `mayAct` and `refuseStaleEpoch`.
+// The host's half of the protocol, for one decision. A host keeps one row for each decision id, and syncs it before it
+// starts anything or answers. Both requests must first pass `mayAct` and `refuseStaleEpoch`.
 
 /** All that these rules read of the row. */
 export interface StoredDecision {

@@ -54,6 +54,11 @@ export class BatchWriter {
     this.recoverIfOpen()
   }
 
+  /** Whether versions are staged that have yet to be stored. */
+  get isOpen(): boolean {
+    return this.meta.get('batch') !== undefined
+  }
+
   /** A change that was made before an interrupted batch is complete could be overwritten by it. */
   async requireRecovered(): Promise<void> {
     const { env, store } = this.components
@@ -117,7 +122,7 @@ export class BatchWriter {
   }
 
   private recoverIfOpen(): void {
-    this.interrupted = this.meta.get('batch') !== undefined
+    this.interrupted = this.isOpen
     if (this.interrupted) void this.recovery.wake()
   }
 

@@ -136,8 +136,10 @@ export class Changes {
     await replication.refresh()
     const { uid, sealed } = await this.components.locks.holding([name], async () => {
       const { uid, version } = requireUid(authorizer.find(name), ifUid)
-      const known = force ? undefined : catalog.tombstone(uid)
-      const tombstone = { kind: 'tombstone', origin: version.origin, final: force ?? false, user } as const
+      // A closed job runs nowhere, and its owner may have pruned it.
+      const final = force || catalog.closings.isClosed({ uid })
+      const known = final ? undefined : catalog.tombstone(uid)
+      const tombstone = { kind: 'tombstone', origin: version.origin, final, user } as const
       return { uid, sealed: known?.sealed ?? (await writer.commit(tombstone)) }
     })
     return { name, uid, storedOn: await writer.replicate([sealed]), peers: roster.peers.length }

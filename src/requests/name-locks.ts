@@ -34,6 +34,10 @@ export class NameLocks {
     }
   }
 
+  isHeld(name: string): boolean {
+    return this.held.has(name)
+  }
+
   private firstHeld(names: string[]): string | undefined {
     return names.find((name) => this.held.has(name))
   }

@@ -96,6 +96,10 @@ export class VersionBuilder {
     if (this.components.catalog.tombstone(uid)) {
       throw new BerthError('conflict', `${name} is being deleted. Wait for that: berth wait ${name} --for delete`)
     }
+    if (this.components.catalog.closings.isClosed(workload)) {
+      const why = 'has finished and is past retain.jobs on a peer, so it can only be read or deleted'
+      throw new BerthError('conflict', `${name} ${why}. To run it anew, use berth apply or berth run`)
+    }
     if (isReadable(workload)) return workload
     throw new BerthError('conflict', `${name} was applied by a later release. Upgrade this node, or use another`)
   }
@@ -113,14 +117,16 @@ export class VersionBuilder {
     if (!archivesOf(spec).every((archive) => /^sha256:[0-9a-f]{64}$/.test(archive))) {
       throw new BerthError('invalid', `${name}: "push" and "seed" must be hashes of uploads. "berth apply" does that`)
     }
-    const existing = this.components.catalog.named(name)
-    if (existing) requireUid(existing, ifUid)
+    const named = this.components.catalog.named(name)
+    // Other nodes have pruned a job that is closed, so its name is free here as it is there.
+    const existing = named && !this.components.catalog.closings.isClosed(named) ? named : undefined
+    if (named) requireUid(named, ifUid)
     else if (ifUid !== undefined) throw new BerthError('conflict', `${name} was deleted, so nothing was changed`)
     const once = spec.kind === 'job' && !spec.schedule
     if (rerun && !once) throw new BerthError('invalid', `${name}: "rerun" is only for a job with no schedule`)
-    const generation = existing?.version.generation ?? 0
+    const generation = (ifGeneration ? named : existing)?.version.generation ?? 0
     if (ifGeneration !== undefined && ifGeneration !== generation) {
-      const state = existing ? `is at generation ${generation}, not ${ifGeneration}` : 'does not exist'
+      const state = named ? `is at generation ${generation}, not ${ifGeneration}` : 'does not exist'
       const remedy = `Choose another name, or delete it: berth delete ${name} --wait`
       throw new BerthError(
         'conflict',

@@ -133,6 +133,11 @@ export class Store {
     this.epochs.put(tx, uid, raiseEpoch(this.epoch(uid), epoch))
   }
 
+  /** Only for a workload that is pruned. */
+  dropEpoch(tx: Transaction, uid: string): void {
+    if (this.epochs.get(uid)) this.epochs.delete(tx, uid)
+  }
+
   /** Makes all of `change` or, if it throws, none. */
   commit<R>(change: (tx: Transaction) => R): R {
     if (this.open) throw new Error('commits do not nest')

@@ -15,6 +15,9 @@ export interface Scan {
   reverse?: boolean
 }
 
+/** Many scans can end in one turn of the event loop, and their rows are decoded outside any slice. */
+const rowsPerPage = 128
+
 /** A number as a key that sorts as the number does. */
 export function orderedKey(value: number): string {
   return Math.floor(value).toString(16).padStart(14, '0')
@@ -44,6 +47,16 @@ export class Table<T> {
     const gte = `${this.name}/${after === undefined ? prefix : `${after}\0`}`
     const rows = await this.reader.range({ gte, lt: `${this.name}/${prefix}\x7f`, limit, reverse })
     return rows.map(([key, bytes]) => [key.slice(this.name.length + 1), decodeTrusted<T>(bytes)])
+  }
+
+  /** The rows with the prefix, from above `start` on. Each page is read when the last has been taken. */
+  async *pages(prefix = '', start?: string): AsyncGenerator<[key: string, value: T][]> {
+    for (let after = start !== undefined && start >= prefix ? start : undefined; ; ) {
+      const rows = await this.scan({ prefix, after, limit: rowsPerPage })
+      if (rows.length > 0) yield rows
+      if (rows.length < rowsPerPage) return
+      after = rows.at(-1)?.[0]
+    }
   }
 }
 

@@ -28,6 +28,8 @@ export const recordSchema = z.discriminatedUnion('kind', [
     hosts: hostGrants.optional(),
     labels: field.labels.optional(),
     invite: inviteUseSchema.optional(),
+    /** For a peer: its inviter's horizon of pruning. */
+    horizon: field.wallMs.optional(),
     user,
   }),
   ...inviteRecordSchemas,

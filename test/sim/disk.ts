@@ -41,6 +41,11 @@ export class FakeDisk {
     }
   }
 
+  /** Every row that is synced. */
+  rows(): [string, Uint8Array][] {
+    return [...this.values]
+  }
+
   /** Takes a backup, and returns a function that restores it. */
   backUp(): () => void {
     const values = new Map(this.values)

@@ -37,6 +37,7 @@ export class Invariants {
   /** The moves whose source has synced that it gave the volumes up. */
   private readonly released = new Set<unknown>()
   private readonly closed = new Set<string>()
+  private readonly pruned = new Set<string>()
   private readonly copies = new Map<string, Map<Process, string>>()
   private readonly starts = new Map<string, number>()
   private readonly tokens = new Map<string, { token: number; decision: string }>()
@@ -88,6 +89,9 @@ export class Invariants {
   private logged({ name, nodeFile }: Machine, entry: Entry): void {
     const { type, decision = '', workload } = entry
     if (type === 'log.forked' && this.tampered.size === 0) this.world.fail(`${name} took an honest log for a fork`)
+    if (type === 'workload.pruned') this.pruned.add(entry.uid)
+    if (this.pruned.has(entry.uid) && ['workload.applied', 'decision.made', 'place.accepted'].includes(type))
+      this.world.fail(`${name} logs ${type} for a workload that has been pruned`, workload)
     if (type === 'decision.made') this.made.set(decision, entry)
     if (type === 'workload.applied' && entry.change === 'apply') this.appliers.add(`${workload}/${entry.actor?.id}`)
     if (type === 'place.accepted') {

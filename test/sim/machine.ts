@@ -4,6 +4,7 @@ import { serveMoves } from '../../src/host/volume-server.ts'
 import type { Network } from '../../src/mesh/network.ts'
 import type { Facts, Role } from '../../src/model/node.ts'
 import { deviceFactsOf, type NodeFile, nodeFileSchema } from '../../src/model/node-file.ts'
+import { retentionOf } from '../../src/model/retention.ts'
 import type { Clock } from '../../src/util/clock.ts'
 import { BerthError } from '../../src/util/errors.ts'
 import { parseBytes } from '../../src/util/quantity.ts'
@@ -106,6 +107,7 @@ export class Machine {
       disk: this.disk.open(life),
       network: this.network,
       invite: this.invite === undefined ? undefined : parseInvite(this.invite),
+      retention: () => retentionOf(this.nodeFile.retain),
       hosting: () => ({
         nodeFile: () => this.nodeFile,
         runtime,

@@ -59,6 +59,7 @@ const observed = [
   'full disk refused',
   'joined amid faults',
   'at rest on a slow line',
+  'pruned a job',
 ]
 
 /** Every path that a batch of seeds must reach. */

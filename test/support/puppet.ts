@@ -62,7 +62,7 @@ export class Puppet {
     const store = new Store(new MemoryDisk(), env.clock)
     const options = { store, network, identity: identityFromSeed(seed), name, invite, facts }
     const mesh = await Mesh.open(env, options)
-    const { catalog } = createCatalog(mesh, undefined)
+    const { catalog } = createCatalog(env.clock, mesh, undefined)
     await mesh.connect(options)
     mesh.start()
     const puppet = new Puppet(cluster, env, mesh, catalog, network)

@@ -1,6 +1,7 @@
 import * as z from 'zod'
 import { timing } from '../../model/limits.ts'
 import { isTrusted } from '../../model/node.ts'
+import { jobPruningSchema } from '../../model/pruning.ts'
 import { sharingReportSchema } from '../../model/sharing.ts'
 import { nextEvent } from '../../util/emitter.ts'
 import { taskFailures } from '../../util/environment.ts'
@@ -31,6 +32,8 @@ const checkupSchema = z.object({
       }),
     )
     .optional(),
+  /** If the node file has `retain.jobs`. */
+  jobPruning: jobPruningSchema.optional(),
   ingress: ingressCheckupSchema.optional(),
   /** On the node's own socket, if its node file has `share`. */
   sharing: sharingReportSchema.optional(),
@@ -55,6 +58,7 @@ export const checkupRoutes = [
         diskFailure: (node.mesh.store.failure ?? node.mesh.store.shortage)?.message,
         reserveProblem: node.mesh.store.reserve?.problem,
         failingTasks: seesAll ? taskFailures(node.env).failing() : undefined,
+        jobPruning: seesAll ? node.jobPruner.report() : undefined,
         ingress: await checkIngress(daemon, principal),
         sharing: principal.kind === 'node' ? daemon.shared?.report : undefined,
       }

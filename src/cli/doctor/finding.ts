@@ -1,4 +1,5 @@
-export type Check = 'daemon' | 'reachability' | 'clocks' | 'disk' | 'cgroups' | 'runtimes' | 'ingress' | 'versions'
+export type Check =
+  'daemon' | 'reachability' | 'clocks' | 'disk' | 'pruning' | 'cgroups' | 'runtimes' | 'ingress' | 'versions'
 
 /** `warn`: it works, with a loss. `fail`: it does not work. Both must name a remedy. */
 export type CheckResult =

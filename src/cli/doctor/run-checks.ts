@@ -12,6 +12,7 @@ import { checkCaddy, checkIngress } from './ingress.ts'
 import { checkCgroups, checkDaemonDisk, checkDisk, checkRuntimes, probeAbilities } from './machine.ts'
 import { checkClocks, checkLinks, checkVersions, checkZoneRules } from './mesh.ts'
 import { checkInviter, checkListenAddress } from './ports.ts'
+import { checkJobPruning } from './pruning.ts'
 import { checkTasks } from './tasks.ts'
 
 export type DoctorFlags = Pick<DaemonFlags, 'listen' | 'join' | 'config'>
@@ -55,6 +56,7 @@ export async function runChecks(context: Context, flags: DoctorFlags): Promise<F
     disk: principal
       ? checkDaemonDisk(checkup?.diskFailure, checkup?.reserveProblem)
       : checkDisk(dir, checkup?.diskFailure, checkup?.reserveProblem),
+    pruning: checkJobPruning(checkup?.jobPruning, self?.role === 'peer'),
     cgroups: isHost ? checkCgroups(abilities) : [],
     runtimes: isHost ? checkRuntimes(abilities) : [],
     ingress: checkup ? checkIngress(checkup.ingress) : checkCaddy(nodeFile.ingress),

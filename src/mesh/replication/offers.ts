@@ -19,7 +19,7 @@ const directBytes = limits.smallFrameBytes - 1024
 const offering = 'offering records'
 
 interface OffersParts {
-  records: Pick<Records, 'itemFor'>
+  records: Pick<Records, 'itemFor' | 'mayPassOn'>
   roster: Pick<Roster, 'member' | 'self'>
   caller: Caller
   merger: Merger
@@ -73,7 +73,8 @@ export class Offers {
   }
 
   private async offer(node: NodeId, sealed: Uint8Array[]): Promise<boolean> {
-    for (const records of pagesOf(sealed, limits.plainPageBytes)) {
+    for (const page of pagesOf(sealed, limits.plainPageBytes)) {
+      const records = page.filter((record) => this.parts.records.mayPassOn(record))
       const { body } = await this.parts.caller.call(node, offer, { records })
       if (body.accepted.includes(false)) return false
     }

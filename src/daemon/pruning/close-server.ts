@@ -1,0 +1,71 @@
+import { messageLifeMs } from '../../catalog/remembered.ts'
+import type { Workload } from '../../model/workload.ts'
+import { agreedThroughout, type Closing, type Holding, mayClose, sameMembers } from '../../protocol/pruning.ts'
+import { BerthError } from '../../util/errors.ts'
+import { close, prunable } from '../../wire/pruning.ts'
+import { awaitedNames, holdersIn, type PruningParts } from './parts.ts'
+
+/** Answers a peer that wants to prune. Every node does, whatever its own setting. */
+export function serveClosing(parts: PruningParts): void {
+  const { server, store, roster, tickets, replication, catalog } = parts
+  const { closings } = catalog
+  server.serve(close, async ({ from, body: { workloads, horizon, confirm } }) => {
+    const awaited = await awaitedNames(parts)
+    const moment = tickets.issue()
+    if (replication.isCatchingUp) throw new BerthError('busy', 'it is catching up with the peers')
+    if (closings.marks.isFull) throw new BerthError('busy', 'it has closed as many workloads as it can for now')
+    if (confirm && !sameMembers(holdersIn(roster).hash, confirm.members))
+      throw new BerthError('conflict', 'it knows other members than the asker does')
+    if (confirm && !agreedThroughout(confirm.agreed, moment, messageLifeMs))
+      throw new BerthError('expired', 'it has restarted since it agreed')
+    return store.commit((tx) => {
+      const closed = workloads.map((closing) => mayClose(closing, holdingOf(parts, closing.uid, awaited)))
+      const agreed = workloads.filter((_, at) => closed[at])
+      const jobs = agreed.filter(({ uid }) => catalog.get(uid) && !closings.isClosed({ uid }))
+      if (agreed.length > 0) closings.raiseHorizon(tx, horizon)
+      for (const closing of agreed) closings.close(tx, closing, catalog.get(closing.uid) !== undefined)
+      // A node that is restored from a backup has forgotten this promise, and its log must show that.
+      if (jobs.length > 0) tx.log({ type: 'jobs.closed', actor: roster.actor(from.id), count: jobs.length })
+      for (const { uid } of jobs) if (parts.controller?.active.get(uid)) catalog.touch(tx, uid)
+      return { closed, moment }
+    })
+  })
+  server.serve(prunable, async ({ body: { workloads, overForMs } }) => {
+    const held = await Promise.all(workloads.map((closing) => holdsAnything(parts, closing)))
+    store.commit((tx) => {
+      for (const [at, closing] of workloads.entries()) {
+        closings.allowPruning(tx, closing, overForMs, held[at] === true)
+      }
+    })
+    return {}
+  })
+}
+
+function holdingOf(parts: PruningParts, uid: string, awaited: Set<string>): Holding {
+  const { catalog, host, controller } = parts
+  const workload = catalog.get(uid)
+  const runs = (controller?.decisions.of(uid).length ?? 0) + (host?.instances.of(uid).length ?? 0) > 0
+  return {
+    version: workload && { generation: workload.version.generation, hash: workload.hash },
+    isInUse: runs || (workload !== undefined && isWanted(parts, workload, awaited)),
+  }
+}
+
+function isWanted(parts: PruningParts, { uid, name }: Workload, awaited: Set<string>): boolean {
+  const { catalog, controller, locks, batches } = parts
+  if (catalog.closings.stateOf(uid) === 'prunable') return false
+  const isChanging = locks.isHeld(name) || batches.isOpen || catalog.tombstone(uid) !== undefined
+  const isUnfinished = controller?.ownership.owns(uid) === true && controller.active.get(uid) !== undefined
+  return isChanging || isUnfinished || awaited.has(name)
+}
+
+async function holdsAnything(
+  { roster, catalog, claims, records, host }: PruningParts,
+  { uid, version }: Closing,
+): Promise<boolean> {
+  // It was deleted after it was closed. Those that keep it must still get the tombstone, which is pruned in its turn.
+  if (version && catalog.isGone(uid) && roster.thisNode.role !== 'worker') return false
+  if (catalog.get(uid) ?? catalog.tombstone(uid) ?? claims.get(uid)) return true
+  const results = (await host?.instances.resultsOf(uid, 1)) ?? []
+  return results.length > 0 || (await records.lastSeq('result', `${uid}/`)) > 0
+}
