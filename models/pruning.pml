@@ -45,7 +45,7 @@
 #ifdef WITHOUT_sameMembers
 #define sameMembers true
 #else
-#define sameMembers (n == JOINER || !(knows & BIT(n)) == !(asked & BIT(JOINER)))
+#define sameMembers (n >= JOINER || !(knows & BIT(n)) == !(asked & BIT(JOINER)))
 #endif
 #ifdef WITHOUT_agreedThroughout
 #define agreedThroughout true
@@ -74,8 +74,12 @@ inline take() {
 
 inline answer() {
   holds[n] = (holds[n] == NONE -> NONE : CLOSED);
-  marked = marked | BIT(n); horizon = horizon | BIT(n);
+  marked = marked | BIT(n); horizon = horizon | (BIT(n) & ~BIT(HOST));
   early = early | (late & BIT(n)); late = late & ~BIT(n)
+}
+
+inline send(to) {
+  late = late | BIT(to); early = early & ~BIT(to)                  /* the later message outlasts the earlier */
 }
 
 inline forgetMark() {
@@ -85,22 +89,22 @@ inline forgetMark() {
 proctype node(byte n) {
 end:
   do
-  :: d_step { n != HOST && passesOn && linked(n, 0) -> late = late | BIT(0) }          /* offer, or answer a pull */
-  :: d_step { n != HOST && passesOn && linked(n, 1) -> late = late | BIT(1) }
-  :: d_step { n != HOST && passesOn && linked(n, JOINER) -> late = late | BIT(JOINER) }
-  :: d_step { n != HOST && passesOn && linked(n, HOST) -> late = late | BIT(HOST) }    /* place */
+  :: d_step { n != HOST && passesOn && linked(n, 0) -> send(0) }                       /* offer, or answer a pull */
+  :: d_step { n != HOST && passesOn && linked(n, 1) -> send(1) }
+  :: d_step { n != HOST && passesOn && linked(n, JOINER) -> send(JOINER) }
+  :: d_step { n != HOST && passesOn && linked(n, HOST) -> send(HOST) }                 /* place */
   :: d_step { (early | late) & BIT(n) && !refuseLate -> take() }                       /* it arrives */
   :: d_step { n != HOST && isMember(n) && !belowHorizon -> take() }                    /* a token hands it in again */
-  :: d_step { n != HOST && holds[n] == OPEN -> holds[n] = RESTARTED }                  /* a user restarts it */
+  :: d_step { n == 1 && holds[n] == OPEN -> holds[n] = RESTARTED }                     /* a user restarts it */
   :: d_step { n < JOINER && !knows ->                                                  /* admit the joiner */
-       knows = BIT(n) | BIT(JOINER); horizon = horizon | (horizon & BIT(n) -> BIT(JOINER) : 0) }
+       knows = BIT(n) | BIT(JOINER) | BIT(HOST); horizon = horizon | (horizon & BIT(n) -> BIT(JOINER) : 0) }
   :: d_step { knows -> knows = knows | BIT(n) }
   :: d_step { forgetMark() }                                                           /* a ticket's life passes */
   :: d_step { forgetMark(); late = late & ~BIT(n) }                                    /* the daemon restarts */
   :: d_step { asked & ~agreed & BIT(n) && mayClose ->                                  /* close */
        assert(holds[n] != RESTARTED); answer(); agreed = agreed | BIT(n); unbroken = unbroken | BIT(n) }
-  :: d_step { asked & BIT(n) && agreed == asked && mayClose && sameMembers && agreedThroughout ->   /* confirm */
-       answer(); confirmed = confirmed | BIT(n) }
+  :: d_step { asked & ~confirmed & BIT(n) && agreed == asked && mayClose && sameMembers && agreedThroughout ->   /* confirm */
+       answer(); confirmed = confirmed | BIT(n); unbroken = unbroken & ~BIT(n) }
   :: d_step { prunable && holds[n] == CLOSED ->                                        /* remove, by its own setting */
        holds[n] = NONE; answer() }
   od
