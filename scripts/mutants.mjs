@@ -422,4 +422,31 @@ export const mutants = [
     "role === 'peer' ? this.horizon() :",
   ),
   mutant('mayDropDecision', 'for a census to find', 'protocol/pruning', '!answersCensus &&'),
+  mutant(
+    'a sweep ignores parallel',
+    'however the matrix is edited',
+    'scheduler/planner',
+    'this.mayStart-- <= 0',
+    'false',
+  ),
+  mutant(
+    'a census lists no combinations',
+    'results of combinations',
+    'host/instances',
+    '[...rows, ...combinations]',
+    'rows',
+  ),
+  mutant(
+    'a cancelled slot ends at once',
+    'its silent host has stopped it',
+    'scheduler/planner',
+    '{ ...ended, ...this.whyNotStopped(slot, all) }',
+    'ended',
+  ),
+  mutant(
+    "one slot's restart frees all of a forgotten node",
+    'frees no other',
+    'protocol/tries',
+    '&& round <= roundOf(workload, slot)',
+  ),
 ]

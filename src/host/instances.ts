@@ -1,5 +1,7 @@
 import { Remembered } from '../catalog/remembered.ts'
 import { withInstance } from '../model/fit.ts'
+import { limits } from '../model/limits.ts'
+import { isCombinationSlot } from '../model/matrix.ts'
 import { type Load, noLoad } from '../model/node.ts'
 import { udpOffset } from '../model/template.ts'
 import type { Store } from '../store/store.ts'
@@ -18,7 +20,8 @@ export interface PlaceRequest {
   previous: boolean
 }
 
-const resultKey = ({ uid, slot }: Instance): string => `${uid}/${orderedKey(Number(slot))}`
+const resultKey = ({ uid, slot }: Instance): string =>
+  isCombinationSlot(slot) ? `${uid}+/${slot}` : `${uid}/${orderedKey(Number(slot))}`
 
 /**
  * Every decision that this host has heard of. Those that are live or have something left to do are in memory. The rest
@@ -100,7 +103,9 @@ export class Instances {
 
   async resultsOf(uid: string, limit: number): Promise<string[]> {
     const rows = await this.results.scan({ prefix: `${uid}/`, reverse: true, limit })
-    return rows.map(([, id]) => id)
+    // Combinations have no order in which the ones that the asker has would come first, so all are listed.
+    const combinations = await this.results.scan({ prefix: `${uid}+/`, limit: limits.combinationsPerJob })
+    return [...rows, ...combinations].map(([, id]) => id)
   }
 
   /** Whether it is the last decision that ran here for its slot of a job. */

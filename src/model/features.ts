@@ -22,6 +22,7 @@ export const features = [
   'quotas',
   'devices',
   'job-pruning',
+  'sweeps',
 ] as const
 export type Feature = (typeof features)[number]
 

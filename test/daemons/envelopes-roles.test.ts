@@ -16,6 +16,8 @@ const refused: Record<string, Role[]> = {
   place: ['worker', 'client', 'auditor'],
   unload: ['worker', 'client', 'auditor'],
   status: ['worker', 'client', 'auditor'],
+  close: ['worker', 'client', 'auditor'],
+  prunable: ['worker', 'client', 'auditor'],
   prefetch: ['worker', 'client', 'auditor'],
   tell: ['client', 'auditor'],
   lease: ['client', 'auditor'],

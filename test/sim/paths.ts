@@ -60,6 +60,8 @@ const observed = [
   'joined amid faults',
   'at rest on a slow line',
   'pruned a job',
+  'some slots restarted',
+  'sweep ended early',
 ]
 
 /** Every path that a batch of seeds must reach. */

@@ -60,7 +60,8 @@ export async function pruneJobs(world: World): Promise<void> {
     await world.pass(3000)
     const left = pruners.flatMap((machine) => tracesOn(machine, [...uids]).map((key) => `${machine.name} has ${key}`))
     if (left.length === 0) return
-    if (world.nowMs > deadlineMs) world.fail(`180 s after the faults stopped, ${left.slice(0, 9).join(', ')}`)
+    const holdUps = JSON.stringify(first.berth.jobPruner.report().holdUps)
+    if (world.nowMs > deadlineMs) world.fail(`180 s after the faults stopped, ${left[0]}. It waits for ${holdUps}`)
     world.check()
   }
 }

@@ -7,6 +7,7 @@ import { expectNoFalseAlarm } from './liveness.ts'
 import type { Machine } from './machine.ts'
 import { isPruningSeed, pruneJobs } from './pruning-run.ts'
 import { unrest } from './rest.ts'
+import { isSweepSeed, runSweep } from './sweep-run.ts'
 import { isTokenSeed, useToken } from './token-run.ts'
 import { User } from './user.ts'
 import type { World } from './world.ts'
@@ -21,6 +22,7 @@ const slowLineEvery = 15
 /** One run: five machines, a while of faults and changes, and then rest. Throws a `Violation`. */
 export async function run(world: World): Promise<void> {
   if (world.seed % slowLineEvery === 0) return runOnSlowLine(world)
+  if (isSweepSeed(world.seed)) return runSweep(world)
   if (isEnrolmentSeed(world.seed)) return enrol(world)
   if (isTokenSeed(world.seed)) return useToken(world)
   if (isPruningSeed(world.seed)) return pruneJobs(world)

@@ -2,7 +2,7 @@ import { parseOrigin } from '../../model/workload.ts'
 import type { Transaction } from '../../store/transaction.ts'
 import type { PruningParts } from './parts.ts'
 
-/** The tables of a controller and a host whose keys start with a uid and a slash, and that are not held in memory. */
+/** The tables of a controller and a host whose keys start with a uid, and that are not held in memory. */
 const tablesByUid = ['visited', 'seat', 'job-result', 'earlier-run']
 
 /**
@@ -29,7 +29,7 @@ export async function removeWorkload(parts: PruningParts, uid: string, awaited: 
 
 async function dropRows({ store }: PruningParts, name: string, uid: string): Promise<(tx: Transaction) => void> {
   const table = store.table(name)
-  const rows = await table.scan({ prefix: `${uid}/` })
+  const rows = await table.scan({ prefix: uid })
   return (tx) => {
     for (const [key] of rows) table.delete(tx, key)
   }
