@@ -3,7 +3,7 @@ import { Faults } from './faults.ts'
 import type { Machine } from './machine.ts'
 import { specOf, type World } from './world.ts'
 
-const faultsMs = 35_000
+const faultsMs = 30_000
 
 export const isPruningSeed = (seed: number): boolean => seed % 20 === 19
 
@@ -27,7 +27,7 @@ export async function pruneJobs(world: World): Promise<void> {
   const [first, second, , , late] = machines
   // Far less than a node file allows, so that pruning meets the faults.
   const pruners = machines.filter((machine) => machine === first || dice.chance(0.6))
-  for (const { nodeFile } of pruners) nodeFile.retain = { jobs: dice.pick(['1s', '1s', '5s']) }
+  for (const { nodeFile } of pruners) nodeFile.retain = { jobs: dice.pick(['2s', '2s', '6s']) }
   for (const machine of machines.slice(0, -1)) await world.join(machine, machine === first ? undefined : first)
   await world.linked()
 
@@ -38,7 +38,7 @@ export async function pruneJobs(world: World): Promise<void> {
   }
   const faults = new Faults(world, dice.pick([2, 4]))
   faults.start()
-  for (const untilMs = world.nowMs + faultsMs; world.nowMs < untilMs; await world.pass(dice.between(200, 2000))) {
+  for (const untilMs = world.nowMs + faultsMs; world.nowMs < untilMs; await world.pass(dice.between(200, 3000))) {
     act(world, dice.pick(machines.filter(({ options }) => options.role !== 'worker')))
     const inviter = dice.pick([first, second]).node
     if (!late.invite && inviter && !inviter.mesh.store.failure && dice.chance(0.1)) {

@@ -8,7 +8,8 @@ import { close, prunable } from '../../wire/pruning.ts'
 import { holdersIn, type PruningParts } from './parts.ts'
 
 export interface Candidate extends Closing {
-  origin: Origin
+  /** Unknown for the remains of a workload that this peer never had. */
+  origin?: Origin
 }
 
 /** Asks one member about its part, and resolves with whether it has agreed to each. */
@@ -39,7 +40,7 @@ export class Agreement {
     const moments = new Map<NodeId, Moment>()
     const ask: Step = async ({ id: node }, theirs) => {
       const agreed = moments.get(node)
-      const horizon = Math.max(...theirs.map(({ origin }) => origin.time))
+      const horizon = Math.max(...theirs.map(({ origin }) => origin?.time ?? 0))
       const confirm = agreed && { agreed, members: hash }
       const { body } = await caller.call(node, close, { workloads: closingsOf(theirs), horizon, confirm })
       moments.set(node, body.moment)
@@ -85,7 +86,7 @@ export class Agreement {
   }
 
   private partOf(member: Member): Candidate[] {
-    return this.left.filter(({ origin }) => mustAgree(member, origin))
+    return this.left.filter(({ origin }) => !origin || mustAgree(member, origin))
   }
 
   private heldUp({ id, name }: Member, kept: Candidate[], reason: HoldUp['reason'], message?: string): Candidate[] {

@@ -1,8 +1,13 @@
+import { workloadKinds } from '../../catalog/closings.ts'
 import { runsOnce } from '../../catalog/workload-index.ts'
 import { limits } from '../../model/limits.ts'
 import { parseOrigin } from '../../model/workload.ts'
+import type { RecordKind } from '../../wire/records.ts'
 import type { Candidate } from './agreement.ts'
 import type { PruningParts } from './parts.ts'
+
+/** Every version beats it, so a member that has one does not agree, and none is refused for it. */
+const noVersion = { generation: 0, hash: '0'.repeat(64) }
 
 /**
  * The deleted workloads and finished jobs of which this peer has stored nothing since number `last` of its work feed, in
@@ -16,7 +21,7 @@ export async function* candidatesOf(
   const { records, unfinishedJobs, slicer } = parts
   let unfinished: Set<string> | undefined
   const isOver = async ({ uid, version, origin }: Candidate): Promise<boolean> => {
-    if (!version) return true
+    if (!version || !origin) return true
     if (awaited.has(origin.name) || (await records.lastSeq('result', `${uid}/`)) > last) return false
     unfinished ??= new Set((await unfinishedJobs.find()).map((job) => job.uid))
     return !unfinished.has(uid)
@@ -35,11 +40,13 @@ export async function* candidatesOf(
 
 function candidateAt({ records, catalog }: PruningParts, seq: number, path: string): Candidate | undefined {
   const [kind, uid = ''] = path.split('/')
-  if (kind !== 'workload' && kind !== 'tombstone') return undefined
+  if (!workloadKinds.includes(kind as RecordKind)) return undefined
   if (records.item(path)?.seq !== seq || catalog.closings.stateOf(uid) === 'prunable') return undefined
   const tombstone = catalog.tombstone(uid)?.value
   if (kind === 'tombstone') return tombstone?.final ? { uid, origin: parseOrigin(tombstone.origin) } : undefined
   const job = catalog.get(uid)
+  // A peer that joins while a job is being pruned may get its result or claim, and never its version.
+  if (kind !== 'workload') return job || tombstone ? undefined : { uid, version: noVersion }
   if (!job?.template || tombstone || !runsOnce(job.origin)) return undefined
   return { uid, origin: job.origin, version: { generation: job.version.generation, hash: job.hash } }
 }

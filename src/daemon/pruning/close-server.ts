@@ -1,18 +1,18 @@
 import { messageLifeMs } from '../../catalog/remembered.ts'
 import type { Workload } from '../../model/workload.ts'
 import { agreedThroughout, type Closing, type Holding, mayClose, sameMembers } from '../../protocol/pruning.ts'
+import { mayEndEarly } from '../../protocol/slot-states.ts'
 import { BerthError } from '../../util/errors.ts'
 import { close, prunable } from '../../wire/pruning.ts'
 import { awaitedNames, holdersIn, type PruningParts } from './parts.ts'
 
 /** Answers a peer that wants to prune. Every node does, whatever its own setting. */
 export function serveClosing(parts: PruningParts): void {
-  const { server, store, roster, tickets, replication, catalog } = parts
+  const { server, store, roster, tickets, catalog } = parts
   const { closings } = catalog
   server.serve(close, async ({ from, body: { workloads, horizon, confirm } }) => {
     const awaited = await awaitedNames(parts)
     const moment = tickets.issue()
-    if (replication.isCatchingUp) throw new BerthError('busy', 'it is catching up with the peers')
     if (closings.marks.isFull) throw new BerthError('busy', 'it has closed as many workloads as it can for now')
     if (confirm && !sameMembers(holdersIn(roster).hash, confirm.members))
       throw new BerthError('conflict', 'it knows other members than the asker does')
@@ -43,7 +43,8 @@ export function serveClosing(parts: PruningParts): void {
 
 function holdingOf(parts: PruningParts, uid: string, awaited: Set<string>): Holding {
   const { catalog, host, controller } = parts
-  const workload = catalog.get(uid)
+  // A job that it only keeps to be read is in nobody's way.
+  const workload = catalog.closings.stateOf(uid) === 'prunable' ? undefined : catalog.get(uid)
   const runs = (controller?.decisions.of(uid).length ?? 0) + (host?.instances.of(uid).length ?? 0) > 0
   return {
     version: workload && { generation: workload.version.generation, hash: workload.hash },
@@ -51,11 +52,13 @@ function holdingOf(parts: PruningParts, uid: string, awaited: Set<string>): Hold
   }
 }
 
-function isWanted(parts: PruningParts, { uid, name }: Workload, awaited: Set<string>): boolean {
+function isWanted(parts: PruningParts, workload: Workload, awaited: Set<string>): boolean {
   const { catalog, controller, locks, batches } = parts
-  if (catalog.closings.stateOf(uid) === 'prunable') return false
+  const { uid, name } = workload
   const isChanging = locks.isHeld(name) || batches.isOpen || catalog.tombstone(uid) !== undefined
-  const isUnfinished = controller?.ownership.owns(uid) === true && controller.active.get(uid) !== undefined
+  // Any peer retires a job once it has all results. Only the owner retires one that ends without them.
+  const isUnfinished =
+    controller?.active.get(uid) !== undefined && (controller.ownership.owns(uid) || !mayEndEarly(workload))
   return isChanging || isUnfinished || awaited.has(name)
 }
 
