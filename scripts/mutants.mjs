@@ -394,7 +394,7 @@ export const mutants = [
     'mayClose',
     'restarted while it is being pruned',
     'protocol/pruning',
-    'version.hash === closing.version?.hash',
+    '!isLater(version, closing.version)',
     'true',
   ),
   mutant('withholdClosed', 'keeps a pruned job to read', 'mesh/records', 'if (this.isWithheld(item)) return false'),

@@ -11,6 +11,7 @@ import type { ReplayState } from './receipt.ts'
 import { RecentSet } from './recent-set.ts'
 import { digestOf, References } from './references.ts'
 import type { ExportRoster } from './roster.ts'
+import { holdsStatement, statementRecordOf, statementRecordSchema } from './statements.ts'
 import { TokenEntries, tokenStatementSchema } from './token-entries.ts'
 
 const statementSchema = z.object({
@@ -105,6 +106,7 @@ export class Replay {
   take(entry: Entry, leaf: string): void {
     const { type, decision } = entry
     this.checkTokens(entry)
+    if (holdsStatement(entry)) this.open('record', statementRecordOf(this.members.mesh, entry), statementRecordSchema)
     const recordKind = recordKinds.get(type)
     if (recordKind) this.checkRecord(entry, recordKind)
     else if (type === 'workload.applied') this.rememberProgram(entry)

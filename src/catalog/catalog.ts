@@ -12,11 +12,13 @@ import { Cache } from '../util/cache.ts'
 import type { Clock } from '../util/clock.ts'
 import { Emitter } from '../util/emitter.ts'
 import { lowest } from '../util/hash.ts'
-import { toBase64 } from '../wire/signing.ts'
+import { type MessageSigner, toBase64 } from '../wire/signing.ts'
 import { authorActor, beyondAuthor, keepsToScope } from './authors.ts'
 import { Closings } from './closings.ts'
+import { Generations } from './generations.ts'
 import { NamedFiles } from './named-files.ts'
 import { Releases } from './releases.ts'
+import { Statements } from './statements.ts'
 import { Uploads } from './uploads.ts'
 import { VolumeHosts } from './volume-hosts.ts'
 import { WorkloadIndex } from './workload-index.ts'
@@ -33,8 +35,10 @@ export class Catalog {
   readonly touched = new Emitter<[tx: Transaction, uid: string]>()
   readonly closings: Closings
   readonly files: NamedFiles
+  readonly generations: Generations
   readonly index: WorkloadIndex
   readonly releases: Releases
+  readonly statements: Statements
   readonly uploads: Uploads
   readonly volumeHosts: VolumeHosts
   /** The uids that hold a name. There are two only after a split, until one is tombstoned. */
@@ -47,8 +51,11 @@ export class Catalog {
     store: Store,
     private readonly records: Records,
     private readonly roster: Roster,
+    messageSigner: MessageSigner,
   ) {
     this.closings = new Closings(clock, store, records, roster)
+    this.generations = new Generations(store)
+    this.statements = new Statements(store, roster, messageSigner)
     this.files = new NamedFiles(store)
     this.index = new WorkloadIndex(store, (uid) => this.get(uid))
     this.releases = new Releases(records, roster, this)
@@ -206,16 +213,19 @@ export class Catalog {
       files,
     }
     const actor = this.roster.actor(record.signer, version.user)
-    tx.log({
+    const applied = {
       type: 'workload.applied',
       ...about,
       actor,
       author: authorActor(this.roster, workload.author),
+      written: workload.author.generation === version.generation ? undefined : workload.author.generation,
       hash,
       template: template?.hash,
       ...what,
       reason: version.rolledBack,
-    })
+    } as const
+    this.statements.logWith(tx, workload, !replaced, (statement) => tx.log({ ...applied, statement }).index)
+    if (this.roster.self?.role === 'peer') this.generations.keep(tx, workload, replaced && readWorkload(replaced))
     if (!replaced) {
       const rivals = this.names.get(name) ?? []
       this.names.put(tx, name, [...rivals, uid])
@@ -254,6 +264,8 @@ export class Catalog {
     const { uid, name } = workload
     this.files.count(tx, workload.version, workload.signer, -1)
     this.index.remove(tx, workload)
+    this.generations.drop(tx, uid)
+    this.statements.drop(tx, uid)
     const others = (this.names.get(name) ?? []).filter((holder) => holder !== uid)
     if (others.length > 0) this.names.put(tx, name, others)
     else this.names.delete(tx, name)

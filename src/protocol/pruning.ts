@@ -13,6 +13,10 @@ export interface VersionId {
   hash: string
 }
 
+function isLater(one: VersionId, other: VersionId): boolean {
+  return compareRanks([one.generation, one.hash], [other.generation, other.hash]) > 0
+}
+
 /** What is to be closed: a finished job in its last version, or with no `version` a deleted workload. */
 export interface Closing {
   uid: string
@@ -26,9 +30,9 @@ export interface Holding {
   isInUse: boolean
 }
 
-/** Rule: a member closes a workload only if it has nothing under way for it, and no other version than the asker's. */
+/** Rule: a member closes a workload only if it has nothing under way for it, and no later version than the asker's. */
 export function mayClose(closing: Closing, { version, isInUse }: Holding): boolean {
-  return !isInUse && (version === undefined || version.hash === closing.version?.hash)
+  return !isInUse && (version === undefined || (closing.version !== undefined && !isLater(version, closing.version)))
 }
 
 /** Rule: a member passes on no version that it has closed. Once all have, it passes on nothing else of the workload. */
@@ -41,7 +45,7 @@ export function withholdClosed(kind: string, state: 'open' | 'closed' | 'prunabl
  * version that it has closed or that this one had replaced. A later version comes from a member that did not agree.
  */
 export function refuseLate({ version }: Pick<Closing, 'version'>, arrived: VersionId): boolean {
-  return !version || compareRanks([arrived.generation, arrived.hash], [version.generation, version.hash]) <= 0
+  return !version || !isLater(arrived, version)
 }
 
 /** Rule: every member that could hold the workload or run it must agree, online or not, until it is forgotten. */

@@ -11,13 +11,15 @@ const moment = z.object({ run: field.hex12, at: field.count })
 /** Asks a member to close workloads, or with `confirm` whether they have been closed ever since. */
 export const close = method({
   name: 'close',
-  priority: 'bulk',
+  priority: 'control',
   from: ['peer'],
   durable: true,
   request: z.object({
     workloads: page(closing),
     /** The latest time in their origins. */
     horizon: field.wallMs,
+    /** Changes nothing, and asks whether it would close them and has caught up on them. */
+    dryRun: z.boolean().optional(),
     /** `agreed` is the `moment` of the first answer, and `members` the hash of the keys that the asker knew. */
     confirm: z.object({ agreed: moment, members: field.hex32 }).optional(),
   }),
@@ -27,7 +29,7 @@ export const close = method({
 /** Says that every member has confirmed. They have been over for at least `overForMs`. */
 export const prunable = method({
   name: 'prunable',
-  priority: 'bulk',
+  priority: 'control',
   from: ['peer'],
   durable: true,
   request: z.object({ workloads: page(closing), overForMs: field.count }),

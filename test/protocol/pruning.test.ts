@@ -18,6 +18,7 @@ test.each([
   ['the same version', last, last, false, true],
   ['nothing of a job', last, undefined, false, true],
   ['nothing of a deleted workload', undefined, undefined, false, true],
+  ['an earlier version', last, version(1, 'z'), false, true],
   ['a later version', last, version(3, 'a'), false, false],
   ['a rival of one generation', last, version(2, 'c'), false, false],
   ['a version of a deleted workload', undefined, last, false, false],

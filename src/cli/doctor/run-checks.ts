@@ -13,6 +13,7 @@ import { checkCgroups, checkDaemonDisk, checkDisk, checkRuntimes, probeAbilities
 import { checkClocks, checkLinks, checkVersions, checkZoneRules } from './mesh.ts'
 import { checkInviter, checkListenAddress } from './ports.ts'
 import { checkJobPruning } from './pruning.ts'
+import { checkSupervisors } from './supervisors.ts'
 import { checkTasks } from './tasks.ts'
 
 export type DoctorFlags = Pick<DaemonFlags, 'listen' | 'join' | 'config'>
@@ -59,6 +60,8 @@ export async function runChecks(context: Context, flags: DoctorFlags): Promise<F
     pruning: checkJobPruning(checkup?.jobPruning, self?.role === 'peer'),
     cgroups: isHost ? checkCgroups(abilities) : [],
     runtimes: isHost ? checkRuntimes(abilities) : [],
+    // The folder of a daemon that is shared or remote is not known here.
+    supervisors: principal ? [] : await checkSupervisors(dir),
     ingress: checkup ? checkIngress(checkup.ingress) : checkCaddy(nodeFile.ingress),
     versions: checkVersions(process.versions.node, self, nodes),
   }

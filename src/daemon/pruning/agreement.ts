@@ -33,11 +33,17 @@ export class Agreement {
   ) {}
 
   async reach(overForMs: number): Promise<void> {
-    const { id, roster, caller } = this.parts
+    const { id, roster, caller, catalog } = this.parts
     const { members, hash } = holdersIn(roster)
     const self = members.filter((member) => member.id === id)
     const others = members.filter((member) => member.id !== id)
     const moments = new Map<NodeId, Moment>()
+    const look: Step = async ({ id: node }, theirs) => {
+      const request = { workloads: closingsOf(theirs), horizon: 0, dryRun: true }
+      const { body } = await caller.call(node, close, request)
+      // To wait for a member that is behind is in vain once this node has closed a job.
+      return theirs.map((candidate, at) => body.closed[at] === true || catalog.closings.isClosed(candidate))
+    }
     const ask: Step = async ({ id: node }, theirs) => {
       const agreed = moments.get(node)
       const horizon = Math.max(...theirs.map(({ origin }) => origin?.time ?? 0))
@@ -52,8 +58,8 @@ export class Agreement {
     }
     // A closed job cannot be restarted, so none is closed while it is plain that not all would confirm.
     this.leaveOut(others.flatMap((member) => this.unasked(member)))
-    await this.withEach(self, ask)
-    await this.withEach(others, ask)
+    await this.withEach(members, look)
+    await this.withEach(members, ask)
     await this.withEach(members, ask)
     // Only peers ask, so they hear last: whoever has not heard is asked again by one that still has the workload.
     await this.withEach(others.filter(isNoPeer), tell)

@@ -10,7 +10,7 @@ import { awaitedNames, holdersIn, type PruningParts } from './parts.ts'
 export function serveClosing(parts: PruningParts): void {
   const { server, store, roster, tickets, catalog } = parts
   const { closings } = catalog
-  server.serve(close, async ({ from, body: { workloads, horizon, confirm } }) => {
+  server.serve(close, async ({ from, body: { workloads, horizon, dryRun, confirm } }) => {
     const awaited = await awaitedNames(parts)
     const moment = tickets.issue()
     if (closings.marks.isFull) throw new BerthError('busy', 'it has closed as many workloads as it can for now')
@@ -18,8 +18,11 @@ export function serveClosing(parts: PruningParts): void {
       throw new BerthError('conflict', 'it knows other members than the asker does')
     if (confirm && !agreedThroughout(confirm.agreed, moment, messageLifeMs))
       throw new BerthError('expired', 'it has restarted since it agreed')
+    const closed = workloads.map(
+      (closing) => mayClose(closing, holdingOf(parts, closing.uid, awaited)) && !(dryRun && isBehindOn(parts, closing)),
+    )
+    if (dryRun) return { closed, moment }
     return store.commit((tx) => {
-      const closed = workloads.map((closing) => mayClose(closing, holdingOf(parts, closing.uid, awaited)))
       const agreed = workloads.filter((_, at) => closed[at])
       const jobs = agreed.filter(({ uid }) => catalog.get(uid) && !closings.isClosed({ uid }))
       if (agreed.length > 0) closings.raiseHorizon(tx, horizon)
@@ -52,14 +55,19 @@ function holdingOf(parts: PruningParts, uid: string, awaited: Set<string>): Hold
   }
 }
 
-function isWanted(parts: PruningParts, workload: Workload, awaited: Set<string>): boolean {
+function isWanted(parts: PruningParts, { uid, name }: Workload, awaited: Set<string>): boolean {
   const { catalog, controller, locks, batches } = parts
-  const { uid, name } = workload
   const isChanging = locks.isHeld(name) || batches.isOpen || catalog.tombstone(uid) !== undefined
-  // Any peer retires a job once it has all results. Only the owner retires one that ends without them.
-  const isUnfinished =
-    controller?.active.get(uid) !== undefined && (controller.ownership.owns(uid) || !mayEndEarly(workload))
+  const isUnfinished = controller?.ownership.owns(uid) === true && controller.active.get(uid) !== undefined
   return isChanging || isUnfinished || awaited.has(name)
+}
+
+/** What is closed is not passed on, so a member that lacks a job's last version or results is given time to get them. */
+function isBehindOn({ catalog, controller }: PruningParts, { uid, version }: Closing): boolean {
+  const job = catalog.get(uid)
+  if (!job || catalog.closings.isClosed(job)) return false
+  // Any peer retires a job once it has all results. Only the owner retires one that ends without them.
+  return job.hash !== version?.hash || (controller?.active.get(uid) !== undefined && !mayEndEarly(job))
 }
 
 async function holdsAnything(

@@ -144,12 +144,14 @@ export const pruning: Scenarios = {
   async 'a job that is restarted while it is being pruned runs again'() {
     const [s, n1, n2] = await mesh(pruner('peer'), 'peer')
     await s.apply(n1, job({ nodes: ['n1'] }))
-    await s.pass(25_000)
+    let calls = 0
+    // After the dry run.
+    s.meddle({ method: 'close', part: 'request' }, () => (calls++ === 1 ? [1000] : undefined))
+    await s.logs(n1, 'jobs.closed')
     const mends = [s.lose('offer', 'request'), s.lose('pull', 'request', { caller: 'n1' })]
     s.invariants.restarts.set(n2.berth.catalog.named('once').uid, 1)
     await s.change(n2, 'once', 'restart')
-    await s.until(() => s.entries(n1, 'jobs.closed').length > 0)
-    await s.pass(1000)
+    await s.pass(1500)
     ok(s.exists(n1, 'once'))
     for (const mend of mends) mend()
     await s.until(() => s.starts('once').length === 2, 'it runs again', 20_000)
