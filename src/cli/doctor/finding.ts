@@ -1,5 +1,14 @@
 export type Check =
-  'daemon' | 'reachability' | 'clocks' | 'disk' | 'pruning' | 'cgroups' | 'runtimes' | 'supervisors' | 'ingress' | 'versions'
+  | 'daemon'
+  | 'reachability'
+  | 'clocks'
+  | 'disk'
+  | 'pruning'
+  | 'cgroups'
+  | 'runtimes'
+  | 'supervisors'
+  | 'ingress'
+  | 'versions'
 
 /** `warn`: it works, with a loss. `fail`: it does not work. Both must name a remedy. */
 export type CheckResult =
