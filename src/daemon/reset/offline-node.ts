@@ -65,7 +65,7 @@ export class OfflineNode {
     const hosting = { nodeFile: () => options.nodeFile, runtime, counters: new CgroupCounters(options.dir) }
     // An instance that is stopping fetches nothing.
     const noFiles = Dataplane.forHost(new Promise(() => {}))
-    const parts = { ...mesh, ...createCatalog(mesh, undefined), env, ...hosting, ...noFiles }
+    const parts = { ...mesh, ...createCatalog(env.clock, mesh, undefined), env, ...hosting, ...noFiles }
     const host = isHost(this.member) ? await Host.open(parts) : undefined
     const stopped = host?.instances.live() ?? []
     if (host) {
