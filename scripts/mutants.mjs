@@ -299,7 +299,7 @@ export const mutants = [
     'an update ignores parallel',
     'no more than parallel',
     'scheduler/replacements',
-    'this.down.size >= update.parallel',
+    'this.down.size >= this.parallel',
     'false',
   ),
   mutant(

@@ -4,6 +4,7 @@ import type { Spec } from '../model/spec.ts'
 import type { Applied, WorkloadView } from '../model/views.ts'
 import {
   conditionIn,
+  describePassed,
   describeProgress,
   describeSlots,
   isCurrent,
@@ -21,6 +22,7 @@ import { getWorkload, watchWorkload } from './watch-workload.ts'
 export interface WaitOptions {
   wait?: boolean
   timeout?: number
+  online?: boolean
 }
 
 export const timeoutFlag: Flag = {
@@ -29,10 +31,17 @@ export const timeoutFlag: Flag = {
   parse: parseDuration,
 }
 
-export const waitFlags: Flag[] = [{ flags: '--wait', description: 'follow the roll-out to its end' }, timeoutFlag]
+export const waitFlags: Flag[] = [
+  { flags: '--wait', description: 'follow the roll-out to its end' },
+  {
+    flags: '--online',
+    description: "wait only for a system workload's online hosts, and name the others; implies --wait",
+  },
+  timeoutFlag,
+]
 
-export function waits({ wait = false, timeout }: WaitOptions): boolean {
-  return wait || timeout !== undefined
+export function waits({ wait = false, online = false, timeout }: WaitOptions): boolean {
+  return wait || online || timeout !== undefined
 }
 
 export function describeStorage({ storedOn, peers }: Pick<Applied, 'storedOn' | 'peers'>): string {
@@ -66,9 +75,13 @@ export async function reportApplied(
   const signal = deadline(options.timeout)
   const statuses = await Promise.all(
     all.map(async (applied) => {
-      const { status, line } = await followRollout(context, applied, signal)
+      const { status, line, passed = [] } = await followRollout(context, applied, signal, options)
       if (status !== exit.done) note(`berth: ${line}`)
       else if (!context.json) print(line)
+      for (const nodes of passed) {
+        if (context.json) note(`${applied.name}: ${nodes}`)
+        else print(`  ${nodes}`)
+      }
       return status
     }),
   )
@@ -78,12 +91,15 @@ export async function reportApplied(
 interface RolloutResult {
   status: number
   line: string
+  /** The nodes that it has gone past. */
+  passed?: string[]
 }
 
 export async function followRollout(
   { client }: Context,
   applied: Pick<Applied, 'name' | 'uid' | 'generation' | 'action'>,
   signal: AbortSignal,
+  { online = false }: WaitOptions = {},
 ): Promise<RolloutResult> {
   const { name, generation, action } = applied
   const progress = new Progress()
@@ -103,10 +119,16 @@ export async function followRollout(
     // While it waits for "after", whatever fails is of an earlier spec.
     const failing =
       progressRemark(view).reason !== 'Waiting' &&
+      !view.status.coverage?.failed &&
       ['Unhealthy', 'Restarting'].includes(trueCondition(view, 'Degraded')?.reason ?? '')
     failingSinceMs = failing ? (failingSinceMs ?? performance.now()) : undefined
+    const passed = describePassed(view.status.coverage)
+    const partial = resultOfPartial(view, online)
+    if (partial) return { ...partial, passed }
     const result = resultOf(view) ?? resultOfFailing(view, failingSinceMs)
-    if (!result && isCurrent(view)) progress.show(`${name}: ${describeSlots(view)}; ${progressRemark(view).message}`)
+    if (result?.status === exit.done) result.passed = passed
+    if (!result && isCurrent(view))
+      progress.show(`${name}: ${describeSlots(view)}; ${progressRemark(view).message}`, ...hintAtOnline(view, online))
     else if (conditionIn(view, 'Ready')?.status === 'Unknown') progress.show(`${name}: ${progressRemark(view).message}`)
     if (!result) continue
     if (result.status !== exit.done || view.spec.kind === 'job' || view.spec.health || action === 'unchanged') {
@@ -120,6 +142,33 @@ export async function followRollout(
   if (!signal.aborted) return { status: exit.failed, line: `${name} was deleted` }
   const why = last ? `${describeProgress(last)}. ` : ''
   return { status: exit.unknown, line: `the time ran out, and ${name} goes on. ${why}See: berth get ${name}` }
+}
+
+/** Whether the present spec is steady wherever it can be. */
+function isCovered(view: WorkloadView): boolean {
+  const { done = 0, pending } = view.status.coverage ?? {}
+  return isCurrent(view) && done > 0 && pending === 0
+}
+
+/** The end of a roll-out that has gone past some nodes, as its spec or `--online` allows. */
+function resultOfPartial(view: WorkloadView, online: boolean): RolloutResult | undefined {
+  const { name, status } = view
+  const { reason, message } = progressRemark(view)
+  const { done, failed, offline } = status.coverage ?? {}
+  if (failed && reason === 'Paused') return { status: exit.done, line: `${name} is paused: ${message}` }
+  if (!isCovered(view)) return undefined
+  if (failed && reason === 'Reconciled')
+    return { status: exit.done, line: `${name} is rolled out, within "update.maxFailures": ${done} healthy` }
+  const waitsForNodes = ['HostLost', 'Unsettled', 'Updating', 'Stopping'].includes(reason)
+  if (!online || !offline || !waitsForNodes) return undefined
+  return { status: exit.done, line: `${name} is rolled out to its online hosts: ${done} healthy` }
+}
+
+function hintAtOnline(view: WorkloadView, online: boolean): string[] {
+  if (view.spec.kind !== 'system') return []
+  if (online && !view.status.coverage) return [`${view.name}: --online needs a later release of Berth on ${view.owner}`]
+  if (online || !isCovered(view) || !view.status.coverage?.offline) return []
+  return [`${view.name}: every online host is done. To end without the others, use --online`]
 }
 
 function resultOf(view: WorkloadView): RolloutResult | undefined {

@@ -33,12 +33,31 @@ const lastRunSchema = z.object({
   generation: field.count.optional(),
 })
 
+/** Nodes in order of name. A long list is cut, and `count` is that of all. */
+const namesSchema = z.object({ count: field.count, names: z.array(z.string()) })
+export type Names = z.infer<typeof namesSchema>
+
+const coverageSchema = z.object({
+  /** The slots that are steady on the present spec. */
+  done: field.count,
+  /** The other slots, and copies that are to stop, apart from those on the nodes below. */
+  pending: field.count,
+  /** Where it has failed, within `update.maxFailures`. */
+  failed: namesSchema.optional(),
+  /** Of a `system` workload: its nodes that are offline, and those that a cordon keeps from the present spec. */
+  offline: namesSchema.optional(),
+  cordoned: namesSchema.optional(),
+})
+export type Coverage = z.infer<typeof coverageSchema>
+
 /** An owner of release 0.1 gives none of these. */
 const detailsSchema = z.object({
   /** Of a service: its healthy slots by the generation whose spec they run, the present one first. */
   generations: z.array(z.object({ generation: field.count, healthy: field.count })).optional(),
   /** Until its last stage is promoted: the one that it is at, and the healthy slots of the present spec on its nodes. */
   stage: z.object({ number: field.count, of: field.count, updated: field.count }).optional(),
+  /** Of a `system` workload, and of a service with `update.maxFailures`. */
+  coverage: coverageSchema.optional(),
   /** Of a schedule: its latest run that has finished, and when the next is due. */
   schedule: z.object({ lastRun: lastRunSchema.optional(), nextRun: z.string().optional() }).optional(),
   /** What its user should know, although it is no trouble. */

@@ -1,5 +1,6 @@
 import { containerFields } from './container-spec.ts'
 import type { Feature } from './features.ts'
+import { percentageOf } from './percentage.ts'
 import type { Spec } from './spec.ts'
 
 /** What the spec uses that release 0.1 cannot read, each with the feature of the releases that can. */
@@ -11,6 +12,10 @@ export function* laterFields(spec: Spec): Generator<[Feature, what: string]> {
   for (const [kind, amount] of Object.entries(spec.resources ?? {})) {
     if (typeof amount === 'object') yield ['devices', `the long form of "resources.${kind}"`]
   }
+  const { parallel, stages = [], maxFailures } = spec.update
+  if (typeof parallel === 'string') yield ['update-shares', 'a percentage in "update.parallel"']
+  if (stages.some(percentageOf)) yield ['update-shares', 'a percentage in "update.stages"']
+  if (maxFailures !== undefined) yield ['update-shares', '"update.maxFailures"']
   if (typeof spec.spread === 'object') yield ['spread-max', '"spread" with "by"']
   for (const key of ['app', 'after', 'rerun', 'secretFiles', ...containerFields] as const) {
     if (spec[key] !== undefined) yield ['apps', `"${key}"`]

@@ -87,6 +87,8 @@ export const limits = {
   /** Failed hooks that a host remembers, and that are shown for one workload. */
   hookFailures: 256,
   hookFailuresShown: 20,
+  /** The nodes that one list in a status names. */
+  statusNames: 256,
   ports: 1000,
   replicas: 10_000,
   instancesPerHost: 10_000,

@@ -67,7 +67,7 @@ export const fieldScopes = {
   ...all('own', 'secretFiles.to', 'secretFiles.uid', 'secretFiles.gid', 'secretFiles.mode'),
   ...all('own', 'health', 'health.http', 'health.tcp', 'health.command', 'health.port', 'health.every'),
   ...all('own', 'health.restartAfter', 'health.startWithin', 'health.timeout', 'health.failures'),
-  ...all('own', 'update', 'update.parallel', 'update.order', 'update.deadline', 'update.rollback'),
+  ...all('own', 'update', 'update.parallel', 'update.order', 'update.deadline', 'update.rollback', 'update.maxFailures'),
   ...all('own', 'stopSignal', 'stopGrace', 'onLost', 'lostAfter', 'timeout', 'retries', 'rerun', 'keepFor'),
   ...all('own', 'schedule', 'timezone', 'overlap', 'catchUp'),
   ...all('own', 'attached', 'attached.goneAfter', 'attached.stdin', 'attached.terminal'),

@@ -34,6 +34,8 @@ function* kindProblems(spec: Spec): Generator<Problem> {
   if (spec.rerun && spec.schedule)
     yield [['rerun'], 'does not go with "schedule", which decides when it runs. Remove one']
   if (spec.after?.includes(spec.name)) yield [['after'], 'names the workload itself. Remove that']
+  if (spec.kind === 'job' && spec.update.maxFailures !== undefined)
+    yield [['update', 'maxFailures'], 'is for roll-outs, which a job does not have. Remove it']
   if (spec.kind === 'job' && spec.health)
     yield [['health'], 'is for services: a job is judged by its exit code. Remove it']
 }
@@ -161,7 +163,7 @@ const rules: [(spec: Spec) => Generator<Problem>, (keyof Spec)[]][] = [
   [connectProblems, ['connect', 'image']],
   [volumeProblems, ['volumes', 'kind', 'nodes']],
   [zoneProblems, ['schedule', 'timezone']],
-  [kindProblems, ['kind', 'schedule', 'after']],
+  [kindProblems, ['kind', 'update', 'schedule', 'after']],
   [replicaProblems, ['kind', 'schedule', 'replicas', 'spread']],
   [attachedProblems, ['attached', 'replicas', 'retries', 'schedule', 'onLost', 'tty']],
   [lossProblems, ['kind', 'update', 'onLost', 'lostAfter']],

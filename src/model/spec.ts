@@ -7,6 +7,7 @@ import * as field from './fields.ts'
 import { publicName } from './ingress.ts'
 import { defaultGoneAfter, limits } from './limits.ts'
 import { checkTimezone, parseSchedule } from './schedule.ts'
+import { updateSchema } from './update-spec.ts'
 
 const portNumber = z.number().int().min(1).max(65_535)
 function isRange(text: string): boolean {
@@ -79,14 +80,6 @@ const health = z.strictObject({
   failures: z.number().int().min(1).max(1000).optional(),
 })
 
-const update = z.strictObject({
-  parallel: z.number().int().min(1).max(limits.replicas).default(1),
-  order: z.enum(['stop-first', 'start-first']).default('stop-first'),
-  deadline: field.duration('1s').default('5m'),
-  rollback: z.boolean().default(true),
-  stages: z.array(field.selector).max(16).optional(),
-})
-
 /** Any other key is a kind of device, so a typo of `cpu` or `memory` would wait for a device that no node has. */
 function resourceProblem(kind: string): string | undefined {
   if (kind === 'cpu' || kind === 'memory' || kind === '__proto__') return undefined
@@ -153,7 +146,7 @@ export const specShape = z.strictObject({
     .optional(),
   health: health.optional(),
   after: z.array(field.name).min(1).max(256).optional(),
-  update: update.prefault({}),
+  update: updateSchema.prefault({}),
   stopGrace: field.duration().default('10s'),
   onLost: z.enum(['wait', 'replace', 'fence']).default('wait'),
   lostAfter: field.duration('1s').default('10s'),

@@ -1,4 +1,4 @@
-import type { Condition, ConditionType, Counts, Details } from './conditions.ts'
+import type { Condition, ConditionType, Counts, Coverage, Details } from './conditions.ts'
 import type { WorkloadView } from './views.ts'
 
 // What a workload's status means, for the CLI and the dashboard alike. It imports no schema, so that both load quickly.
@@ -57,6 +57,15 @@ export function describeSlots(view: WorkloadView): string {
   const counts = Object.entries({ failed, running: healthy, waiting: wanted - healthy })
   const rest = counts.flatMap(([word, count]) => (count > 0 ? [`, ${count} ${word}`] : []))
   return `${succeeded} of ${wanted + succeeded + failed} succeeded${rest.join('')}`
+}
+
+/** A line for each list of nodes that a roll-out has gone past. */
+export function describePassed(coverage: Coverage | undefined): string[] {
+  return (['failed', 'offline', 'cordoned'] as const).flatMap((why) => {
+    const { count, names } = coverage?.[why] ?? { count: 0, names: [] }
+    const more = count > names.length ? ` and ${count - names.length} more` : ''
+    return count > 0 ? [`${count} ${why}: ${names.join(', ')}${more}`] : []
+  })
 }
 
 /** For a table: a job's slots that have succeeded, or a service's that are healthy and of the present spec. */

@@ -3,7 +3,7 @@ import { deviceMismatch, fitsWithout } from '../model/device-fit.ts'
 import { amountOf, prohibition, whyNoRoom, withInstance } from '../model/fit.ts'
 import type { Load, NodeId } from '../model/node.ts'
 import { quotaAgainst } from '../model/quota-rules.ts'
-import { formatRequirement, labelOf, matches, meets, parseSelector } from '../model/selector.ts'
+import { formatRequirement, labelOf, meets } from '../model/selector.ts'
 import { runtimeOf, spreadOf } from '../model/template.ts'
 import type { ReadableWorkload, Template } from '../model/workload.ts'
 import { authorOf } from '../model/workload.ts'
@@ -11,6 +11,7 @@ import type { Decision } from '../protocol/decision.ts'
 import { LazyMap } from '../util/lazy-map.ts'
 import { unknownNeeds } from './misspellings.ts'
 import { type HostState, isAway, type Situation } from './situation.ts'
+import { withinStages } from './stages.ts'
 
 /** The filter's steps, in order. Any other reason is a host's own refusal, and comes last. */
 const steps = ['NoMatch', 'AdapterMissing', 'Cordoned', 'Offline', 'SpreadLimit', 'NotAvailable', 'NotReady']
@@ -65,13 +66,14 @@ export function compareCandidates(a: Candidate, b: Candidate): number {
 }
 
 /** Gives the spec that a node is to run: the previous one while `after` holds, or it lies outside the stages so far. */
-export function templatePicker({ workload, hold }: Situation): (host: HostState | undefined) => Template {
+export function templatePicker(situation: Situation): (host: HostState | undefined) => Template {
+  const { workload, hold } = situation
   const { template, previous, version } = workload
   if (hold) return () => hold.fallback ?? template
   const stages = template.spec.update.stages ?? []
   if (!previous || version.promoted >= stages.length) return () => template
-  const open = stages.slice(0, version.promoted + 1).map(parseSelector)
-  return (host) => (host && open.some((stage) => matches(host.labels, stage)) ? template : previous)
+  const isWithin = withinStages(situation)
+  return (host) => (host && isWithin(host) ? template : previous)
 }
 
 /** Why the workload does not belong on the node, whatever its state. */

@@ -1,12 +1,12 @@
 import type { Counts, Details } from '../model/conditions.ts'
 import { isPaused } from '../model/revisions.ts'
-import { matches, parseSelector } from '../model/selector.ts'
 import type { ReadableWorkload } from '../model/workload.ts'
 import type { Decision } from '../protocol/decision.ts'
 import type { Copies } from './copies.ts'
 import { kindOf } from './kinds/index.ts'
 import type { Plan, SlotPlan } from './plan.ts'
 import type { Situation } from './situation.ts'
+import { inPresentStage } from './stages.ts'
 
 /** The slots by their state, and the healthy ones by the spec that they run. */
 export function countSlots(
@@ -53,11 +53,11 @@ function byGeneration({ template, previous, version }: ReadableWorkload, serving
   return [...healthy].sort(([a], [b]) => b - a).map(([generation, count]) => ({ generation, healthy: count }))
 }
 
-function stageOf({ workload, host }: Situation, updated: Decision[]): Details['stage'] {
+function stageOf(situation: Situation, updated: Decision[]): Details['stage'] {
+  const { workload, host } = situation
   const { promoted } = workload.version
   const stages = workload.template.spec.update.stages ?? []
   if (!isPaused(workload)) return undefined
-  const selector = parseSelector(stages[promoted] ?? '')
-  const within = updated.filter(({ node }) => matches(host(node)?.labels ?? {}, selector))
+  const within = updated.flatMap(({ node }) => host(node) ?? []).filter(inPresentStage(situation))
   return { number: promoted + 1, of: stages.length, updated: within.length }
 }

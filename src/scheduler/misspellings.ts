@@ -1,3 +1,4 @@
+import { percentageOf } from '../model/percentage.ts'
 import { amountOf } from '../model/fit.ts'
 import type { Facts } from '../model/node.ts'
 import { type Labels, labelOf, parseSelector, type Requirement } from '../model/selector.ts'
@@ -29,7 +30,7 @@ export function misspellings(template: Template, hosts: Host[]): string[] {
   const terms = [
     ...selector.filter(({ negated }) => negated),
     ...prefer,
-    ...(spec.update.stages ?? []).flatMap(parseSelector),
+    ...(spec.update.stages ?? []).filter((stage) => !percentageOf(stage)).flatMap(parseSelector),
     ...(spread === undefined ? [] : [{ key: spread, negated: false }]),
   ]
   return [...new Set([...unknownNeeds(template, hosts), ...terms.flatMap((term) => unknownLabel(term, hosts))])]

@@ -20,6 +20,8 @@ export interface SlotPlan {
   updated: boolean
   /** It waits for a node that is away or for room in a quota, and so does not hold up an update. */
   excused: boolean
+  /** It has failed, and is excused by `update.maxFailures`. */
+  passed?: boolean
   /** It is healthy just now, and crashes again and again. */
   degraded?: Remark
   /** It is as wanted, and has nowhere to go from a node that is being drained. */

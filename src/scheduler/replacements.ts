@@ -1,9 +1,11 @@
 import type { Remark } from '../model/conditions.ts'
+import { countOf } from '../model/percentage.ts'
 import { archivesOf, spreadOf } from '../model/template.ts'
 import type { Decision } from '../protocol/decision.ts'
 import { isCandidate, mismatch } from './chooser.ts'
 import { retryAfter } from './copies.ts'
 import type { Draft } from './draft.ts'
+import { Failures } from './failures.ts'
 import { pinnedNode } from './kinds/kind.ts'
 import { describeObstacle } from './obstacles.ts'
 import { type SlotPlan, working } from './plan.ts'
@@ -34,15 +36,24 @@ export class Replacements {
   /** The slots that count against `parallel`, and those of them that are in trouble. */
   private readonly down = new Set<SlotPlan>()
   private readonly troubled = new Set<SlotPlan>()
+  private readonly parallel: number
+  /** More slots have failed than `update.maxFailures` allows. */
+  private halted = false
 
-  constructor(private readonly draft: Draft) {}
+  constructor(private readonly draft: Draft) {
+    const { situation, plan } = draft
+    this.parallel = Math.max(1, countOf(situation.workload.template.spec.update.parallel, plan.slots.length))
+  }
 
   plan(replacements: Replacement[]): void {
+    const failures = new Failures(this.draft)
+    this.halted = failures.halt()
     if (replacements.length > 0) for (const slot of this.draft.plan.slots) this.count(slot)
     for (const replacement of replacements) {
       this.replace(replacement)
       this.count(replacement.slot)
     }
+    failures.conclude()
   }
 
   /** Replaces a copy, once `parallel` allows it and its successor has a node that is ready for it. */
@@ -54,7 +65,7 @@ export class Replacements {
     const waiting = working('Updating', `${this.draft.nameSlot(slot.slot)} is to be replaced: ${reason}`)
     if (slot.state === 'resting') Object.assign(slot, waiting)
     // One that is down already takes nothing away.
-    const held = slot.healthy && (!slot.steady || this.down.size >= update.parallel)
+    const held = slot.healthy && (!slot.steady || this.halted || this.down.size >= this.parallel)
     const [first, second] = this.troubled
     const cause = held ? (first === slot ? second : first)?.remark : noQuorum && describeObstacle(situation, noQuorum)
     if (cause) this.markStuck(slot, cause, reason)

@@ -4,6 +4,7 @@ import type { Decision } from '../protocol/decision.ts'
 import { authorNote } from './author-note.ts'
 import { Copies } from './copies.ts'
 import { countSlots } from './counts.ts'
+import { coverageOf } from './coverage.ts'
 import type { DueTimes } from './due-times.ts'
 import { differingImages, unpinnedNote } from './images.ts'
 import { kindOf } from './kinds/index.ts'
@@ -41,7 +42,7 @@ export function summarise(situation: Situation, plan: Plan, findings: Findings =
     job: origin.kind === 'job',
     counts,
     health: describeHealth(counts, byGeneration.generations),
-    details: { ...byGeneration, schedule, notes: notes.length > 0 ? notes : undefined },
+    details: { ...byGeneration, coverage: coverageOf(situation, plan), schedule, notes: notes.length > 0 ? notes : undefined },
     ...verdictOf(situation, plan, copies, findings),
   }
 }
@@ -95,12 +96,13 @@ function verdictOf(
   const inTurn = kind.queues && plan.slots.some(({ state }) => state === 'resting' || state === 'working')
   const queued = (slot: SlotPlan): boolean =>
     inTurn && slot.state === 'troubled' && ['NotAvailable', 'SpreadLimit', 'QuotaExceeded'].includes(slot.remark.reason)
-  const troubled = plan.slots.filter((slot) => slot.state === 'troubled' && !queued(slot))
+  const troubled = plan.slots.filter((slot) => slot.state === 'troubled' && !queued(slot) && !slot.passed)
   const work = plan.slots.find((slot) => slot.state === 'working' || queued(slot))?.remark
   // Until some node has shown otherwise, the next is likely to fail alike.
   const hasRun = plan.slots.some((slot) => slot.updated && (slot.healthy || hasEnded(slot)))
   const unfetched = work && !hasRun ? situation.fetchFailure : undefined
-  const crashing = plan.slots.find((slot) => slot.degraded)?.degraded
+  const failing = plan.slots.find((slot) => slot.degraded ?? slot.passed)
+  const crashing = failing?.degraded ?? failing?.remark
   const [unrouted, routing] = unserved?.isPending ? [undefined, unserved] : [unserved]
   const degraded = kind.degraded?.(situation, plan) ?? crashing ?? differingImages(situation) ?? unfetched ?? unrouted
 

@@ -1,6 +1,6 @@
 import type { Condition } from '../../model/conditions.ts'
 import type { WorkloadView } from '../../model/views.ts'
-import { describeSlots, slotFraction, stateOf } from '../../model/workload-state.ts'
+import { describePassed, describeSlots, slotFraction, stateOf } from '../../model/workload-state.ts'
 import { BerthError } from '../../util/errors.ts'
 import { authorFacts } from '../authors.ts'
 import type { Command } from '../command.ts'
@@ -59,6 +59,7 @@ function printWorkload(view: WorkloadView): void {
   }
   for (const [label, value] of Object.entries(facts))
     if (value !== undefined) print(`${`${label}:`.padEnd(13)}${value}`)
+  for (const line of describePassed(status.coverage)) print(`${'Nodes:'.padEnd(13)}${line}`)
   for (const note of status.notes ?? []) print(`${'Note:'.padEnd(13)}${note}`)
   print('')
   printTable(status.conditions, conditionColumns)
