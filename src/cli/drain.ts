@@ -20,9 +20,13 @@ function linesOf({ holdUps, doubt }: AnswerOf<'GET /v1/nodes/:name/drain'>): str
 }
 
 /** Resolves once the drain is done, and prints meanwhile what it waits for. */
-export async function awaitDrain(client: BerthClient, name: string, timeoutMs: number): Promise<void> {
-  const startMs = performance.now()
-  const signal = deadline(timeoutMs)
+export async function awaitDrain(
+  client: BerthClient,
+  name: string,
+  timeoutMs: number,
+  startMs: number = performance.now(),
+): Promise<void> {
+  const signal = deadline(Math.max(0, startMs + timeoutMs - performance.now()))
   const unreachable = { done: false, holdUps: [], doubt: 'the daemon or its peers do not answer' }
   let progress = new Progress()
   for (let remindAtMs = reminderMs; ; await sleep(pollMs)) {

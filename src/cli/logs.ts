@@ -97,7 +97,7 @@ function put(stream: Chunk['stream'], bytes: Uint8Array): Promise<void> {
 }
 
 /** Prints whole lines, each after its slot, so that those of several instances do not run into each other. */
-class PrefixedLines {
+export class PrefixedLines {
   private readonly unfinished = new Map<string, Chunk & { prefix: Buffer; rest: Buffer }>()
 
   constructor(private readonly beforeSlot: string) {}

@@ -17,6 +17,8 @@ export interface Submission {
   /** Whether a job of that name that has ended is run again. */
   again?: boolean
   emptyVolumes?: boolean
+  /** By default a warning is printed. */
+  onWarning?(text: string): void
 }
 
 /** The job of that name, if there is one. It throws unless that has ended. */
@@ -30,7 +32,8 @@ async function endedJob(client: BerthClient, name: string): Promise<WorkloadView
 }
 
 /** Starts the job once. If an answer is lost, it finds out whether the job is there. */
-export async function submit(client: BerthClient, { spec: body, again, emptyVolumes }: Submission): Promise<Job> {
+export async function submit(client: BerthClient, submission: Submission): Promise<Job> {
+  const { spec: body, again, emptyVolumes, onWarning = warn } = submission
   const { name } = body
   const ended = again ? await endedJob(client, name) : undefined
   // A job that has ended starts again only in a new generation, so these rule out a run that has begun meanwhile.
@@ -39,7 +42,7 @@ export async function submit(client: BerthClient, { spec: body, again, emptyVolu
   const create = async (): Promise<Job> => {
     const request = { params: { name }, query: { ...preconditions, emptyVolumes }, body }
     const { uid, warnings } = await client.call('PUT /v1/workloads/:name', request)
-    for (const warning of warnings) warn(warning)
+    for (const warning of warnings) onWarning(warning)
     return { name, uid }
   }
   const findOrCreate = async (): Promise<Job> => {

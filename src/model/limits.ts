@@ -89,6 +89,9 @@ export const limits = {
   hookFailuresShown: 20,
   /** The nodes that one list in a status names. */
   statusNames: 256,
+  /** The hosts that one `run --all` is on at a time, and what its JSON has of each one's stdout and of its stderr. */
+  nodesAtOnce: 256,
+  keptOutputBytes: 32 * KiB,
   ports: 1000,
   replicas: 10_000,
   instancesPerHost: 10_000,

@@ -163,6 +163,8 @@ export const appliedSchema = z.object({
   warnings: z.array(z.string()),
   /** Of a schedule: its next three due times, each with its zone's offset. */
   nextRuns: z.array(z.string()).optional(),
+  /** Only for a dry run with `recreate`: the workload that must go first. With no `field` it is being deleted already. */
+  recreates: z.object({ uid: z.string(), field: z.string().optional() }).optional(),
   /** Only for a dry run, which stores nothing. */
   plan: explanationSchema.optional(),
 })

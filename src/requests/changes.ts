@@ -87,6 +87,8 @@ export class Changes {
       if (names.has(name)) throw new BerthError('invalid', `two workloads are called "${name}". Rename one`)
       names.add(name)
     }
+    if (options.recreate && !options.dryRun)
+      throw new BerthError('invalid', '"recreate" only checks. Add "dryRun", or use: berth apply --recreate')
     if (!options.dryRun) this.components.store.requireRoom()
     await replication.refresh()
     if (specs.some((spec) => spec.secrets ?? spec.secretFiles ?? spec.pullSecret))
@@ -189,6 +191,7 @@ export class Changes {
     const { queries, readSlicer } = this.components
     const plan = async (draft: Draft): Promise<Applied> => ({
       ...this.describe(draft, 0),
+      recreates: draft.recreates,
       plan: await readSlicer.run(() => queries.explainVersion(draft.version)),
     })
     const planned: Applied[] = []

@@ -33,7 +33,7 @@ export async function checkHosts(components: HostCheckComponents, drafts: Draft[
   const hosts = [...new Set(added.map(({ host }) => host))]
   const answers = isTrusted(self) ? [] : await peers.askAll(findTakenHosts, { hosts })
   const hidden = new Set(answers.flatMap(({ taken }) => taken))
-  const inBatch = new Set(drafts.map(({ uid }) => uid))
+  const inBatch = new Set(drafts.map(({ uid, recreates }) => recreates?.uid ?? uid))
   const hasIngress = ingressNodes(components).length > 0
   for (const { host, draft } of added) {
     const { name, template, warnings } = draft

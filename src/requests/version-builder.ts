@@ -15,6 +15,7 @@ import { namesOutside } from '../model/scope.ts'
 import { matches } from '../model/selector.ts'
 import type { Spec } from '../model/spec.ts'
 import { archivesOf } from '../model/template.ts'
+import type { Applied } from '../model/views.ts'
 import {
   fixedFieldChanged,
   isReadable,
@@ -45,6 +46,7 @@ export interface Draft {
   sealed?: Uint8Array
   warnings: string[]
   nextRuns?: string[]
+  recreates?: Applied['recreates']
   /** Kept once it has been read, since a large batch does not fit in the cache of templates. */
   template?: Template
 }
@@ -58,6 +60,8 @@ export interface Preconditions {
 export interface DraftOptions extends Author, Preconditions {
   /** A job that exists is also restarted, in the same generation. */
   rerun?: boolean
+  /** For a dry run: a workload that cannot be changed into the spec is taken to be gone. */
+  recreate?: boolean
 }
 
 /** Generations count anew when a name is used again, so only the uid tells two such workloads apart. */
@@ -101,7 +105,7 @@ export class VersionBuilder {
   }
 
   /** The generation that applying `spec` would make. `ifGeneration` 0 means that the name must be free. */
-  draft(spec: Spec, { user, ifGeneration, ifUid, rerun }: DraftOptions): Draft {
+  draft(spec: Spec, { user, ifGeneration, ifUid, rerun, recreate }: DraftOptions): Draft {
     const { name } = spec
     requireUse(this.components.authorizer.self, name)
     if (spec.files !== undefined && !/^sha256:[0-9a-f]{64}$/.test(spec.files)) {
@@ -132,19 +136,21 @@ export class VersionBuilder {
     if (ambiguity) throw new BerthError('invalid', `${name}: ${ambiguity}`)
     if (existing?.version.spec !== canonicalJson(spec)) this.requireReaders(spec)
     if (!existing) return this.create(spec, user)
+    const recreates = recreate && this.whyRecreate(existing, spec)
+    if (recreates) {
+      this.requireReaders(spec)
+      return { ...this.create(spec, user), recreates }
+    }
     const workload = this.changeable(existing)
     const json = canonicalJson(withStoredAmounts(spec, workload.template.spec))
     const isSame = json === workload.version.spec
     if (isSame && !rerun && !this.adopts(workload)) return unchanged(workload)
     const author = this.authorship(user, generation + 1)
-    const sameNodes =
-      String(spec.nodes) === String(workload.template.spec.nodes) ||
-      String(this.resolve(spec)) === String(workload.origin.nodes)
-    const fixed = fixedFieldChanged(workload.origin, spec) ?? (sameNodes ? undefined : 'nodes')
+    const fixed = this.fixedFieldOf(workload, spec)
     if (fixed) {
       throw new BerthError(
         'conflict',
-        `${name}: "${fixed}" is fixed when a workload is created. Delete it first: berth delete ${name} --wait`,
+        `${name}: "${fixed}" is fixed when a workload is created. Apply it with --recreate, or delete it first: berth delete ${name} --wait`,
       )
     }
     const { restarts, suspended } = workload.version
@@ -171,6 +177,20 @@ export class VersionBuilder {
         : []
     const version = revised(workload, 'apply', user, { spec: json, restarts, author }, isHeld)
     return { ...updated(workload, version), priority: spec.priority ?? 0, warnings }
+  }
+
+  /** Which of the fields that are fixed with the uid the spec would change, if any. */
+  private fixedFieldOf({ origin, template }: ReadableWorkload, spec: Spec): string | undefined {
+    const sameNodes =
+      String(spec.nodes) === String(template.spec.nodes) || String(this.resolve(spec)) === String(origin.nodes)
+    return fixedFieldChanged(origin, spec) ?? (sameNodes ? undefined : 'nodes')
+  }
+
+  private whyRecreate(existing: Workload, spec: Spec): Draft['recreates'] {
+    const { uid } = existing
+    if (this.components.catalog.tombstone(uid)) return { uid }
+    const field = this.fixedFieldOf(this.changeable(existing), spec)
+    return field === undefined ? undefined : { uid, field }
   }
 
   /** A Unix user has no key, so the version says how far it narrows this node's rights. Others need say nothing. */

@@ -73,8 +73,11 @@ function checkVolume(
   { draft, volume, targets, uses, again, stays }: NewVolume,
   answers: VolumesByHost,
 ): void {
-  const listed = (node: NodeId): Omit<VolumeView, 'node'> | undefined =>
-    answers.get(node)?.volumes.find(({ name }) => name === volume)
+  const listed = (node: NodeId): Omit<VolumeView, 'node'> | undefined => {
+    const found = answers.get(node)?.volumes.find(({ name }) => name === volume)
+    // As it will be once the workload that is to be recreated has gone.
+    return found && draft.recreates ? { ...found, usedBy: found.usedBy.filter((name) => name !== draft.name) } : found
+  }
   const held = (node: NodeId): { usedBy: string[] } | undefined =>
     listed(node)?.state === 'moved' ? undefined : listed(node)
   const [only, another] = targets

@@ -1,6 +1,6 @@
-import { percentageOf } from '../model/percentage.ts'
 import { amountOf } from '../model/fit.ts'
 import type { Facts } from '../model/node.ts'
+import { percentageOf } from '../model/percentage.ts'
 import { type Labels, labelOf, parseSelector, type Requirement } from '../model/selector.ts'
 import { spreadOf } from '../model/template.ts'
 import type { Template } from '../model/workload.ts'

@@ -42,7 +42,12 @@ export function summarise(situation: Situation, plan: Plan, findings: Findings =
     job: origin.kind === 'job',
     counts,
     health: describeHealth(counts, byGeneration.generations),
-    details: { ...byGeneration, coverage: coverageOf(situation, plan), schedule, notes: notes.length > 0 ? notes : undefined },
+    details: {
+      ...byGeneration,
+      coverage: coverageOf(situation, plan),
+      schedule,
+      notes: notes.length > 0 ? notes : undefined,
+    },
     ...verdictOf(situation, plan, copies, findings),
   }
 }

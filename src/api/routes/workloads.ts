@@ -44,7 +44,9 @@ export const workloadRoutes = [
     summary: 'Create or update several workloads: all of them, or none',
     changes: true,
     access: 'use',
-    query: applyQuery,
+    query: applyQuery.extend({
+      recreate: flag.optional().describe('With dryRun: check a change of a fixed field as if the workload were gone'),
+    }),
     body: z.array(specSchema).min(1).max(limits.batch),
     answer: z.array(appliedSchema),
     handle: async ({ requests, user, query, body }) => ({

@@ -24,6 +24,11 @@ export const command: Command<ApplyOptions> = {
       description: 'store nothing, and show the fields that would change and what the planner would do',
     },
     { flags: '--prune', description: "delete the app's workloads that are not in the files; their volumes stay" },
+    {
+      flags: '--recreate',
+      description:
+        'where a fixed field such as "onLost" or "nodes" differs, delete, wait until every copy has stopped, and apply; safe to repeat',
+    },
     { flags: '--push', description: 'send the images that this machine has, so that their hosts need no registry' },
     { ...ifGenerationFlag, description: `${ifGenerationFlag.description}; 0 means that it must not exist` },
     emptyVolumesFlag,
@@ -33,11 +38,15 @@ export const command: Command<ApplyOptions> = {
   examples: [
     'berth apply -f web.yaml --wait',
     'berth apply -f web.yaml --dry-run',
+    'berth apply -f agent.yaml --online',
+    'berth apply -f web.yaml --recreate',
     'berth apply -f compose.yaml --node n2 --prune',
   ],
   async run(context, options) {
     if (options.dryRun && waits(options))
       throw new BerthError('invalid', 'a dry run has nothing to wait for. Leave one out')
+    if (options.recreate && options.ifGeneration !== undefined)
+      throw new BerthError('invalid', '--recreate starts the generations anew, so it does not go with --if-generation')
     const { applyFiles } = await import('../compose/apply-files.ts')
     return applyFiles(context, options)
   },

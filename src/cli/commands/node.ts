@@ -7,6 +7,8 @@ import { exitStatusOfReview, printAuthored, type Review, reviewAuthored, suspend
 import type { Command, Context, Group } from '../command.ts'
 import { awaitDrain } from '../drain.ts'
 import { parsePair } from '../input.ts'
+import { changeSelected, drainSelected, nameOrSelector } from '../node-batch.ts'
+import { type SelectorOption, selectorFlag } from '../node-selector.ts'
 import { note, print, printJson } from '../terminal.ts'
 import { reload } from './node-reload.ts'
 
@@ -15,36 +17,58 @@ function report({ json }: Context, name: string, done: string): void {
   else print(`${name} ${done}`)
 }
 
+const everyMatch = selectorFlag('every host whose labels match, in place of a name')
+
+async function changeNodes(
+  context: Context,
+  target: { name: string } | string,
+  done: string,
+  change: (name: string) => Promise<unknown>,
+): Promise<number | undefined> {
+  if (typeof target === 'string') return changeSelected(context, target, done, change)
+  await change(target.name)
+  report(context, target.name, done)
+  return undefined
+}
+
 function simple(
   verb: 'cordon' | 'uncordon' | 'ready' | 'accept',
   done: string,
   summary: string,
-): Command<object, [name: string]> {
+): Command<SelectorOption, [name?: string]> {
+  // A flagged node chose its own labels.
+  const selects = verb !== 'accept'
   return {
-    usage: `${verb} <name>`,
+    usage: selects ? `${verb} [name]` : `${verb} <name>`,
     summary,
-    examples: [`berth node ${verb} n2`],
-    async run(context, _, name) {
-      await context.client.call(`POST /v1/nodes/:name/${verb}`, { params: { name } })
-      report(context, name, done)
-    },
+    options: selects ? [everyMatch] : [],
+    examples: [`berth node ${verb} n2`, ...(selects ? [`berth node ${verb} --selector site=north`] : [])],
+    run: (context, options, given) =>
+      changeNodes(context, nameOrSelector(given, options), done, (name) =>
+        context.client.call(`POST /v1/nodes/:name/${verb}`, { params: { name } }),
+      ),
   }
 }
 
-const drain: Command<{ timeout: number }, [name: string]> = {
-  usage: 'drain <name>',
+const drain: Command<SelectorOption & { timeout: number }, [name?: string]> = {
+  usage: 'drain [name]',
   summary: 'Cordon a node and move everything off it',
   details:
     "It keeps to each workload's update.parallel, leaves jobs to finish, and returns once the node runs nothing and " +
     'the replacements are healthy. The drain goes on without this command, until "berth node uncordon".',
   options: [
+    everyMatch,
     { flags: '--timeout <duration>', description: 'exit with 3 after this long', default: '10m', parse: parseDuration },
   ],
-  examples: ['berth node drain n2', 'berth node drain n2 --timeout 2h'],
-  async run(context, { timeout }, name) {
+  examples: ['berth node drain n2', 'berth node drain --selector site=north --timeout 2h'],
+  async run(context, { timeout, selector }, given) {
+    const target = nameOrSelector(given, { selector })
+    if (typeof target === 'string') return drainSelected(context, target, timeout)
+    const { name } = target
     await context.client.call('POST /v1/nodes/:name/drain', { params: { name } })
     await awaitDrain(context.client, name, timeout)
     report(context, name, 'drained')
+    return undefined
   },
 }
 
@@ -57,14 +81,20 @@ function parseLabelChange(text: string): [key: string, value: string | null] {
   )
 }
 
-const label: Command<object, [name: string, changes: string[]]> = {
-  usage: 'label <name> <changes...>',
+const label: Command<SelectorOption, [name: string | undefined, changes: string[]]> = {
+  usage: 'label [name] [changes...]',
   summary: "Set a node's labels with KEY=VALUE, and remove them with KEY-",
-  examples: ['berth node label n2 disk=ssd spot-'],
-  async run(context, _, name, changes) {
+  options: [everyMatch],
+  examples: ['berth node label n2 disk=ssd spot-', 'berth node label --selector site=north ring=canary'],
+  async run(context, options, first, rest) {
+    const isChange = first !== undefined && options.selector !== undefined && /=|-$/.test(first)
+    const target = nameOrSelector(isChange ? undefined : first, options)
+    const changes = isChange ? [first, ...rest] : rest
+    if (changes.length === 0) throw new BerthError('invalid', 'there is nothing to change. Add KEY=VALUE or KEY-')
     const body = Object.fromEntries(changes.map(parseLabelChange))
-    await context.client.call('PATCH /v1/nodes/:name/labels', { params: { name }, body })
-    report(context, name, 'labelled')
+    return changeNodes(context, target, 'labelled', (name) =>
+      context.client.call('PATCH /v1/nodes/:name/labels', { params: { name }, body }),
+    )
   },
 }
 

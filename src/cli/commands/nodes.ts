@@ -3,6 +3,7 @@ import { isAboutNodeFile } from '../../model/node-file-warnings.ts'
 import type { NodeView } from '../../model/views.ts'
 import { formatBytes } from '../../util/quantity.ts'
 import type { Command } from '../command.ts'
+import { type SelectorOption, selectNodes, selectorFlag } from '../node-selector.ts'
 import { age, type Cell, type Columns, pairs, printList } from '../table.ts'
 import { note, warn } from '../terminal.ts'
 
@@ -35,15 +36,17 @@ const columns: Columns<NodeView> = {
   REASON: ({ reason }) => reason,
 }
 
-export const command: Command = {
+export const command: Command<SelectorOption> = {
   usage: 'nodes',
   summary: 'List the mesh',
   details:
     "LINK, RTT and RATE are of this node's link to each node: direct or relayed, its round trip, and the rate of its latest large transfer. " +
     'A label with * is vouched for: an invite or an operator has fixed it, and the node cannot change it.',
-  examples: ['berth nodes'],
-  async run(context) {
-    const nodes = await context.client.call('GET /v1/nodes')
+  options: [selectorFlag('only the nodes whose labels match')],
+  examples: ['berth nodes', 'berth nodes --selector site=north'],
+  async run(context, { selector }) {
+    const all = await context.client.call('GET /v1/nodes')
+    const nodes = selector === undefined ? all : selectNodes(all, selector)
     printList(context, nodes, columns, 'There are no nodes.')
     if (!context.json && nodes.some(({ vouched }) => vouched)) note('* vouched for: the node cannot change it')
     for (const { name, online, role, warnings, flagged, ignoredLabels } of nodes) {

@@ -2,7 +2,9 @@ import type { BerthClient } from '../../api/client.ts'
 import type { InstanceView } from '../../model/views.ts'
 import { BerthError, hasCode } from '../../util/errors.ts'
 import type { Command } from '../command.ts'
+import { changedOn, listedOn } from '../instances-on.ts'
 import { askUsual, type ListOptions, listFlags, noneOf, printListing, queriesOf } from '../listing.ts'
+import { type SelectorOption, selectHosts, selectorFlag } from '../node-selector.ts'
 import { type Cell, type Columns, pairs } from '../table.ts'
 
 function stateOf({ state, healthy, exitCode }: InstanceView): Cell {
@@ -48,26 +50,43 @@ export async function requireObserved(
   }
 }
 
-export const command: Command<ListOptions, [name?: string]> = {
+export const command: Command<ListOptions & SelectorOption, [name?: string]> = {
   usage: 'ps [name]',
   summary: 'List the instances of every workload, or of one',
-  options: listFlags('workload/slot'),
-  examples: ['berth ps', 'berth ps --app shop', 'berth ps --finished 0', 'berth ps web --watch'],
+  options: [...listFlags('workload/slot'), selectorFlag('only those on the hosts whose labels match now')],
+  examples: [
+    'berth ps',
+    'berth ps --app shop',
+    'berth ps --selector site=north',
+    'berth ps --finished 0',
+    'berth ps web --watch',
+  ],
   async run(context, options, workload) {
     const { client } = context
     const queries = queriesOf(context, options, workload)
     const table = { command: 'ps', columns, placeOf: (view: InstanceView) => `${view.workload}/${view.slot}` }
+    const hosts = options.selector === undefined ? undefined : await selectHosts(client, options.selector)
+    const nodes = hosts && new Set(hosts.map(({ id }) => id))
     if (options.watch) {
       const { printChanges } = await import('../watch-table.ts')
       return printChanges(
         context,
         queries,
-        (query) => client.lines('GET /v1/watch/instances', { query: { ...query, workload } }),
+        (query) => {
+          const changes = client.lines('GET /v1/watch/instances', { query: { ...query, workload } })
+          return nodes ? changedOn(changes, nodes) : changes
+        },
         table,
       )
     }
-    const list = await askUsual(queries, (query) => client.list('GET /v1/instances', { query: { ...query, workload } }))
+    const list = await askUsual(queries, async ({ limit, ...query }) => {
+      const all = await client.list('GET /v1/instances', {
+        query: { ...query, workload, limit: nodes ? undefined : limit },
+      })
+      return nodes ? listedOn(all, nodes, limit) : all
+    })
+    const none = nodes ? 'No instances match.' : noneOf('instances', options, list)
     const ifEmpty = (): Promise<void> => requireObserved(client, workload, options)
-    return printListing(context, list, options, { ...table, none: noneOf('instances', options, list), ifEmpty })
+    return printListing(context, list, options, { ...table, none, ifEmpty })
   },
 }

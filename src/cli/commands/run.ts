@@ -7,12 +7,13 @@ import { AttachedRun } from '../attached-run.ts'
 import { emptyVolumesFlag } from '../change.ts'
 import { type Command, exit, exitStatusOf, noResult } from '../command.ts'
 import { parsePair } from '../input.ts'
+import { type AllOptions, allFlags, checkAllFlags } from '../run-all/flags.ts'
 import { hintAtUnusedInput, type SessionFlags, sessionFlags, terminalName, wantedBy } from '../session.ts'
 import { submit } from '../submit.ts'
 import { print, printError, printJson } from '../terminal.ts'
 import { uploadFolder } from '../upload.ts'
 
-interface Options extends SessionFlags {
+interface Options extends SessionFlags, AllOptions {
   attached?: true | string
   file?: string
   name?: string
@@ -108,7 +109,8 @@ export const command: Command<Options, [words: string[]]> = {
     'The words after -- are run as they are, with no shell. Ctrl-C or SIGTERM cancels the job and waits for its end. ' +
     "The exit status is the job's code, 128 + a signal, 124 past --timeout, and 125 when Berth has no result. " +
     'The job stays listed for "berth logs" and "berth cp", until "berth delete". ' +
-    "A file's job that has ended runs again under its name, in place of that result; one that has not is refused.",
+    "A file's job that has ended runs again under its name, in place of that result; one that has not is refused. " +
+    'With --all each line of output starts with its node, a table of results comes last, and the jobs are deleted.',
   options: [
     {
       flags: '-f, --file <file>',
@@ -119,6 +121,7 @@ export const command: Command<Options, [words: string[]]> = {
       description: "a name that is not taken (default: the file's, or a random one in this node's scope)",
     },
     { flags: '--selector <selector>', description: 'run only on a node whose labels match' },
+    ...allFlags,
     { flags: '--image <image>', description: 'run in a container' },
     { flags: '--files <dir>', description: 'send this folder along, as the working folder' },
     { flags: '-e, --env <key=value>', description: 'a variable; may be repeated', repeats: true, parse: parsePair },
@@ -138,6 +141,7 @@ export const command: Command<Options, [words: string[]]> = {
   examples: [
     'berth run -- uname -a',
     "berth run --selector arch=arm64 --files . -- sh -c 'make && make test'",
+    'berth run --all --selector site=north -- df -h /',
     'berth run -it --selector board=stm32 -- bash',
     'tar c . | berth run -i -- tar t',
     'berth run --attached 1m --files . -- make test',
@@ -145,8 +149,13 @@ export const command: Command<Options, [words: string[]]> = {
   ],
   async run({ client, json, debug }, options, words) {
     try {
+      checkAllFlags(options)
       const spec = await jobOf(client, options, words, json)
       const submission = { spec, again: options.file !== undefined, emptyVolumes: options.emptyVolumes }
+      if (options.all) {
+        const { FleetRun } = await import('../run-all/fleet-run.ts')
+        return await new FleetRun(client, submission, options, json).run()
+      }
       if (!options.detach) return await new AttachedRun(client, submission, options.queueTimeout).run(json)
       const job = await submit(client, submission)
       if (json) printJson(job)

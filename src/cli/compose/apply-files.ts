@@ -6,6 +6,7 @@ import { BerthError } from '../../util/errors.ts'
 import type { ChangeOptions } from '../change.ts'
 import type { Context } from '../command.ts'
 import { printExplanation } from '../explanation.ts'
+import { deadline } from '../retry.ts'
 import { printNextRuns, reportApplied } from '../rollout.ts'
 import { note, print, printJson, warn } from '../terminal.ts'
 import { withUploads } from '../workload-file.ts'
@@ -14,6 +15,7 @@ import { readFiles } from './files.ts'
 import type { ComposeOptions } from './flags.ts'
 import type { Prepared } from './prepare.ts'
 import { leftBehind, type Pruned, prune } from './prune.ts'
+import { removeOld, requireStartable } from './recreate.ts'
 import { describeHolder, findHolders, removeHolders } from './volume-holders.ts'
 
 export interface ApplyOptions extends ChangeOptions, ComposeOptions {
@@ -21,7 +23,11 @@ export interface ApplyOptions extends ChangeOptions, ComposeOptions {
   emptyVolumes?: boolean
   push?: boolean
   prune?: boolean
+  recreate?: boolean
 }
+
+/** An upload that no workload names is kept for an hour, so after a wait this long it is sent again. */
+const uploadsLastMs = 30 * 60_000
 
 async function prepareWorkloads(
   { client }: Context,
@@ -51,7 +57,10 @@ export async function applyFiles(context: Context, options: ApplyOptions): Promi
     warn(describeHolder(holder))
   }
   const store = (dryRun?: boolean): Promise<Applied[]> =>
-    client.call('POST /v1/workloads', { body: specs, query: { dryRun, ifGeneration, emptyVolumes } })
+    client.call('POST /v1/workloads', {
+      body: specs,
+      query: { dryRun, ifGeneration, emptyVolumes, recreate: dryRun && options.recreate },
+    })
 
   if (dryRun) {
     const planned = await withChanges(context, await store(true), specs)
@@ -63,9 +72,18 @@ export async function applyFiles(context: Context, options: ApplyOptions): Promi
     for (const { warnings } of planned) for (const warning of warnings) if (!isMoot(warning)) warn(warning)
     return undefined
   }
+  const startMs = performance.now()
+  if (options.recreate) {
+    const planned = await store(true)
+    requireStartable(planned, secrets.length > 0)
+    await removeOld(client, planned, deadline(options.timeout))
+    if (performance.now() - startMs > uploadsLastMs) await prepare(context, files, options)
+  }
+  const waitedMs = options.recreate ? performance.now() - startMs : 0
+  const timeout = options.timeout === undefined ? undefined : Math.max(0, options.timeout - waitedMs)
   if (options.prune && holders.length > 0) {
     await store(true)
-    await removeHolders(client, holders, options.timeout)
+    await removeHolders(client, holders, timeout)
   }
   const all = secrets.length === 0 ? await store() : await storeWithSecrets(context, secrets, store)
   for (const view of left) {
@@ -74,7 +92,7 @@ export async function applyFiles(context: Context, options: ApplyOptions): Promi
     if (!json)
       print(`${view.name} ${isGone ? 'deleted' : 'is being deleted'}${view.spec.volumes ? '; its volumes stay' : ''}`)
   }
-  return reportApplied(context, all, options, undefined, pruned)
+  return reportApplied(context, all, { ...options, timeout }, undefined, pruned)
 }
 
 /** No secret is changed for specs that would be refused. */
@@ -97,9 +115,10 @@ async function withChanges({ client }: Context, all: Applied[], specs: Spec[]): 
   const byName = new Map(specs.map((spec) => [spec.name, spec]))
   const planned: Planned[] = []
   for (const applied of all) {
-    const { name, action, generation } = applied
-    const stored = action === 'updated' ? await client.call('GET /v1/workloads/:name', { params: { name } }) : undefined
-    if (stored && stored.generation !== generation - 1)
+    const { name, action, generation, recreates } = applied
+    const exists = action === 'updated' || recreates?.field !== undefined
+    const stored = exists ? await client.call('GET /v1/workloads/:name', { params: { name } }) : undefined
+    if (stored && !recreates && stored.generation !== generation - 1)
       throw new BerthError('conflict', `${name} has just been changed. Try again`)
     planned.push({
       ...applied,
@@ -110,9 +129,9 @@ async function withChanges({ client }: Context, all: Applied[], specs: Spec[]): 
 }
 
 function printDryRun(all: Planned[], pruned: Pruned[]): void {
-  for (const [at, { name, action, generation, changes, nextRuns, plan }] of all.entries()) {
+  for (const [at, { name, action, generation, changes, nextRuns, plan, recreates }] of all.entries()) {
     if (at > 0) print('')
-    print(`${name} would be ${action}: generation ${generation} (dry run)`)
+    print(`${name} would be ${recreates ? 'deleted and made again' : action}: generation ${generation} (dry run)`)
     printDiff(changes)
     printNextRuns(nextRuns)
     if (plan) printExplanation(plan, '  ')

@@ -3,6 +3,7 @@ import { asText, commandLine } from '../../audit/describe.ts'
 import type { Condition } from '../../model/conditions.ts'
 import type { SpecInput } from '../../model/spec.ts'
 import type { WorkloadView } from '../../model/views.ts'
+import { describePassed } from '../../model/workload-state.ts'
 import { printable } from '../../util/text.ts'
 import { Badge, Empty, Facts, Message, Panel, Placeholder, Title } from '../components/basics.tsx'
 import { type MeshState, useWorkload } from '../data/mesh.ts'
@@ -112,6 +113,9 @@ export function WorkloadPage({ mesh, name }: { mesh: MeshState; name: string }):
             <p key={note}>
               <Message text={note} />
             </p>
+          ))}
+          {describePassed(view.status.coverage).map((nodes) => (
+            <p key={nodes}>{printable(nodes)}</p>
           ))}
           {view.rolledBack && <p>{`Rolled back: ${view.rolledBack}`}</p>}
         </div>
