@@ -55,6 +55,8 @@ const lostCodes: ErrorCode[] = [
 export class Session {
   /** Resolves after the last output has been written. It rejects if the command was refused, or is out of reach. */
   readonly exit: Promise<Exit>
+  /** False for as long as no request can have reached the host, which starts an attached job only then. */
+  mayHaveStarted = false
   private readonly input = new Backlog<CallerEvent>(limits.sessionWindowBytes)
   private readonly inputFailed = new AbortController()
   private address: SessionAddress | undefined
@@ -98,6 +100,8 @@ export class Session {
       } catch (error) {
         signal?.throwIfAborted()
         this.inputFailed.signal.throwIfAborted()
+        // Only a lost connection has a `cause`, and the address may have been lost with it.
+        if (hasCode(error, 'no-answer', 'outcome-unknown') && error.cause !== undefined) this.mayHaveStarted = true
         const isMoving = !command && !this.wasAttached && hasCode(error, 'not-started')
         if (!isMoving) this.requireRetry(error, retryForMs, onLost)
         await sleep(retryMs)
@@ -156,6 +160,7 @@ export class Session {
     switch (event.type) {
       case 'address':
         this.address = event.address
+        this.mayHaveStarted = true
         return
       case 'attached':
         return this.attached(body, event.received)

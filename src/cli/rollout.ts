@@ -128,7 +128,7 @@ export async function followRollout(
     const result = resultOf(view) ?? resultOfFailing(view, failingSinceMs)
     if (result?.status === exit.done) result.passed = passed
     if (!result && isCurrent(view))
-      progress.show(`${name}: ${describeSlots(view)}; ${progressRemark(view).message}`, ...hintAtOnline(view, online))
+      progress.show(`${name}: ${describeWait(view, online)}`, ...hintAtOnline(view, online))
     else if (conditionIn(view, 'Ready')?.status === 'Unknown') progress.show(`${name}: ${progressRemark(view).message}`)
     if (!result) continue
     if (result.status !== exit.done || view.spec.kind === 'job' || view.spec.health || action === 'unchanged') {
@@ -162,6 +162,14 @@ function resultOfPartial(view: WorkloadView, online: boolean): RolloutResult | u
   const waitsForNodes = ['HostLost', 'Unsettled', 'Updating', 'Stopping'].includes(reason)
   if (!online || !offline || !waitsForNodes) return undefined
   return { status: exit.done, line: `${name} is rolled out to its online hosts: ${done} healthy` }
+}
+
+/** The status puts a silent host first, which `--online` does not wait for. */
+function describeWait(view: WorkloadView, online: boolean): string {
+  const { reason, message } = progressRemark(view)
+  const { done = 0, pending = 0, offline } = view.status.coverage ?? {}
+  if (!online || !offline || !['HostLost', 'Unsettled'].includes(reason)) return `${describeSlots(view)}; ${message}`
+  return `${done} of ${done + pending} online hosts done; ${offline.count} offline`
 }
 
 function hintAtOnline(view: WorkloadView, online: boolean): string[] {

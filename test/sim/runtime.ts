@@ -42,6 +42,8 @@ export class FakeRuntime {
   readonly unremovable = new Set<string>()
   /** The ports on which programs that Berth did not start listen. */
   readonly heldPorts = new Set<number>()
+  /** Overrides a workload's program. */
+  program?: (launch: Launch) => string[] | undefined
   /** Overrides a hook's program. */
   hook?: (launch: Launch) => string[] | undefined
   /** What a tag stands for on this machine, where that is not the hash of its name. */
@@ -183,7 +185,7 @@ export class FakeRuntime {
   private start(asked: Launch): boolean {
     const known = this.runs.get(keyOf(asked))
     if (known) return known.started
-    const launch = { ...asked, argv: (asked.hook && this.hook?.(asked)) || asked.argv }
+    const launch = { ...asked, argv: (asked.hook ? this.hook : this.program)?.(asked) ?? asked.argv }
     const [program, code, ms] = launch.argv ?? ['serve']
     const run: Run = { started: false, waiters: [] }
     this.runs.set(keyOf(launch), run)

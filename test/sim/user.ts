@@ -98,7 +98,8 @@ export class User {
       : {}
     const lostAfter = this.onSlowLine ? '10s' : dice.pick(['2s', '4s', '6s', '10s'])
     const common = { lostAfter, stopGrace: '3s', ...pinned, ...(dice.chance(0.25) && { image: 'app' }) }
-    const update = { deadline: '4s', parallel: dice.int(1, 2), ...(dice.chance(0.15) && { stages: ['zone=a'] }) }
+    const plain = { deadline: '4s', parallel: dice.int(1, 2), ...(dice.chance(0.15) && { stages: ['zone=a'] }) }
+    const update = this.world.seed % 20 === 1 ? { ...plain, ...this.shares() } : plain
     const checked = dice.chance(0.2) && { ports: { http: 'auto' }, health: { tcp: true, every: '2s' } }
     const service = { ...common, update, ...checked }
     const job = { ...common, kind: 'job', retries: dice.pick([0, 0, 1]), keepFor: '30s' }
@@ -119,6 +120,13 @@ export class User {
       default:
         return { ...service, spread: 'zone' }
     }
+  }
+
+  /** An update as a fleet would have it. */
+  private shares(): Input {
+    const { dice } = this.world
+    const stages = dice.pick([undefined, ['50%'], ['zone=a', '75%']])
+    return { parallel: dice.pick(['25%', '60%']), maxFailures: dice.pick([0, 1, '50%']), stages }
   }
 
   private act(): void {

@@ -14,7 +14,7 @@ import { note, onClosedPipe, printJson, warn } from '../terminal.ts'
 import { type AllOptions, defaultAtOnce } from './flags.ts'
 import { NodeRun, type RunTerms } from './node-run.ts'
 import { type Kept, keptOutput, printedOutput } from './output.ts'
-import { type NodeResult, type Outcome, printResults } from './result.ts'
+import { interruptedEarly, type NodeResult, type Outcome, printResults } from './result.ts'
 import { jobName, targetsOf, whyPassedOver } from './targets.ts'
 
 /** Runs one job once on every matching host: a job for each, pinned to it, some at a time. */
@@ -78,7 +78,7 @@ export class FleetRun {
       const onWarning = (text: string): void => this.warnOnce(text.replaceAll(name, this.spec.name))
       run = new NodeRun(this.terms, await submit(this.client, { ...this.submission, spec, onWarning }), output)
       this.anySubmitted = true
-      outcome = await run.run()
+      outcome = await run.outcome()
     } catch (error) {
       // These are about the one node, such as its release or a job that has its name.
       if (run || !hasCode(error, 'conflict', 'not-found')) this.fatal ??= error
@@ -96,7 +96,7 @@ export class FleetRun {
 
   private whyNoMore(): Outcome | undefined {
     if (this.fatal) return { result: 'skipped', message: 'an error came before its turn' }
-    return this.terms.interrupted.aborted ? { result: 'skipped', message: 'interrupted before it started' } : undefined
+    return this.terms.interrupted.aborted ? interruptedEarly : undefined
   }
 
   private async remove(run: NodeRun): Promise<void> {

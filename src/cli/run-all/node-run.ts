@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { BerthClient } from '../../api/client.ts'
+import type { BerthClient, Session } from '../../api/client.ts'
 import { timing } from '../../model/limits.ts'
 import type { InstanceView, WorkloadView } from '../../model/views.ts'
 import { endOf, progressRemark, trueCondition } from '../../model/workload-state.ts'
@@ -9,7 +9,7 @@ import { deadline, withRetry } from '../retry.ts'
 import type { Job } from '../submit.ts'
 import { getWorkload, watchWorkload } from '../watch-workload.ts'
 import type { NodeOutput } from './output.ts'
-import { type Outcome, outcomeOfExit, outcomeOfInstance } from './result.ts'
+import { interruptedEarly, type Outcome, outcomeOfExit, outcomeOfInstance } from './result.ts'
 
 export interface RunTerms {
   client: BerthClient
@@ -23,42 +23,52 @@ export interface RunTerms {
 
 /** With no `--queue-timeout`, how long a job may find no room on its node. */
 const patienceMs = 60_000
-const firstPollMs = 25
 
 const awayReasons = ['Offline', 'Unsettled', 'HostLost']
 const finalReasons = ['NoMatch', 'AdapterMissing', 'Cordoned', 'QuotaForbids', 'SecretMissing', 'DependencyFailed']
+const wentOffline: Outcome = { result: 'offline', message: 'it went offline before the start' }
 
 /**
- * Sees one node's job through. The job is `attached`, so its host starts the command only once this has attached to it.
+ * Sees one node's job through. The job is `attached`, so its host starts the command only once this has reached it.
  * Until then it is certain not to have run, however late its `place` arrives.
  */
 export class NodeRun {
   /** Whether the job is left for the user to look up, since its host has yet to say how it ended. */
   isKept = false
   private readonly ended = new AbortController()
-  private stuckSinceMs: number | undefined
+  private readonly session: Session
+  /** Resolves with the error if the session ends without the command's exit. */
+  private readonly sessionEnd: Promise<Outcome | Error>
   private readonly startMs = performance.now()
+  private stuckSinceMs: number | undefined
   private started = false
 
   constructor(
     private readonly terms: RunTerms,
     readonly job: Job,
-    private readonly output: NodeOutput,
-  ) {}
+    output: NodeOutput,
+  ) {
+    this.session = terms.client.attach(job.name, {
+      ...output.sinks,
+      signal: this.ended.signal,
+      retryForMs: terms.goneAfterMs,
+      onAttached: () => {
+        this.started = true
+      },
+    })
+    this.sessionEnd = this.session.exit.then(outcomeOfExit, (error: Error) => error)
+  }
 
-  async run(): Promise<Outcome> {
+  async outcome(): Promise<Outcome> {
     try {
-      const unplaced = await this.awaitPlacement()
-      if (unplaced) return unplaced
-      const session = this.attach()
-      const why = await Promise.race([session.then(() => undefined), this.awaitReasonToStop()])
-      return await (why === undefined ? this.conclude(await session) : this.stop(why, session))
+      const why = await Promise.race([this.sessionEnd.then(() => undefined), this.awaitReasonToStop()])
+      return await (why ? this.stop(why) : this.conclude(await this.sessionEnd))
     } finally {
       this.ended.abort()
     }
   }
 
-  /** Frees the name at once. A host that is away stops its copy when it hears of that. */
+  /** With `force` the name is free at once, and a host that is away stops its copy when it hears of that. */
   async remove(force = true): Promise<void> {
     const { name, uid } = this.job
     const request = { params: { name }, query: { force, ifUid: uid } }
@@ -67,80 +77,50 @@ export class NodeRun {
     })
   }
 
-  /** Resolves with nothing once the host has accepted the job. */
-  private async awaitPlacement(): Promise<Outcome | undefined> {
-    const { client, interrupted } = this.terms
-    const { name, uid } = this.job
-    for (let pollMs = firstPollMs; ; pollMs = Math.min(2 * pollMs, timing.heartbeatMs)) {
-      await sleep(pollMs)
-      if (interrupted.aborted) return { result: 'skipped', message: 'interrupted before it started' }
-      const decisions = await withRetry(() => client.call('GET /v1/decisions', { query: { workload: name } }))
-      if (decisions.some((one) => one.uid === uid && ['placed', 'adopted'].includes(one.state))) return undefined
-      const view = await withRetry(() => getWorkload(client, name))
-      if (view?.uid !== uid || view.deleting) return { result: 'skipped', message: `${name} was deleted` }
-      const { reason, message } = progressRemark(view)
-      if (awayReasons.includes(reason)) return { result: 'offline', message: 'it went offline before the start' }
-      const why = endOf(view) ? message : this.whyGiveUp(view)
-      if (why) return { result: 'skipped', message: why }
-    }
-  }
-
-  private whyGiveUp(view: WorkloadView): string | undefined {
-    const { queueTimeoutMs } = this.terms
-    const { reason, message } = progressRemark(view)
-    if (finalReasons.includes(reason)) return message
-    // Files and images may take any time to arrive.
-    const isMoving = reason === 'Placing' && !trueCondition(view, 'Degraded')
-    this.stuckSinceMs = isMoving ? undefined : (this.stuckSinceMs ?? performance.now())
-    const sinceMs = queueTimeoutMs === undefined ? this.stuckSinceMs : this.startMs
-    const allowedMs = queueTimeoutMs ?? patienceMs
-    const isLate = sinceMs !== undefined && performance.now() - sinceMs >= allowedMs
-    return isLate ? `it did not start within ${formatDuration(allowedMs)}: ${message}` : undefined
-  }
-
-  /** Resolves with the error if the session ends without the command's exit. */
-  private attach(): Promise<Outcome | Error> {
-    const { client, goneAfterMs } = this.terms
-    const session = client.attach(this.job.name, {
-      ...this.output.sinks,
-      signal: this.ended.signal,
-      retryForMs: goneAfterMs,
-      onAttached: () => {
-        this.started = true
-      },
-    })
-    return session.exit.then(outcomeOfExit, (error: Error) => error)
-  }
-
-  /** Resolves with nothing if the run ends first. */
-  private async awaitReasonToStop(): Promise<string | undefined> {
+  /** Resolves with the outcome in case it has not started, or with nothing if the run ends first. */
+  private async awaitReasonToStop(): Promise<Outcome | undefined> {
     const { client, interrupted } = this.terms
     const signal = AbortSignal.any([interrupted, this.ended.signal])
     while (!signal.aborted) {
       await sleep(timing.heartbeatMs, undefined, { signal }).catch(() => undefined)
       if (this.started || signal.aborted) continue
       // The session finds out for itself if the daemon is gone.
-      const view = await getWorkload(client, this.job.name).catch(() => undefined)
-      const why = view && !this.started && !awayReasons.includes(progressRemark(view).reason) && this.whyGiveUp(view)
+      const view = await getWorkload(client, this.job.name, { signal }).catch(() => undefined)
+      const why = view && !this.started && this.whyGiveUp(view)
       if (why) return why
     }
-    return interrupted.aborted ? 'interrupted' : undefined
+    return interrupted.aborted ? interruptedEarly : undefined
+  }
+
+  private whyGiveUp(view: WorkloadView): Outcome | undefined {
+    const { queueTimeoutMs } = this.terms
+    const { reason, message } = progressRemark(view)
+    if (awayReasons.includes(reason)) return this.session.mayHaveStarted ? undefined : wentOffline
+    if (finalReasons.includes(reason)) return { result: 'skipped', message }
+    // Files and images may take any time to arrive.
+    const isMoving = reason === 'Placing' && !trueCondition(view, 'Degraded')
+    this.stuckSinceMs = isMoving ? undefined : (this.stuckSinceMs ?? performance.now())
+    const sinceMs = queueTimeoutMs === undefined ? this.stuckSinceMs : this.startMs
+    const allowedMs = queueTimeoutMs ?? patienceMs
+    if (sinceMs === undefined || performance.now() - sinceMs < allowedMs) return undefined
+    return { result: 'skipped', message: `it did not start within ${formatDuration(allowedMs)}: ${message}` }
   }
 
   /** The job is deleted only once its owner has the result, so that the log says how it ended. */
-  private async conclude(session: Outcome | Error): Promise<Outcome> {
-    const isLost = session instanceof Error
-    if (isLost && !(session instanceof BerthError)) throw session
-    const recorded = await this.awaitResult(isLost && hasCode(session, 'outcome-unknown') ? 0 : timing.cliMs)
-    if (!isLost) return session
+  private async conclude(end: Outcome | Error): Promise<Outcome> {
+    if (end instanceof Error && !(end instanceof BerthError)) throw end
+    const isLost = hasCode(end, 'outcome-unknown')
+    const recorded = await this.awaitResult(isLost ? 0 : timing.cliMs)
+    if (!(end instanceof Error)) return end
     if (recorded) {
       const outcome = outcomeOfInstance(recorded)
-      const gap = this.started && `some output may be missing. ${messageOf(session)}`
+      const gap = this.started && `some output may be missing: ${end.message}`
       return { ...outcome, message: [outcome.message, gap].filter(Boolean).join('; ') || undefined }
     }
+    if (!this.session.mayHaveStarted) return isLost ? wentOffline : { result: 'skipped', message: end.message }
     this.isKept = true
-    const why = hasCode(session, 'outcome-unknown') ? 'it went offline midway' : messageOf(session)
-    return { result: 'unknown', message: `${why}. Once it is back: berth ps ${this.job.name}` }
+    const why = isLost ? 'it went out of reach midway' : messageOf(end)
+    return { result: 'unknown', message: `${why}. To see how it ended: berth ps ${this.job.name}` }
   }
 
   /** It looks at least once. */
@@ -157,19 +137,25 @@ export class NodeRun {
     }
   }
 
-  /** The session stays open meanwhile, for the last of the output and in case the command ends by itself first. */
-  private async stop(why: string, session: Promise<Outcome | Error>): Promise<Outcome> {
-    const { client, leaving } = this.terms
+  /** The session stays open meanwhile: only its own end shows that it has not reached the host at the last moment. */
+  private async stop(unstarted: Outcome): Promise<Outcome> {
+    const { client, leaving, goneAfterMs } = this.terms
     await this.remove(false)
     let isGone = true
     for await (const view of watchWorkload(client, this.job, leaving)) {
       isGone = !awayReasons.includes(progressRemark(view).reason)
       if (!isGone) break
     }
-    const last = await Promise.race([session, sleep(this.started && isGone ? timing.hostAnswerMs : 0)])
-    if (last && !(last instanceof Error)) return last.result === 'cancelled' ? { ...last, message: why } : last
-    if (isGone && !leaving.aborted) return { result: 'cancelled', message: why }
-    const fate = `its host stops it within ${formatDuration(this.terms.goneAfterMs)}`
-    return { result: 'unknown', message: `${why}, and not known to have stopped: ${fate}` }
+    await this.remove()
+    const waitMs = this.session.mayHaveStarted ? timing.hostAnswerMs : timing.dialMs
+    const patience = AbortSignal.any([leaving, this.ended.signal])
+    const late = sleep(waitMs, undefined, { signal: patience }).catch(() => undefined)
+    const end = await Promise.race([this.sessionEnd, late])
+    if (end instanceof Error && !this.session.mayHaveStarted) return unstarted
+    const message = unstarted === interruptedEarly ? 'interrupted' : unstarted.message
+    if (end && !(end instanceof Error)) return end.result === 'cancelled' ? { ...end, message } : end
+    if (isGone && !leaving.aborted) return { result: 'cancelled', message }
+    const fate = `Its host stops it within ${formatDuration(goneAfterMs)}`
+    return { result: 'unknown', message: `it was cancelled, and is not known to have stopped. ${fate}` }
   }
 }

@@ -25,6 +25,8 @@ export interface NodeResult extends Outcome {
   job?: string
 }
 
+export const interruptedEarly: Outcome = { result: 'skipped', message: 'interrupted before it started' }
+
 export function outcomeOfExit(exit: Exit): Outcome {
   if (succeeded(exit)) return { result: 'succeeded', exitCode: 0 }
   const message = `it ${describeExit(exit)}`

@@ -1,6 +1,7 @@
 import { after } from './after.ts'
 import { decisions } from './decisions.ts'
 import { devices } from './devices.ts'
+import { fleets } from './fleets.ts'
 import { health } from './health.ts'
 import { hosts } from './hosts.ts'
 import { leases } from './leases.ts'
@@ -25,6 +26,7 @@ export const chapters = {
   scheduling,
   schedules,
   rollouts,
+  fleets,
   after,
   status,
   lines,
