@@ -109,7 +109,7 @@ export class NodeRun {
   /** The job is deleted only once its owner has the result, so that the log says how it ended. */
   private async conclude(end: Outcome | Error): Promise<Outcome> {
     if (end instanceof Error && !(end instanceof BerthError)) throw end
-    const isLost = hasCode(end, 'outcome-unknown')
+    const isLost = end instanceof BerthError && end.code === 'outcome-unknown'
     const recorded = await this.awaitResult(isLost ? 0 : timing.cliMs)
     if (!(end instanceof Error)) return end
     if (recorded) {

@@ -52,6 +52,8 @@ export const fleets: Scenarios = {
     await s.pass(20_000)
     deepEqual(on(s, '2'), first)
     healAgain()
+    await s.linked()
+    await s.pass(2000)
     await s.change(n1, 'agent', 'promote')
     await s.until(() => on(s, '2').length === 4)
   },
