@@ -49,22 +49,21 @@ describe('run --all', () => {
     const [cluster, hub, box1, box2, box3] = await fleet(3)
     const tally = cluster.tally()
     const words = ['--name', 'once', '--attached', '3s', '--at-once', '1', '--', 'sh', '-c', tally.gated()]
+    // It still seems online, so its `place` is on its way when it returns.
+    box1.freeze()
     const run = hub.begin([...all, ...words])
     await cluster.until(() => tally.nodes().length === 1)
-    await box1.kill()
-    // It still seems online when its turn comes, so its `place` is on its way when it returns.
-    await cluster.until(async () => (await hub.instances('once-box1'))[0]?.state === 'unknown')
-    box2.freeze()
+    await box2.kill()
     tally.open()
     const { status, stdout } = await run.done
-    expect([status, results(stdout)]).toEqual([1, { box1: 'unknown', box2: 'offline', box3: 'succeeded' }])
-    expect((await hub.workloads()).map(({ name }) => name)).toEqual(['once-box1'])
+    expect([status, results(stdout)]).toEqual([1, { box1: 'offline', box2: 'unknown', box3: 'succeeded' }])
+    expect((await hub.workloads()).map(({ name }) => name)).toEqual(['once-box2'])
 
-    box2.thaw()
-    await box1.start()
-    await cluster.until(async () => (await hub.instances('once-box1'))[0]?.state === 'exited')
+    box1.thaw()
+    await box2.start()
+    await cluster.until(async () => (await hub.instances('once-box2'))[0]?.state === 'exited')
     await cluster.until(async () => (await hub.decisions()).every(({ state }) => !/sent|unsettled|ing$/.test(state)))
-    expect([tally.nodes(), box2.processes(), box3.processes()]).toEqual([['box1', 'box3'], [], []])
+    expect([tally.nodes(), box1.processes(), box3.processes()]).toEqual([['box2', 'box3'], [], []])
   })
 
   test('a command that is killed starts nothing more, even where its job is placed later', async () => {
