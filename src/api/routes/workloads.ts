@@ -1,5 +1,6 @@
 import * as z from 'zod'
 import * as field from '../../model/fields.ts'
+import { generationViewSchema } from '../../model/generation-view.ts'
 import { limits } from '../../model/limits.ts'
 import { specSchema } from '../../model/spec-rules.ts'
 import { type Applied, appliedSchema, explanationSchema, workloadViewSchema } from '../../model/views.ts'
@@ -22,7 +23,8 @@ const changeSchema = z.discriminatedUnion('do', [
   z.strictObject({ do: z.literal('promote'), force: z.boolean().optional() }),
   z.strictObject({ do: z.literal('restart'), failed: z.boolean().optional(), slots }),
   z.strictObject({ do: z.literal('cancel'), slots }),
-  z.strictObject({ do: z.enum(['rollback', 'suspend', 'resume']) }),
+  z.strictObject({ do: z.literal('rollback'), to: field.count.min(1).optional() }),
+  z.strictObject({ do: z.enum(['suspend', 'resume']) }),
 ])
 
 export const workloadRoutes = [
@@ -111,6 +113,16 @@ export const workloadRoutes = [
     body: changeSchema,
     answer: appliedSchema,
     handle: ({ requests, user, params, query, body }) => requests.changes.change(params.name, body, { ...query, user }),
+  }),
+  route({
+    method: 'GET',
+    path: '/v1/workloads/:name/generations',
+    summary: "List a workload's kept generations, each with what it changed",
+    changes: false,
+    access: 'use',
+    params: named,
+    answer: z.array(generationViewSchema),
+    handle: ({ requests, params }) => requests.history(params.name),
   }),
   route({
     method: 'GET',
