@@ -23,6 +23,7 @@ export const features = [
   'devices',
   'job-pruning',
   'sweeps',
+  'update-shares',
 ] as const
 export type Feature = (typeof features)[number]
 

@@ -80,6 +80,7 @@ export const fieldScopes = {
     'rerun',
     'keepFor',
   ),
+  'update.maxFailures': 'own',
   ...all('own', 'schedule', 'timezone', 'overlap', 'catchUp'),
   ...all('own', 'attached', 'attached.goneAfter', 'attached.stdin', 'attached.terminal'),
 } satisfies Record<keyof Spec, Naming | Exemption> & Record<string, Naming | Exemption>
