@@ -21,8 +21,10 @@ export const features = [
   'tokens',
   'quotas',
   'devices',
+  'job-pruning',
   'sweeps',
   'takeovers',
+  'update-shares',
 ] as const
 export type Feature = (typeof features)[number]
 

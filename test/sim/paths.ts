@@ -60,6 +60,7 @@ const observed = [
   'full disk refused',
   'joined amid faults',
   'at rest on a slow line',
+  'pruned a job',
   'some slots restarted',
   'sweep ended early',
 ]

@@ -60,6 +60,21 @@ export const surveys: Scenarios = {
     )
   },
 
+  async 'a survey waits for a host that is away'() {
+    const [s, n1, n2, n3] = await mesh('peer', 'worker', 'peer', 'worker')
+    for (const name of names) await s.deploy(n1, { name, selector: 'name in (n2, n4)', prefer: 'name=n2' })
+    const heal = s.split([n2])
+    await s.pass(10_000)
+    claimAll(n3)
+    await s.pass(30_000)
+    heal()
+    await s.until(() => s.entries(n3, 'decision.adopted').length === 3)
+    deepEqual(
+      names.flatMap((name) => s.starts(name)),
+      ['n2', 'n2', 'n2'],
+    )
+  },
+
   async 'a survey finds a result that only the old owner has recorded'() {
     const [s, n1, , n3] = await mesh('peer', 'worker', 'peer', 'worker')
     const job = { kind: 'job', command: ['exit', '0', '1000'], selector: 'name in (n2, n4)' }
