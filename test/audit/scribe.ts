@@ -51,7 +51,8 @@ export class Scribe {
   decide(host: Scribe, decision: string, { method = 'place', epoch = 1, wallMs = 0 } = {}): Event {
     const placement = { ...subject, decision, epoch, generation: 1, template }
     const type = method === 'place' ? 'decision.made' : 'decision.unloading'
-    const entry = this.log({ type, ...placement, actor: this.actor, node: host.name, nodeId: host.id }, wallMs)
+    const target = { node: host.name, nodeId: host.id }
+    const entry = this.log({ type, ...placement, ...program, actor: this.actor, ...target }, wallMs)
     const about = { ...placement, round: 0, try: 1, entry }
     const ticket = { run: template, at: 0 }
     const header = this.messageSigner.sign('request', {
