@@ -74,13 +74,17 @@ export function formatEntry(index: number, prev: string, wallMs: number, event: 
 }
 
 /** Its first byte stays 0, the prefix of a leaf. */
-const scratch = Buffer.alloc(16 * 1024)
+const scratch = Buffer.alloc(4096)
+/** Its beginnings, by length. Making one for each line would take a sixth of the time. */
+const views = Array<Uint8Array | undefined>(scratch.length)
 
 /** The RFC 6962 leaf hash of a line without its line end, in hex. */
 export function leafOf(line: Uint8Array): string {
-  const room = line.length < scratch.length ? scratch : Buffer.alloc(line.length + 1)
-  room.set(line, 1)
-  return hash('sha256', room.subarray(0, line.length + 1), 'hex')
+  const { length } = line
+  if (length >= scratch.length) return hash('sha256', Buffer.concat([scratch.subarray(0, 1), line]), 'hex')
+  scratch.set(line, 1)
+  views[length] ??= scratch.subarray(0, length + 1)
+  return hash('sha256', views[length], 'hex')
 }
 
 /** `JSON.stringify` recurses, and a longer line could be deep enough to overflow the stack. */

@@ -55,12 +55,13 @@ export class Mentions {
     if (typeof decision !== 'string') {
       const fields = signedEvents.get(type)
       if (!fields || typeof actor?.id !== 'string') return
-      const key = keyOf(hash('sha256', JSON.stringify([type, ...fields.map((name) => entry[name])]), 'hex'))
+      const key = eventKey(entry, fields)
       this.held.push(key)
       if (this.isOther(actor.id)) this.told.of(actor.id).happened.push(key, index, 0)
     } else if (type === 'place.accepted') {
-      this.held.push(keyOf(decision))
-      this.running.add(keyOf(decision))
+      const key = keyOf(decision)
+      this.held.push(key)
+      this.running.add(key)
     } else if (type === 'place.refused' || entry.final) this.running.delete(keyOf(decision))
     else if (type.startsWith('decision.') && this.isOther(nodeId)) this.followDecision(entry, keyOf(decision), nodeId)
   }
@@ -109,6 +110,11 @@ export class Mentions {
     }
     return this.sorted[low] === key
   }
+}
+
+function eventKey(entry: Entry, fields: string[]): number {
+  if (entry.type === 'workload.applied' && typeof entry.hash === 'string') return keyOf(entry.hash)
+  return keyOf(hash('sha256', JSON.stringify([entry.type, ...fields.map((name) => entry[name])]), 'hex'))
 }
 
 /** 52 bits of a random id or a hash. */

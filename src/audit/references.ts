@@ -2,10 +2,10 @@ import { hash } from 'node:crypto'
 import type { NodeId } from '../model/node.ts'
 import { LazyMap } from '../util/lazy-map.ts'
 
-const indexBytes = 6
-const digestBytes = 16
-const [factsAt, programAt, extraAt] = [indexBytes, indexBytes + digestBytes, indexBytes + 2 * digestBytes]
-const rowsPerChunk = 4096
+/** A row's columns. Each digest takes three, of 48 bits each, which a number holds exactly. */
+const column = { index: 0, facts: 1, program: 4, from: 7, accepted: 8 } as const
+const [width, digestWidth] = [9, 3]
+const rowsPerChunk = 256
 
 /** What a controller's decision entry and a host's logged request for it must agree on. */
 export interface Reference {
@@ -17,45 +17,56 @@ export interface Reference {
 }
 
 export function digestOf(values: unknown[]): string {
-  return hash('sha256', JSON.stringify(values), 'hex')
+  return hash('sha256', JSON.stringify(values), 'binary')
 }
 
-/** References as rows of bytes outside the heap, since a long log has hundreds of thousands. */
+/** References as rows of numbers outside the heap, since a long log has hundreds of thousands. */
 class Rows {
   size = 0
-  private readonly chunks: Buffer[] = []
-  private readonly width = extraAt + indexBytes + 1
+  private readonly chunks: Float64Array[] = []
 
-  add({ index, facts, program = '' }: Reference): Buffer {
-    if (this.size % rowsPerChunk === 0) this.chunks.push(Buffer.alloc(rowsPerChunk * this.width))
-    const row = this.at(this.size++)
-    row.writeUIntBE(Math.min(index, 2 ** 48 - 1), 0, indexBytes)
-    row.write(digestOf(facts), factsAt, digestBytes, 'hex')
-    row.write(program, programAt, digestBytes, 'hex')
+  add({ index, facts, program }: Reference): number {
+    if (this.size % rowsPerChunk === 0) this.chunks.push(new Float64Array(rowsPerChunk * width))
+    const row = this.size++
+    this.set(row, column.index, index)
+    this.setDigest(row, column.facts, digestOf(facts))
+    if (program !== undefined) this.setDigest(row, column.program, program)
     return row
   }
 
-  at(position: number): Buffer {
-    const start = (position % rowsPerChunk) * this.width
-    return (this.chunks[Math.floor(position / rowsPerChunk)] as Buffer).subarray(start, start + this.width)
+  get(row: number, at: number): number {
+    return this.chunkOf(row)[(row % rowsPerChunk) * width + at] as number
+  }
+
+  set(row: number, at: number, value: number): void {
+    this.chunkOf(row)[(row % rowsPerChunk) * width + at] = value
   }
 
   /** For rows that were added in order of index. */
-  find(index: number): Buffer | undefined {
-    for (let [low, high] = [0, this.size]; low < high; ) {
+  find(index: number): number | undefined {
+    for (let low = 0, high = this.size; low < high; ) {
       const middle = Math.floor((low + high) / 2)
-      const found = this.at(middle).readUIntBE(0, indexBytes)
-      if (found === index) return this.at(middle)
+      const found = this.get(middle, column.index)
+      if (found === index) return middle
       if (found < index) low = middle + 1
       else high = middle
     }
     return undefined
   }
-}
 
-/** In a request: it accepts a `place`. In a decision: a `place` for it has been accepted. */
-const acceptedAt = extraAt + indexBytes
-const unknownProgram = Buffer.alloc(digestBytes)
+  private chunkOf(row: number): Float64Array {
+    return this.chunks[Math.floor(row / rowsPerChunk)] as Float64Array
+  }
+
+  /** No part of it is 0, which stands for one that is not known. */
+  private setDigest(row: number, at: number, digest: string): void {
+    for (let part = 0; part < digestWidth; part++) {
+      let value = 1
+      for (let byte = 6 * part; byte < 6 * part + 6; byte++) value = value * 256 + digest.charCodeAt(byte)
+      this.set(row, at + part, value)
+    }
+  }
+}
 
 export interface Resolution {
   /** The entry that holds the request, and the controller's entry that the request points at. */
@@ -74,9 +85,10 @@ export class References {
   }
 
   addRequest(from: number, controller: NodeId, reference: Reference, accepts: boolean): void {
-    const row = this.requests.of(controller).add(reference)
-    row.writeUIntBE(from, extraAt, indexBytes)
-    row[acceptedAt] = Number(accepts)
+    const rows = this.requests.of(controller)
+    const row = rows.add(reference)
+    rows.set(row, column.from, from)
+    rows.set(row, column.accepted, Number(accepts))
   }
 
   controllers(): NodeId[] {
@@ -86,22 +98,27 @@ export class References {
   /** Follows this log's requests from one controller into that controller's log, of which `first` to `size` is known. */
   *resolve(controller: NodeId, theirs: References | undefined, first: number, size: number): Generator<Resolution> {
     const rows = this.requests.of(controller)
-    for (let position = 0; position < rows.size; position++) {
-      const row = rows.at(position)
-      const to = row.readUIntBE(0, indexBytes)
-      const outcome = !theirs || to >= size ? 'beyond' : to < first ? 'pruned' : compare(row, theirs.decisions.find(to))
-      yield { from: row.readUIntBE(extraAt, indexBytes), to, outcome }
+    for (let row = 0; row < rows.size; row++) {
+      const to = rows.get(row, column.index)
+      const outcome = !theirs || to >= size ? 'beyond' : to < first ? 'pruned' : compare(rows, row, theirs.decisions)
+      yield { from: rows.get(row, column.from), to, outcome }
     }
   }
 }
 
-function compare(request: Buffer, decision: Buffer | undefined): Resolution['outcome'] {
-  if (!decision?.subarray(factsAt, programAt).equals(request.subarray(factsAt, programAt))) return 'other-entry'
-  if (!request[acceptedAt]) return 'agrees'
-  if (decision[acceptedAt]) return 'accepted-twice'
-  decision[acceptedAt] = 1
-  const program = decision.subarray(programAt, extraAt)
-  return program.equals(unknownProgram) || program.equals(request.subarray(programAt, extraAt))
-    ? 'agrees'
-    : 'other-program'
+function compare(requests: Rows, request: number, decisions: Rows): Resolution['outcome'] {
+  const decision = decisions.find(requests.get(request, column.index))
+  if (decision === undefined) return 'other-entry'
+  const isSame = (digest: number): boolean => {
+    for (let at = digest; at < digest + digestWidth; at++) {
+      if (requests.get(request, at) !== decisions.get(decision, at)) return false
+    }
+    return true
+  }
+  if (!isSame(column.facts)) return 'other-entry'
+  // In a request: it accepts a `place`. In a decision: a `place` for it has been accepted.
+  if (!requests.get(request, column.accepted)) return 'agrees'
+  if (decisions.get(decision, column.accepted)) return 'accepted-twice'
+  decisions.set(decision, column.accepted, 1)
+  return decisions.get(decision, column.program) === 0 || isSame(column.program) ? 'agrees' : 'other-program'
 }

@@ -1,11 +1,14 @@
 import { createRequire } from 'node:module'
 import { availableParallelism } from 'node:os'
 import { Worker } from 'node:worker_threads'
+import { lowest } from '../util/hash.ts'
 import { publicPrefix } from '../wire/keys.ts'
 import { type Batch, signatureThread, type ThreadSettings } from './signature-thread.ts'
 
 /** One thread reads the entries, and cannot keep more than these busy. */
 const mostThreads = 8
+/** A thread with this many batches is busy. */
+export const batchesAhead = 8
 
 interface Thread {
   worker: Worker
@@ -13,15 +16,20 @@ interface Thread {
   waiting: { resolve(bad: number[]): void; reject(error: unknown): void }[]
 }
 
-/** Threads that check signatures, up to one for each core. Another starts only when all are busy. */
+/**
+ * Threads that check signatures, up to one for each core. Each gets work only while those before it are busy, since
+ * one that is not needed would take a core from the thread that reads.
+ */
 export class SignaturePool {
   readonly size = Math.min(mostThreads, availableParallelism())
-  private readonly threads: Thread[] = []
+  private threads: Thread[] = []
 
   /** Resolves with the positions of the bad signatures. The batch's bytes are given away. */
   check(batch: Batch): Promise<number[]> {
-    const [idlest] = this.threads.toSorted((a, b) => a.waiting.length - b.waiting.length)
-    const thread = idlest && (idlest.waiting.length === 0 || this.threads.length >= this.size) ? idlest : this.start()
+    const { threads } = this
+    const free = threads.find(({ waiting }) => waiting.length < batchesAhead)
+    const idlest = threads.length < this.size ? undefined : lowest(threads, ({ waiting }) => [waiting.length])
+    const thread = free ?? idlest ?? this.start()
     return new Promise((resolve, reject) => {
       thread.waiting.push({ resolve, reject })
       thread.worker.postMessage(batch, [batch.bytes.buffer])
@@ -39,7 +47,7 @@ export class SignaturePool {
     const thread: Thread = { worker, waiting: [] }
     worker.on('message', (bad: number[]) => thread.waiting.shift()?.resolve(bad))
     worker.on('error', (error) => {
-      this.threads.splice(0, Infinity, ...this.threads.filter((other) => other !== thread))
+      this.threads = this.threads.filter((other) => other !== thread)
       for (const { reject } of thread.waiting.splice(0)) reject(error)
     })
     this.threads.push(thread)

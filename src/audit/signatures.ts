@@ -2,12 +2,10 @@ import { hash } from 'node:crypto'
 import type { NodeId } from '../model/node.ts'
 import { isSoundKey, type Verify, verifyMessage, verifyStrictly } from '../wire/keys.ts'
 import { RecentSet } from './recent-set.ts'
-import { SignaturePool } from './signature-pool.ts'
+import { batchesAhead, SignaturePool } from './signature-pool.ts'
 
 const batchBytes = 128 * 1024
 const messageAt = 96
-/** Reading stops while each thread has this many. */
-const batchesAhead = 8
 const signaturesKept = 250_000
 
 interface Queued {
