@@ -1,6 +1,6 @@
 // Measures the log on a real daemon: npm run bench:audit -- [ENTRIES]
 import { randomBytes } from 'node:crypto'
-import { rmSync, statSync } from 'node:fs'
+import { readdirSync, readFileSync, rmSync, statSync } from 'node:fs'
 import { cpus, loadavg } from 'node:os'
 import { join } from 'node:path'
 import { checkProof } from '#dist/audit/index'
@@ -105,16 +105,37 @@ async function prove(node) {
 }
 
 /**
+ * Notes each thread's CPU seconds so far. They cannot be read once it has ended.
+ * @param {number | undefined} pid
+ * @param {Map<string, number>} threads
+ */
+function sampleThreads(pid, threads) {
+  try {
+    for (const id of readdirSync(`/proc/${pid}/task`).sort((a, b) => Number(a) - Number(b))) {
+      threads.set(id, Number.parseInt(readFileSync(`/proc/${pid}/task/${id}/schedstat`, 'utf8'), 10) / 1e9)
+    }
+  } catch {
+    // It has just ended.
+  }
+}
+
+/**
  * @param {LocalNode} node
  * @param {string} dir
  * @param {string} mesh
  * @param {string} what
  */
 async function verify(node, dir, mesh, what) {
-  const hook = "process.on('exit',()=>console.error(JSON.stringify(process.resourceUsage())))"
+  const hook =
+    "import{isMainThread as m}from'node:worker_threads';" +
+    "if(m)process.on('exit',()=>console.error(JSON.stringify(process.resourceUsage())))"
   const env = { NODE_OPTIONS: `--import=data:text/javascript,${encodeURIComponent(hook)}` }
   const from = performance.now()
-  const { status, stdout, stderr } = await node.begin(['audit', 'verify', dir, '--mesh', mesh, '--json'], { env }).done
+  const { child, done } = node.begin(['audit', 'verify', dir, '--mesh', mesh, '--json'], { env })
+  /** @type {Map<string, number>} */
+  const threads = new Map()
+  const sampler = setInterval(() => sampleThreads(child.pid, threads), 50)
+  const { status, stdout, stderr } = await done.finally(() => clearInterval(sampler))
   const wallSeconds = (performance.now() - from) / 1000
   if (status !== 0) throw new Error(`the export does not verify: ${stdout}${stderr}`)
   /** @type {[{ logs: [{ entries: number }], signatures: number }, NodeJS.ResourceUsage]} */
@@ -126,6 +147,8 @@ async function verify(node, dir, mesh, what) {
       `${cpuSeconds.toFixed(1)} s of CPU (${Math.round(logs[0].entries / cpuSeconds)} a second), ` +
       `${wallSeconds.toFixed(1)} s of wall time, at most ${Math.round((usage.maxRSS * 1024) / 1e6)} MB`,
   )
+  const busy = [...threads.values()].filter((seconds) => seconds >= 0.5).map((seconds) => `${seconds.toFixed(1)} s`)
+  console.log(`  CPU of each thread that took 0.5 s or more, the main one first: ${busy.join(', ') || 'none'}`)
 }
 
 console.log(`${cpus().length} x ${cpus()[0]?.model}, Node ${process.version}, load ${loadavg()[0]?.toFixed(1)}`)

@@ -5,9 +5,12 @@ import { join, relative } from 'node:path'
 import { librariesOf, noticeOf, unbundled } from '../build-program.mjs'
 import { copy, filesIn, put } from './files.mjs'
 
+/** Only the verifier's threads load it, by its path. */
+const forThreads = ['sodium-native']
+
 /** @param {string} root */
 export function stageLibraries(root) {
-  const loaded = loadedBy(unbundled)
+  const loaded = loadedBy([...unbundled, ...forThreads])
   const folders = librariesOf(loaded)
   // A library's scripts go whole, in case it loads one late. Of its native builds only the one that it chose goes.
   const files = [...folders.flatMap(scriptsOf), ...loaded.filter((path) => path.endsWith('.node'))]

@@ -40,13 +40,19 @@ export async function openExport(dir: string): Promise<Bundle & { eventBytes: nu
   return { roster, witnessed: await textOf(join(dir, fileNames.witnessed)), logs, eventBytes }
 }
 
+/** Reads each chunk while the one before it is in use. */
 async function* chunksOf(path: string): AsyncGenerator<Uint8Array> {
   const file = await open(path)
-  const buffer = Buffer.alloc(chunkBytes)
+  let spare = Buffer.alloc(chunkBytes)
+  let reading = file.read(Buffer.alloc(chunkBytes))
   try {
     for (;;) {
-      const { bytesRead } = await file.read(buffer)
+      const { bytesRead, buffer } = await reading
       if (bytesRead === 0) return
+      reading = file.read(spare)
+      // It is awaited later, and must not count as unhandled until then.
+      reading.catch(() => undefined)
+      spare = buffer
       yield buffer.subarray(0, bytesRead)
     }
   } finally {

@@ -4,12 +4,12 @@ import { BerthError } from '../util/errors.ts'
 import { requestHeaderSchema } from '../wire/frames.ts'
 import type { Verify } from '../wire/keys.ts'
 import { sessionStatementSchema } from '../wire/sessions.ts'
-import { type Domain, type Signed, verifySigned } from '../wire/signing.ts'
+import { type Domain, type Signed, verifyInPlace } from '../wire/signing.ts'
 import { fromBase64 } from './checkpoint.ts'
 import type { Entry, EntryType } from './entry.ts'
 import type { ReplayState } from './receipt.ts'
 import { RecentSet } from './recent-set.ts'
-import { digestOf, References } from './references.ts'
+import { digestOf, References, textOf } from './references.ts'
 import type { ExportRoster } from './roster.ts'
 import { holdsStatement, statementRecordOf, statementRecordSchema } from './statements.ts'
 import { TokenEntries, tokenStatementSchema } from './token-entries.ts'
@@ -233,7 +233,7 @@ export class Replay {
       return true
     }
     try {
-      return verifySigned(later, this.members.mesh, domain, fromBase64(encoded), schema)
+      return verifyInPlace(later, this.members.mesh, domain, fromBase64(encoded), schema)
     } catch (error) {
       if (!(error instanceof BerthError)) throw error
       throw new BerthError('forged', `holds a ${domain} that is not good: ${error.message}`)
@@ -252,7 +252,7 @@ function listOf(value: unknown): unknown[] {
 }
 
 function subjectOf({ workload, uid, slot }: Entry): string {
-  return JSON.stringify([workload, uid, slot])
+  return textOf([workload, uid, slot])
 }
 
 function programOf({ command, image, files }: Entry): string {

@@ -49,7 +49,17 @@ export function verifySigned<T>(
   bytes: Uint8Array,
   schema: z.ZodType<T>,
 ): Signed<T> {
-  const sealed = detached(bytes)
+  return verifyInPlace(verify, mesh, domain, detached(bytes), schema)
+}
+
+/** For a message that is not kept: the result shares its memory. */
+export function verifyInPlace<T>(
+  verify: Verify,
+  mesh: string,
+  domain: Domain,
+  sealed: Uint8Array,
+  schema: z.ZodType<T>,
+): Signed<T> {
   if (sealed.length <= payloadAt) throw new BerthError('malformed', 'the message is too short to hold a signature')
   const signer = signerOf(sealed)
   const payload = sealed.subarray(payloadAt)
