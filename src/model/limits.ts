@@ -87,6 +87,11 @@ export const limits = {
   /** Failed hooks that a host remembers, and that are shown for one workload. */
   hookFailures: 256,
   hookFailuresShown: 20,
+  /** The nodes that one list in a status names. */
+  statusNames: 256,
+  /** The hosts that one `run --all` is on at a time, and what its JSON has of each one's stdout and of its stderr. */
+  nodesAtOnce: 256,
+  keptOutputBytes: 32 * KiB,
   ports: 1000,
   replicas: 10_000,
   /** The names and values of one combination of a `matrix`. */
@@ -140,6 +145,8 @@ export const limits = {
   partialRecords: 8,
   /** Announcements of one member whose records are being fetched. */
   announcementsPerMember: 64,
+  /** The workloads, and apart from them the decisions, that a node has pruned within the life of a message. */
+  prunedRemembered: 200_000,
   /** Records that this release cannot read, and keeps for a later one. */
   unreadableRecords: 4096,
   unreadableBytes: 16 * MiB,
