@@ -4,7 +4,7 @@ import { defineConfig } from 'vitest/config'
 const isolated = [
   'test/adapters/**/*.test.ts',
   'test/api/json-body.test.ts',
-  'test/audit/verify.test.ts',
+  'test/audit/{signatures,verify}.test.ts',
   'test/supervisor/{container,engine}.test.ts',
 ]
 

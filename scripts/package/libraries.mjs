@@ -21,6 +21,7 @@ export function stageLibraries(root) {
     noticeOf(folder),
     ...compiledInNotices(folder),
   ])
+  notices.push(`== ${readFileSync('packaging/licences/libsodium.txt', 'utf8')}`)
   put(join(root, 'licences/libraries.txt'), [readFileSync('dist/bundle/licences.txt', 'utf8'), ...notices].join('\n'))
 }
 

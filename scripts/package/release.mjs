@@ -10,7 +10,7 @@ import { Refusal, run } from './tools.mjs'
  * @property {string} scratch
  */
 
-/** Debian's name for each architecture that Node.js and both native libraries are published for. */
+/** Debian's name for each architecture that Node.js and the native libraries are published for. */
 const architectures = new Map([
   ['x64', 'amd64'],
   ['arm64', 'arm64'],

@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process'
-import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { promisify } from 'node:util'
@@ -60,7 +60,8 @@ test("the guide's commands work as written", async () => {
   mkdirSync(cwd)
   const env = { ...process.env, BERTH_DIR: auditor.dir, MESH: mesh, NODE: process.execPath, PROGRAM: program }
   const { stdout } = await run('sh', ['-ec', `berth() { "$NODE" "$PROGRAM" "$@"; }\n${script}`], { cwd, env })
-  expect(stdout.match(new RegExp(`^OK: \\d+ entries of mesh ${mesh}`, 'gm'))).toHaveLength(2)
+  expect(stdout.match(new RegExp(`^OK: \\d+ entries of mesh ${mesh}`, 'gm'))).toHaveLength(4)
+  expect(stdout).toMatch(/^n2 +\d+ +entry \d+, \S+Z +a, n1$/m)
   expect(stdout).toMatch(/^web +n2 +tester@n1 .* exec sleep 600$/m)
   const story =
     /n1 .* tester@n1 asked for service web.*\n.*n1 .* decided to run.*\n.*n2 .* accepted slot 0 of web from n1/g
@@ -74,6 +75,18 @@ test('a changed entry is named, with status 1, and no report is made of it', asy
   const [verified, reported] = await Promise.all([n1.cli('audit', 'verify', dir), n1.cli('audit', 'report', dir)])
   expect(verified).toMatchObject({ status: 1, stdout: expect.stringContaining(`n2: entry ${index} was changed`) })
   expect(reported).toMatchObject({ status: 1, stdout: '' })
+})
+
+test('an export that lacks a log fails --strict and --after, and gets no receipt', async () => {
+  const [dir, receipt] = [join(cluster.dir, 'lacking'), join(cluster.dir, 'lacking.receipt')]
+  cpSync(exported, dir, { recursive: true })
+  rmSync(join(dir, 'n2'), { recursive: true })
+  const verify = (...flags: string[]) => n1.cli('audit', 'verify', dir, '--mesh', mesh, ...flags)
+  expect(await Promise.all([verify('--strict', '--receipt', receipt), verify('--after', exported)])).toMatchObject([
+    { status: 1, stdout: expect.stringMatching(/^FAILED: .*--strict[^$]*there is no log of n2/m) },
+    { status: 1, stdout: expect.stringContaining('n2: the earlier export has this log') },
+  ])
+  expect(existsSync(receipt)).toBe(false)
 })
 
 test('a folder that is no export, or is not empty, is refused as bad input and left alone', async () => {

@@ -69,7 +69,7 @@ describe.each(formats)('the $name', ({ unpack, list, paths }) => {
 
   test('holds one native build of each library, and no sources', () => {
     const files = readdirSync(root, { recursive: true, encoding: 'utf8' })
-    expect(files.filter((path) => path.endsWith('.node'))).toHaveLength(2)
+    expect(files.filter((path) => path.endsWith('.node'))).toHaveLength(3)
     expect(files.filter((path) => /\.(ts|cc|h)$|musl/.test(path))).toEqual([])
     expect(files).toEqual(expect.arrayContaining(['schema/node.json', 'docs/install.md', 'dist/web/index.html']))
   })
@@ -78,7 +78,7 @@ describe.each(formats)('the $name', ({ unpack, list, paths }) => {
     expect(readFileSync(join(root, 'LICENSE'), 'utf8')).toContain('Apache License')
     expect(readFileSync(join(root, 'licences/node.txt'), 'utf8')).toMatch(/^Node\.js is licensed/)
     const libraries = readFileSync(join(root, 'licences/libraries.txt'), 'utf8')
-    for (const notice of ['== libp2p ', '== classic-level ', '== msgpackr-extract ', '== preact ', 'LevelDB Authors']) {
+    for (const notice of ['== libp2p ', '== classic-level ', '== msgpackr-extract ', '== preact ', '== libsodium', 'LevelDB Authors']) {
       expect(libraries).toContain(notice)
     }
   })

@@ -1,7 +1,8 @@
 import type { JSX } from 'preact'
 import { useEffect, useState } from 'preact/hooks'
 import { describeProblem } from '../../audit/bundle.ts'
-import type { LogSummary } from '../../audit/verify.ts'
+import { describeCompleteness, describeEntries } from '../../audit/summary.ts'
+import type { LogSummary } from '../../audit/verdict.ts'
 import type { LiveVerdict } from '../../cli/ui/verifier.ts'
 import { clip, printable } from '../../util/text.ts'
 import { Empty, Panel, Placeholder, Title } from '../components/basics.tsx'
@@ -62,9 +63,9 @@ function overall({ value, failure }: Live<LiveVerdict>): DisplayStatus {
 
 const summaryColumns: Column<LogSummary>[] = [
   { title: 'Log', cell: ({ name }) => clip(name, 24), class: 'untitled' },
-  { title: 'Entries', cell: ({ entries }) => entries },
-  { title: 'Witnessed', cell: ({ witnessed }) => witnessed },
-  { title: 'By', cell: ({ witnesses }) => witnesses.join(', ') || 'nobody', class: 'text' },
+  { title: 'Entries', cell: describeEntries },
+  { title: 'Complete up to', cell: describeCompleteness, class: 'text' },
+  { title: 'By', cell: ({ completeBy }) => completeBy.join(', ') || 'nobody', class: 'text' },
 ]
 
 function Unreached({ found, mirrored }: { found: LiveVerdict; mirrored: boolean }): JSX.Element | null {
@@ -82,7 +83,7 @@ function Unreached({ found, mirrored }: { found: LiveVerdict; mirrored: boolean 
 function Findings({ found, atMs }: { found: LiveVerdict; atMs: number }): JSX.Element {
   const { shown, pager } = useListing(found.logs, 'logs', 6, ({ name }) => name)
   const entries = count(
-    found.logs.reduce((sum, log) => sum + log.entries, 0),
+    found.logs.reduce((sum, log) => sum + log.entries - log.first, 0),
     'entry',
     'entries',
   )
