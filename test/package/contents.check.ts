@@ -78,7 +78,14 @@ describe.each(formats)('the $name', ({ unpack, list, paths }) => {
     expect(readFileSync(join(root, 'LICENSE'), 'utf8')).toContain('Apache License')
     expect(readFileSync(join(root, 'licences/node.txt'), 'utf8')).toMatch(/^Node\.js is licensed/)
     const libraries = readFileSync(join(root, 'licences/libraries.txt'), 'utf8')
-    for (const notice of ['== libp2p ', '== classic-level ', '== msgpackr-extract ', '== preact ', '== libsodium', 'LevelDB Authors']) {
+    for (const notice of [
+      '== libp2p ',
+      '== classic-level ',
+      '== msgpackr-extract ',
+      '== preact ',
+      '== libsodium',
+      'LevelDB Authors',
+    ]) {
       expect(libraries).toContain(notice)
     }
   })
