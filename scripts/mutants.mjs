@@ -266,7 +266,8 @@ export const mutants = [
     'a job holds devices that it cannot use',
     'waits for one model',
     'scheduler/reservations',
-    '&& shareDevices(facts, kind, held, other)',
+    'if (!kept) return withInstance',
+    'if (kept || !kept) return withInstance',
   ),
   mutant(
     'a device that refuses keeps its node out',
@@ -355,8 +356,8 @@ export const mutants = [
   mutant(
     'a waiting job holds no node',
     'not starved',
-    'controller/situations',
-    '?? reservations.against(workload, host)',
+    'scheduler/chooser',
+    '?? this.giveWay(candidate)',
   ),
   mutant(
     'a due time is decided twice',

@@ -10,6 +10,7 @@ import { noResult } from './command.ts'
 import { HookFailures } from './hook-failures.ts'
 import { printOutput, resumingOutputEvents } from './logs.ts'
 import { Progress, showsFetch } from './progress.ts'
+import { placeLines } from './queue-place.ts'
 import { deadline, withRetry } from './retry.ts'
 import { runSession } from './session.ts'
 import { type Job, type Submission, submit } from './submit.ts'
@@ -155,7 +156,8 @@ export class AttachedRun {
       const isUsual = ['Reconciled', 'Pending', 'Stopping'].includes(reason) || view.status.slots.failed > 0
       const quietMs = reason === 'Placing' && !showsFetch(message) ? timing.apiMs : timing.heartbeatMs
       const isSlow = trueCondition(view, 'Degraded') || performance.now() - startMs > quietMs
-      progress.show(...(isSlow && !isUsual && this.showsProgress ? [`${job.name} is waiting: ${message}`] : []))
+      if (!isSlow || isUsual || !this.showsProgress) progress.show()
+      else progress.show(`${job.name} is waiting: ${message}`, ...(await placeLines(this.client, job.name, reason)))
     }
     await this.cancelSent
     return undefined

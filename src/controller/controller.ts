@@ -21,7 +21,6 @@ import type { Server } from '../mesh/server.ts'
 import type { NodeId } from '../model/node.ts'
 import type { Decision } from '../protocol/decision.ts'
 import type { Rank } from '../scheduler/order.ts'
-import { Reservations } from '../scheduler/reservations.ts'
 import { Waiting } from '../scheduler/waiting.ts'
 import type { Store } from '../store/store.ts'
 import type { MemoryTable } from '../store/table.ts'
@@ -38,6 +37,7 @@ import { Fleet } from './fleet.ts'
 import { FormerHosts, type OutSince } from './former-hosts.ts'
 import { Holds } from './holds.ts'
 import { ImagePins } from './image-pins.ts'
+import { JobQueue } from './job-queue.ts'
 import { Ownership } from './ownership.ts'
 import { Polls } from './polls.ts'
 import { Queue } from './queue.ts'
@@ -97,6 +97,7 @@ export class Controller {
   readonly rollouts: Rollouts
   readonly situations: Situations
   readonly waiting: Waiting
+  readonly jobQueue: JobQueue
   readonly poller: StatusPoller
   readonly queue: Queue
   readonly routes: RouteServer
@@ -131,9 +132,12 @@ export class Controller {
     const active = new ActiveWorkloads(parts, tables.ranks)
     const decisions = new Decisions(parts, tables.decisions)
     const polls = new Polls(store)
-    const reservations = new Reservations((node) => decisions.on(node))
+    const fleet = new Fleet({ ...parts, decisions })
+    const waiting = new Waiting()
+    const jobQueue = new JobQueue({ ...parts, decisions, fleet, waiting })
+    this.jobQueue = jobQueue
     this.routes = new RouteServer(parts)
-    this.quotaUse = new QuotaUse({ ...parts, active, decisions, polls, reports: new QuotaReports(parts) })
+    this.quotaUse = new QuotaUse({ ...parts, active, decisions, polls, jobQueue, reports: new QuotaReports(parts) })
     this.storedBytes = new StoredBytes(parts)
     parts.replication.requireRoomFor = (record) => this.storedBytes.requireRoom(record)
     const state = {
@@ -142,10 +146,10 @@ export class Controller {
       active,
       decisions,
       polls,
-      reservations,
-      waiting: new Waiting(reservations),
+      waiting,
+      jobQueue,
       backoffs: new Backoffs(env, (uid) => active.get(uid) !== undefined),
-      fleet: new Fleet({ ...parts, decisions }),
+      fleet,
       formerHosts: new FormerHosts(parts, tables.outSince),
       ownership: new Ownership(parts),
       census: new Census({ ...parts, polls }),
@@ -209,6 +213,7 @@ export class Controller {
     this.servePushes()
     this.watch()
     this.quotaUse.start()
+    this.jobQueue.start()
     this.recover()
     this.poller.start()
     this.sender.start()
@@ -224,6 +229,7 @@ export class Controller {
     decisions.changed.on(({ uid }) => queue.add(uid))
     this.quotaUse.quotaChanged.on((uids) => this.enqueue(uids))
     this.quotaUse.freed.on(() => this.enqueue(waiting.leaders()))
+    this.jobQueue.changed.on((uids) => this.enqueue(uids))
     this.fleet.loadChanged.on(() => this.enqueue(waiting.leaders()))
     // It was counted on top of its host's load, which may have held it already.
     decisions.reported.on(() => this.enqueue(waiting.leaders()))

@@ -74,7 +74,7 @@ export class Executor {
       needs: template.needs,
       job: origin.kind === 'job',
     }
-    transitions.make(tx, workload, made, { version: workload.hash, command, image, files })
+    transitions.make(tx, workload, made, { version: workload.hash, command, image, files }, place.avoid)
   }
 
   private finalize(tx: FencedTransaction, situation: Situation): void {

@@ -56,6 +56,11 @@ export class Fleet {
     if (known?.load.shuttingDown !== load.shuttingDown) this.shutdownChanged.emit(node)
   }
 
+  /** The host's latest report, as it gave it. */
+  reportOf(node: NodeId): { run: string; load: Load } | undefined {
+    return this.loads.get(node)
+  }
+
   isShuttingDown(node: NodeId): boolean {
     return this.loads.get(node)?.load.shuttingDown ?? false
   }

@@ -18,7 +18,7 @@ import {
 import type { ReadableWorkload } from '../model/workload.ts'
 import { type Decision, isLive } from '../protocol/decision.ts'
 import { kindOf } from '../scheduler/kinds/index.ts'
-import { type Rank, rankOf } from '../scheduler/order.ts'
+import { queuedAt, type Rank } from '../scheduler/order.ts'
 import type { Allowance, QuotaState } from '../scheduler/situation.ts'
 import { Emitter } from '../util/emitter.ts'
 import { compareRanks } from '../util/hash.ts'
@@ -26,6 +26,7 @@ import type { QuotaReport } from '../wire/quotas.ts'
 import type { ActiveWorkloads } from './active-workloads.ts'
 import type { Decisions } from './decisions.ts'
 import type { Intent } from './executor.ts'
+import type { JobQueue } from './job-queue.ts'
 import type { Polls } from './polls.ts'
 import type { QuotaReports } from './quota-reports.ts'
 import { type Charge, QuotaTally } from './quota-tally.ts'
@@ -38,9 +39,16 @@ export interface QuotaUseParts {
   decisions: Decisions
   polls: Polls
   reports: QuotaReports
+  jobQueue: JobQueue
 }
 
 export type QuotaFigures = Pick<QuotaView, 'used' | 'waiting' | 'forbidden' | 'unheard'>
+
+/** A job that waits for room in a quota. Its rank changes with its account's use. */
+interface QuotaWait {
+  rank(): Rank
+  more: Share
+}
 
 const nothingHeld: ReadonlyMap<string, Share> = new Map()
 
@@ -53,7 +61,7 @@ export class QuotaUse {
   private readonly charges = new Map<string, Charge>()
   private readonly tallies = new Map<string, QuotaTally>()
   /** For each quota, the first job that waits for it and will fit once this peer's other jobs have ended. */
-  private readonly firstInLine = new Map<string, { uid: string; rank: Rank; more: Share }>()
+  private readonly firstInLine = new Map<string, QuotaWait & { uid: string }>()
 
   constructor(private readonly parts: QuotaUseParts) {}
 
@@ -65,8 +73,8 @@ export class QuotaUse {
     if (quotas.size > 0) this.recount(quotas.all().map(({ prefix }) => prefix))
   }
 
-  stateFor(workload: ReadableWorkload): QuotaState | undefined {
-    const { quotas, reports } = this.parts
+  stateFor(workload: ReadableWorkload, queuedAtMs: () => number): QuotaState | undefined {
+    const { quotas, reports, jobQueue } = this.parts
     const covering = quotas.covering(workload.name)
     if (covering.length === 0) return undefined
     const own = this.charges.get(workload.uid)
@@ -77,7 +85,7 @@ export class QuotaUse {
         limits,
         usedByOthers: minus(this.usedOf(prefix), own?.total ?? noShare),
         setAside:
-          first && first.uid !== workload.uid && compareRanks(first.rank, rankOf(workload)) < 0
+          first && first.uid !== workload.uid && compareRanks(first.rank(), jobQueue.rankOf(workload, queuedAtMs())) < 0
             ? first.more
             : undefined,
         awaited: reports.awaited(prefix),
@@ -98,9 +106,10 @@ export class QuotaUse {
   }
 
   /** For a plan that has been carried out. `awaited` are the nodes that have yet to say what they run of the workload. */
-  record({ situation: { workload, quota }, plan: { budget } }: Intent, awaited: NodeId[]): void {
+  record({ situation, plan: { budget } }: Intent, awaited: NodeId[]): void {
+    const { workload, quota } = situation
     if (!quota || !budget) return
-    const { active, presence } = this.parts
+    const { active, presence, jobQueue } = this.parts
     const { uid, name, origin, template } = workload
     const old = this.charges.get(uid)
     // A stand-in that has claimed asks the hosts anew. Meanwhile nothing else may take the room of what it had found.
@@ -114,11 +123,9 @@ export class QuotaUse {
       waitsFor: budget.shortOf?.prefix,
       forbiddenBy: rules.flatMap((one) => (brokenRule([one], template.spec) ? one.prefix : [])),
     })
-    this.queueUp(
-      uid,
-      name,
-      kindOf(origin).queues && budget.shortOf ? { ...budget.shortOf, rank: rankOf(workload) } : undefined,
-    )
+    const time = queuedAt(situation)
+    const rank = (): Rank => jobQueue.rankOf(workload, time)
+    this.queueUp(uid, name, kindOf(origin).queues && budget.shortOf ? { ...budget.shortOf, rank } : undefined)
   }
 
   /** For one that this peer does not plan. If it is gone or unreadable, its copies may still be running. */
@@ -158,12 +165,12 @@ export class QuotaUse {
   }
 
   /** Keeps later, smaller jobs from starving one that waits. */
-  private queueUp(uid: string, name: string, wait: { prefix: string; more: Share; rank: Rank } | undefined): void {
+  private queueUp(uid: string, name: string, wait: (QuotaWait & { prefix: string }) | undefined): void {
     for (const { prefix, limits } of this.parts.quotas.covering(name)) {
       const first = this.firstInLine.get(prefix)
       const lasting = (): Share => minus(this.usedOf(prefix), this.tallies.get(prefix)?.usedByJobs ?? noShare)
       if (wait?.prefix === prefix && !passedLimit(limits, lasting(), wait.more)) {
-        if (!first || first.uid === uid || compareRanks(wait.rank, first.rank) < 0)
+        if (!first || first.uid === uid || compareRanks(wait.rank(), first.rank()) < 0)
           this.firstInLine.set(prefix, { ...wait, uid })
       } else if (first?.uid === uid) {
         this.firstInLine.delete(prefix)

@@ -53,14 +53,14 @@ export class Sender {
   start(): void {
     const { roster, links, decisions, transitions } = this.parts
     const wake = (node: NodeId): void => void this.unloaders.of(node).wake()
-    transitions.placeDue.on((decision, workload) => this.place(decision, workload))
+    transitions.placeDue.on((decision, workload, avoid) => this.place(decision, workload, avoid))
     decisions.changed.on((decision) => pendingRequest(decision) === 'unload' && wake(decision.node))
     links.up.on((node) => decisions.inState('unloading', node).length > 0 && wake(node))
     wake(roster.thisNode.id)
   }
 
   /** Sends a decision's one `place`. Whatever becomes of it, it is never signed again. */
-  private place(decision: Decision, workload: Workload): void {
+  private place(decision: Decision, workload: Workload, avoid: string[] | undefined): void {
     const { env, store, dialer, caller, claims, decisions, transitions } = this.parts
     const { id, uid, node, template } = decision
     const body = { version: workload.sealed, previous: template !== workload.template?.hash, claim: claims.get(uid) }
@@ -72,7 +72,7 @@ export class Sender {
           // While it waited for room, it may have been given up.
           if (decisions.get(id)?.state !== 'sent') return
           const image = this.parts.imagePins.get(decision)
-          this.take(decision, await caller.call(node, place, { ...body, image }, aboutOf(decision)))
+          this.take(decision, await caller.call(node, place, { ...body, image, avoid }, aboutOf(decision)))
         })
       } catch (error) {
         noteFailure(env, 'placing', error)

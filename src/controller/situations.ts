@@ -13,7 +13,7 @@ import { type Knowledge, obstaclesOf, quorumObstacle } from '../protocol/obstacl
 import type { Responsibility } from '../protocol/ownership.ts'
 import type { FormerHost } from '../protocol/tries.ts'
 import { kindOf } from '../scheduler/kinds/index.ts'
-import type { Reservations } from '../scheduler/reservations.ts'
+import { queuedAt } from '../scheduler/order.ts'
 import type { HostState, Situation } from '../scheduler/situation.ts'
 import type { Store } from '../store/store.ts'
 import { LazyMap } from '../util/lazy-map.ts'
@@ -23,6 +23,7 @@ import type { Decisions } from './decisions.ts'
 import type { Fleet } from './fleet.ts'
 import type { FormerHosts } from './former-hosts.ts'
 import type { Holds } from './holds.ts'
+import type { JobQueue } from './job-queue.ts'
 import type { Polls } from './polls.ts'
 import type { QuotaUse } from './quota-use.ts'
 import type { Rollouts } from './rollouts.ts'
@@ -41,7 +42,7 @@ export interface SituationsParts {
   polls: Polls
   holds: Holds
   backoffs: Backoffs
-  reservations: Reservations
+  jobQueue: JobQueue
   quotaUse: QuotaUse
   rollouts: Rollouts
 }
@@ -52,7 +53,7 @@ export class Situations {
 
   /** A stand-in plans from what it has observed. */
   of(workload: ReadableWorkload, responsibility: Responsibility): Situation {
-    const { store, roster, results, secrets, decisions, fleet, polls, backoffs, reservations, rollouts } = this.parts
+    const { store, roster, results, secrets, decisions, fleet, polls, backoffs, jobQueue, rollouts } = this.parts
     const { uid, origin } = workload
     const kind = kindOf(origin)
     const knowledge = this.knowledgeOf(workload, responsibility === 'stand-in')
@@ -68,7 +69,8 @@ export class Situations {
       ? polls.observedOf(uid).filter(({ report, node }) => report && isLive(report) && known.of(node))
       : decisions.of(uid)
     let hosts: HostState[] | undefined
-    return {
+    const time = (): number => queuedAt(situation)
+    const situation: Situation = {
       workload,
       deleted: knowledge.deleted,
       decisions: open,
@@ -83,18 +85,20 @@ export class Situations {
       },
       results: new Map(slots.map((slot) => [slot, this.resultOf(workload, slot)])),
       obstacle: obstaclesOf(knowledge),
-      avoided: (host, fitsWithout) => backoff.avoided(host.id, fitsWithout) ?? reservations.against(workload, host),
+      avoided: (host, fitsWithout) => backoff.avoided(host.id, fitsWithout),
+      leftover: kind.queues ? jobQueue.leftoverFor(workload, time) : undefined,
       lastRefusal: (node) => backoff.lastRefusal(node),
       fetchFailure: backoff.fetchFailure(),
       missingSecret: (template) => missing.of(template),
       noQuorum: quorumObstacle(knowledge.unreachableArbiters),
-      quota: this.parts.quotaUse.stateFor(workload),
+      quota: this.parts.quotaUse.stateFor(workload, time),
       vacated: kind.rollsOut ? rollouts.vacated(uid) : {},
       retryInMs: (slot) => backoff.retryInMs(slot),
       fetched: backoff.fetched,
       receiving: backoff.receiving,
       ageMs: store.age(),
     }
+    return situation
   }
 
   /** A result of release 0.1 does not say what it ran, but its decision does, where that was made. */

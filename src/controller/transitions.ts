@@ -33,16 +33,16 @@ export function withReport<D extends NewDecision>(decision: D, report: Report, a
 /** Drives `protocol/step.ts`: gives it each event, stores the new state, and carries out its effects. */
 export class Transitions {
   /** The decision has been committed, and its `place` is to be sent. */
-  readonly placeDue = new Emitter<[Decision, Workload]>()
+  readonly placeDue = new Emitter<[Decision, Workload, avoid?: string[]]>()
 
   constructor(private readonly parts: TransitionsParts) {}
 
-  /** `details` go into the log. */
-  make(tx: FencedTransaction, workload: Workload, made: NewDecision, details: object): void {
+  /** `details` go into the log. `avoid` are the devices that its host should grant last. */
+  make(tx: FencedTransaction, workload: Workload, made: NewDecision, details: object, avoid?: string[]): void {
     const { state, effects } = storeBeforeSend()
     const { generation, template } = made
     const decision = this.parts.decisions.write(tx, { ...made, state }, { generation, template, ...details })
-    for (const effect of effects) this.carryOut(tx, workload, decision, effect)
+    for (const effect of effects) this.carryOut(tx, workload, decision, effect, { avoid })
   }
 
   /** Takes over a decision that another owner made. `header` is the host's evidence, for the log. */
@@ -69,7 +69,7 @@ export class Transitions {
     if (report?.state === 'running') backoffs.of(workload).reset(old.node)
     // Where the host has given no exit, the result says why.
     const unknown = report?.state === 'ended' ? undefined : (why ?? 'its host has lost its record')
-    for (const effect of effects) this.carryOut(tx, workload, decision, effect, unknown)
+    for (const effect of effects) this.carryOut(tx, workload, decision, effect, { message: unknown })
   }
 
   private carryOut(
@@ -77,9 +77,9 @@ export class Transitions {
     workload: Workload,
     decision: Decision,
     effect: Effect,
-    message?: string,
+    { message, avoid }: { message?: string; avoid?: string[] },
   ): void {
-    if (effect.type === 'place') tx.after(() => this.placeDue.emit(decision, workload))
+    if (effect.type === 'place') tx.after(() => this.placeDue.emit(decision, workload, avoid))
     else if (effect.type === 'end-custody') this.parts.census.endCustody(tx, decision.slot)
     else this.recordTry(tx, workload, decision, { message, ...effect.exit })
   }

@@ -2,10 +2,13 @@ import type { Presence } from '../mesh/presence.ts'
 import type { NodeId } from '../model/node.ts'
 import type { ReadableWorkload } from '../model/workload.ts'
 import { kindOf } from '../scheduler/kinds/index.ts'
+import { queuedAt } from '../scheduler/order.ts'
+import { emptySlots } from '../scheduler/demand.ts'
 import { shapeOf, type Wait, type Waiting } from '../scheduler/waiting.ts'
 import type { ActiveWorkloads } from './active-workloads.ts'
 import type { Backoffs } from './backoff.ts'
 import type { Intent } from './executor.ts'
+import type { JobQueue } from './job-queue.ts'
 import type { Queue } from './queue.ts'
 
 export interface WakeupsParts {
@@ -13,12 +16,18 @@ export interface WakeupsParts {
   active: ActiveWorkloads
   backoffs: Backoffs
   waiting: Waiting
+  jobQueue: JobQueue
   queue: Queue
 }
 
 const never = Number.POSITIVE_INFINITY
 /** A slot that waits for a node is woken by each change that could help, and after this long in any case. */
 const replanMs = 1000
+
+function waitOf({ situation, plan }: Intent, shape: string): Wait {
+  const { uid, template } = situation.workload
+  return { shape, rank: [-(template.spec.priority ?? 0), queuedAt(situation), uid], slots: emptySlots(plan).length }
+}
 
 /** Notes, after each reconcile, which events and which time should bring the next. A workload at rest needs few. */
 export class Wakeups {
@@ -28,7 +37,8 @@ export class Wakeups {
   constructor(private readonly parts: WakeupsParts) {}
 
   /** Returns in how many milliseconds to reconcile again. `awaited` are the nodes that have yet to answer a poll. */
-  update({ situation, plan, dueTimes }: Intent, isOwner: boolean, awaited: NodeId[]): number {
+  update(intent: Intent, isOwner: boolean, awaited: NodeId[]): number {
+    const { situation, plan, dueTimes } = intent
     const { active, backoffs, waiting } = this.parts
     const { workload, deleted } = situation
     const { uid, origin } = workload
@@ -45,10 +55,8 @@ export class Wakeups {
     else this.watchingNodes.delete(uid)
 
     const backoffMs = plan.waitsForCapacity ? backoffs.of(workload).expiryInMs() : never
-    if (plan.waitsForCapacity) {
-      const candidates = isOwner && kind.queues && !plan.budget?.shortOf ? plan.chooser().candidates : undefined
-      this.wait(uid, { workload, shape: isOwner ? shapeOf(situation, backoffMs < never) : uid, candidates })
-    } else this.wait(uid, undefined)
+    const shape = plan.waitsForCapacity ? (isOwner ? shapeOf(situation, backoffMs < never) : uid) : undefined
+    this.wait(uid, shape === undefined ? undefined : waitOf(intent, shape), kind.queues ? intent : undefined)
     const timers = [
       dueTimes?.nextInMs ?? never,
       waiting.isNext(uid) ? replanMs : never,
@@ -62,8 +70,10 @@ export class Wakeups {
     this.wait(uid, undefined)
   }
 
-  private wait(uid: string, wait: Wait | undefined): void {
-    for (const other of this.parts.waiting.update(uid, wait)) this.parts.queue.add(other)
+  private wait(uid: string, wait: Wait | undefined, job?: Intent): void {
+    const { waiting, jobQueue, queue } = this.parts
+    for (const other of waiting.update(uid, wait)) queue.add(other)
+    for (const other of jobQueue.update(uid, job, wait?.shape)) if (other !== uid) queue.add(other)
   }
 
   /** When the next of the nodes will count as lost. */

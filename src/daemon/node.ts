@@ -16,6 +16,7 @@ import type { Cipher } from '../model/secret.ts'
 import type { InstanceView } from '../model/views.ts'
 import { nodePrincipal, type Principal } from '../requests/principal.ts'
 import { serveQueries } from '../requests/query-server.ts'
+import { serveQueue } from '../requests/queue-server.ts'
 import { serveQuotas } from '../requests/quota-server.ts'
 import { TokenGate } from '../requests/token-gate.ts'
 import { serveUsage } from '../requests/usage-server.ts'
@@ -102,6 +103,7 @@ export class BerthNode extends Requests {
     this.writeSlicer = shared.writeSlicer
     if (controller) serveQueries({ ...shared, nodeViews: this.nodeViews, controller })
     if (controller) serveQuotas({ ...shared, controller })
+    if (controller) serveQueue({ ...shared, controller })
     if (controller) serveUsage(shared)
     inBackground(env, 'indexing workloads', () => replicated.catalog.index.ready(this.readSlicer))
   }

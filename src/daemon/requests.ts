@@ -18,6 +18,7 @@ import { NodeViews } from '../requests/node-views.ts'
 import { PeerClient } from '../requests/peer-client.ts'
 import { delegationOf, nodePrincipal, type Principal } from '../requests/principal.ts'
 import { Queries } from '../requests/queries.ts'
+import { QueueQueries } from '../requests/queue.ts'
 import { QuotaRequests } from '../requests/quotas.ts'
 import { RecordWriter } from '../requests/record-writer.ts'
 import { resubmit } from '../requests/resubmission.ts'
@@ -76,6 +77,7 @@ export class Requests {
   readonly listings: Listings
   readonly watches: Watches
   readonly usage: UsageQueries
+  readonly queue: QueueQueries
   readonly audit: AuditQueries
   readonly changes: Changes
   readonly maintenance: Maintenance
@@ -106,6 +108,7 @@ export class Requests {
     this.watches = new Watches({ ...reads, isWorker: shared.roster.thisNode.role === 'worker' })
     this.queries = new Queries(reads)
     this.usage = new UsageQueries(reads)
+    this.queue = new QueueQueries(reads)
     this.versions = new VersionBuilder(reads)
     this.writer = new RecordWriter(reads)
     const writes = { ...reads, queries: this.queries, versions: this.versions, writer: this.writer }

@@ -74,7 +74,7 @@ function conflict(known: Instance | undefined, about: About): BerthError {
 /** Stores the outcome of a `place`, or finds the one that was stored before. Nothing has been started on return. */
 export function admitPlace(
   parts: AdmissionParts,
-  request: Request<{ version: Uint8Array; previous: boolean; claim?: Uint8Array; image?: ImagePin }>,
+  request: Request<{ version: Uint8Array; previous: boolean; claim?: Uint8Array; image?: ImagePin; avoid?: string[] }>,
   load: Load,
 ): Instance {
   const { env, store, roster, instances } = parts
@@ -123,7 +123,7 @@ export function admitPlace(
       version: body.version,
       previous: body.previous,
     })
-    return instances.put(tx, { ...accepted(parts, base, workload, template), pin: body.image, scope })
+    return instances.put(tx, { ...accepted(parts, base, workload, template, body.avoid), pin: body.image, scope })
   })
 }
 
@@ -149,9 +149,9 @@ function whyRefuse(parts: AdmissionParts, workload: Workload, template: Template
   )
 }
 
-function accepted(parts: AdmissionParts, base: Instance, { origin }: Workload, { spec, needs }: Template): Instance {
+function accepted(parts: AdmissionParts, base: Instance, { origin }: Workload, { spec, needs }: Template, avoid?: string[]): Instance {
   const nodeFile = parts.nodeFile()
-  const devices = parts.devices.grant(needs)
+  const devices = parts.devices.grant(needs, avoid)
   const hook = nodeFile.hooks.beforePlace && { name: 'beforePlace' as const, attempt: 0 }
   const owed = owedFor(nodeFile, devices, 'beforePlace')
   const hasHook = hook !== undefined || owed.deviceHooks !== undefined

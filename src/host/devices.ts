@@ -97,10 +97,15 @@ export class Devices {
     return { ...load, used, ...(listedDevicesOf(this.parts.nodeFile()) && { devices: this.load(holders) }) }
   }
 
-  /** In the order of the node file, but those that refused a placement last, so that one bad device stalls no job. */
-  grant(needs: Needs): Granted {
+  /**
+   * In the order of the node file, but those that refused a placement later, so that one bad device stalls no job, and
+   * those of `avoid` last.
+   */
+  grant(needs: Needs, avoid: string[] = []): Granted {
+    const avoided = new Set(avoid)
+    const isAvoided = (device: Device): number => Number(avoided.has(keyOf(device)))
     const refusedAtMs = (device: Device): number => this.stateOf(device).refusedAtMs ?? -1
-    const ranked = this.all().toSorted((a, b) => refusedAtMs(a) - refusedAtMs(b))
+    const ranked = this.all().toSorted((a, b) => isAvoided(a) - isAvoided(b) || refusedAtMs(a) - refusedAtMs(b))
     const kinds = Object.keys(this.parts.nodeFile().devices).filter((kind) => Object.hasOwn(needs.resources, kind))
     const picked = deviceNeedsOf(needs).flatMap((need) => pickDevices(ranked, this.load(), need))
     return Object.fromEntries(kinds.map((kind) => [kind, picked.flatMap((one) => (one.kind === kind ? one.id : []))]))

@@ -121,8 +121,19 @@ function shortageOf(all: Device[], load: DeviceLoad, need: DeviceNeed): Remark |
   return { reason: 'NotReady', message: causes.join(', and ') }
 }
 
-/** Whether some device of the kind would do for both. Where none is listed, as for `cpu`, any would. */
-export function shareDevices(facts: Listing, kind: string, a: DeviceNeeds, b: DeviceNeeds): boolean {
-  const selector = [a, b].flatMap((needs) => deviceNeedsOf(needs).find((need) => need.kind === kind)?.selector ?? [])
-  return !facts?.devices || selector.length === 0 || matching(facts.devices, { kind, count: 1, selector }).length > 0
+/** Marks as used those that match and are free, ready ones first, and counts them by kind. Nothing if none are listed. */
+export function withDevicesKept(
+  facts: Listing,
+  { devices: load }: Load,
+  needs: DeviceNeeds,
+): { devices: DeviceLoad; counts: Record<string, number> } | undefined {
+  const all = facts?.devices
+  if (!all || !load) return undefined
+  const inHook = (device: Device): number => Number(load.inHook.includes(keyOf(device)))
+  const ranked = all.toSorted((a, b) => inHook(a) - inHook(b))
+  const picks = deviceNeedsOf(needs).map((need) => ({ need, kept: pickDevices(ranked, { ...load, inHook: [] }, need) }))
+  return {
+    devices: { ...load, used: [...load.used, ...picks.flatMap(({ kept }) => kept.map(keyOf))] },
+    counts: Object.fromEntries(picks.map(({ need, kept }) => [need.kind, kept.length])),
+  }
 }

@@ -113,6 +113,15 @@ export const limits = {
   quotaPortRanges: 64,
   /** The blobs of one scope with a quota of storage that are kept although no workload names them. */
   recentUploads: 1024,
+  /** What one peer tells another of the queue: lines of like jobs, the nodes of all lines, running jobs, and accounts. */
+  queueLines: 256,
+  queueNodes: 16_384,
+  queueRunning: 1024,
+  queueAccounts: 256,
+  /** The nodes that one line of jobs has cleared at once. */
+  reservations: 64,
+  /** Waiting jobs that one listing shows. */
+  queueListed: 1000,
   secrets: 10_000,
   secretBytes: 64 * KiB,
   noncesPerMember: 200_000,

@@ -17,6 +17,9 @@ const steps = ['NoMatch', 'AdapterMissing', 'Cordoned', 'Offline', 'SpreadLimit'
 
 export const notListed = 'it is not in "nodes"'
 
+/** It names no job, since that may be of another scope. */
+export const keptForOthers: Remark = { reason: 'NotAvailable', message: 'its room is kept for a job that comes first' }
+
 function stepOf({ reason }: Remark): number {
   return steps.includes(reason) ? steps.indexOf(reason) : steps.length
 }
@@ -32,6 +35,8 @@ export interface Candidate {
   template: Template
   load: Load
   rejection?: Remark
+  /** The devices that it should grant last, since jobs that come first wait for them. */
+  avoid?: string[]
   /** The copies on nodes with the same value of the `spread` label. */
   group: Group
   copies: number
@@ -199,8 +204,14 @@ export class Chooser {
     const share = (kind: string): number =>
       1 - amountOf(load.used, kind) / (amountOf(host.facts?.capacity ?? {}, kind) || 1)
     candidate.free = Math.min(share('cpu'), share('memory'))
-    candidate.rejection = this.filter(candidate)
+    candidate.rejection = this.filter(candidate) ?? this.giveWay(candidate)
     return candidate
+  }
+
+  private giveWay(candidate: Candidate): Remark | undefined {
+    const left = this.situation.leftover?.(candidate.host, candidate.load, candidate.template)
+    candidate.avoid = left?.fits && left.avoid.length > 0 ? left.avoid : undefined
+    return left?.fits === false ? keptForOthers : undefined
   }
 
   /** A plain count that no node at all has is `NotAvailable`, as too much memory is. */

@@ -1,7 +1,7 @@
 import { deviceMismatch } from '../model/device-fit.ts'
 import type { Explanation } from '../model/views.ts'
 import { slotLabel } from '../model/workload.ts'
-import { type Candidate, Chooser, compareCandidates, criteria, notInQuota, notListed } from './chooser.ts'
+import { type Candidate, Chooser, compareCandidates, criteria, keptForOthers, notInQuota, notListed } from './chooser.ts'
 import { Copies } from './copies.ts'
 import { lacksResource, misspellings } from './misspellings.ts'
 import { hasEnded } from './plan.ts'
@@ -29,6 +29,7 @@ function helpFor({ host, template, load, rejection }: Candidate): string | undef
     case 'SpreadLimit':
       return 'raise "spread.max", or add a node with another value of its label'
     case 'NotAvailable': {
+      if (rejection === keptForOthers) return 'wait, or give it a "timeout" that is short enough. See: berth queue'
       const [lacking] =
         Object.entries(template.needs.resources).find(([kind, amount]) => amount > 0 && lacksResource(kind, [host])) ??
         []

@@ -1,13 +1,37 @@
 import type { Workload } from '../model/workload.ts'
 import { compareRanks } from '../util/hash.ts'
 import { kindOf } from './kinds/index.ts'
+import type { Situation } from './situation.ts'
 
 /** The lowest goes first. */
 export type Rank = (number | string)[]
 
-/** Work goes by priority, then age. */
+/** The order in which a controller plans its workloads: by priority, then age. */
 export function rankOf({ template, origin, uid }: Workload): Rank {
   return [-(template?.spec.priority ?? 0), origin.time, uid]
+}
+
+/** What gives a waiting job its place. */
+export interface Standing {
+  uid: string
+  priority: number
+  /** Its account's recent use, as the job's owner counts it. */
+  use: number
+  /** Unix milliseconds. */
+  time: number
+}
+
+/** The one order of waiting jobs: by priority, then least recent use, then age. */
+export function queueRank({ priority, use, time, uid }: Standing): Rank {
+  return [-priority, use, time, uid]
+}
+
+/** A schedule's run is as old as its due time. By the schedule's own age, each run would pass every job applied since. */
+export function queuedAt({ workload: { origin }, results, decisions }: Situation): number {
+  if (!origin.scheduled) return origin.time
+  const begun = new Set(decisions.map(({ slot }) => slot))
+  const dues = [...results.keys()]
+  return Number(dues.find((due) => !results.get(due) && !begun.has(due)) ?? dues.at(-1) ?? origin.time)
 }
 
 export interface Ranked {
@@ -29,6 +53,12 @@ export function goFirst(workload: Workload, unplanned: Ranked[]): Ranked[] {
 export class RankedList<T extends Ranked> {
   readonly items: T[] = []
 
+  static of<T extends Ranked>(items: T[]): RankedList<T> {
+    const list = new RankedList<T>()
+    for (const item of items.toSorted((a, b) => compareRanks(a.rank, b.rank))) list.items.push(item)
+    return list
+  }
+
   add(item: T): void {
     this.items.splice(this.indexOf(item.rank), 0, item)
   }
@@ -42,7 +72,8 @@ export class RankedList<T extends Ranked> {
     this.items.splice(this.indexOf(item.rank), 1)
   }
 
-  private indexOf(rank: Rank): number {
+  /** How many come before the rank. */
+  indexOf(rank: Rank): number {
     let [low, high] = [0, this.items.length]
     while (low < high) {
       const middle = (low + high) >> 1

@@ -31,6 +31,8 @@ export interface Place {
   node: NodeId
   try: number
   template: Template
+  /** The devices that its host should grant last. */
+  avoid?: string[]
 }
 
 export interface Unload {
@@ -58,6 +60,8 @@ export interface Plan {
   needsCensus: boolean
   /** A change of any node's load could let it go on. */
   waitsForCapacity: boolean
+  /** Why slots that could go to any node found none. */
+  noNode?: Remark
   /** An update waits for `promote`. */
   paused: boolean
   /** When it could come out differently with nothing else changed. */

@@ -1,4 +1,3 @@
-import type { Remark } from '../model/conditions.ts'
 import type { Decision } from '../protocol/decision.ts'
 import { settle } from '../protocol/step.ts'
 import { lowest } from '../util/hash.ts'
@@ -18,8 +17,6 @@ export function plan(situation: Situation): Plan {
 
 class Planner {
   private readonly replacements: Replacement[] = []
-  /** Once one slot finds no node, the rest need not look. */
-  private noNode?: Remark
 
   constructor(private readonly draft: Draft) {}
 
@@ -153,10 +150,11 @@ class Planner {
     // Before a node is sought, so that work which may not start reserves none.
     const denial = budget?.whyNot(slot, own ? draft.templateFor(own) : (hold?.fallback ?? situation.workload.template))
     if (denial) return { ...empty, ...this.deny(name, denial) }
-    const choice = this.noNode ?? draft.chooser.choose(own?.id)
+    // Once one slot finds no node, the rest need not look.
+    const choice = plan.noNode ?? draft.chooser.choose(own?.id)
     if (!isCandidate(choice)) {
       plan.waitsForCapacity = true
-      if (!own) this.noNode = choice
+      if (!own) plan.noNode = choice
       // An update that has emptied the slot itself cannot blame some other node for being away.
       const left = situation.vacated[slot]
       const someAway = draft.chooser.candidates.some(({ rejection }) => !own && rejection?.reason === 'Offline')
@@ -164,13 +162,13 @@ class Planner {
       const remark = { ...choice, message: `${name}: ${choice.message}` }
       return { ...empty, state: 'troubled', remark, excused: away && choice.reason !== 'NotReady' }
     }
-    const { host, template } = choice
+    const { host, template, avoid } = choice
     // A node outside the stages so far gets another spec than the one that was asked about.
     const stagedDenial = budget?.whyNot(slot, template)
     if (stagedDenial) return { ...empty, ...this.deny(name, stagedDenial) }
     budget?.take(slot, template)
     draft.chooser.take(choice)
-    plan.place.push({ slot, node: host.id, try: nextTry, template })
+    plan.place.push({ slot, node: host.id, try: nextTry, template, avoid })
     const updated = template === situation.workload.template
     const placing = { ...empty, node: host.id, updated, ...working('Placing', `${name} is starting on ${host.name}`) }
     const retry = retryAfter(situation, host.id)

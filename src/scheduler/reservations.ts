@@ -1,67 +1,145 @@
-import { shareDevices } from '../model/device-fit.ts'
-import { hasRoom, type Needs, withInstance } from '../model/fit.ts'
-import type { Facts, NodeId } from '../model/node.ts'
-import type { Refusal } from '../model/report.ts'
-import type { ReadableWorkload, Workload } from '../model/workload.ts'
-import type { Decision } from '../protocol/decision.ts'
-import { compareRanks, lowest } from '../util/hash.ts'
-import type { Candidate } from './chooser.ts'
-import { kindOf } from './kinds/index.ts'
-import { rankOf } from './order.ts'
+import { withDevicesKept } from '../model/device-fit.ts'
+import { deviceNeedsOf, type Granted } from '../model/devices.ts'
+import { hasRoom, type Needs, whyNoRoom, withInstance } from '../model/fit.ts'
+import type { Facts, Load, NodeId } from '../model/node.ts'
+import type { Template } from '../model/workload.ts'
+import { parseDuration } from '../util/duration.ts'
+import { compareRanks } from '../util/hash.ts'
+import type { Rank } from './order.ts'
 import type { HostState } from './situation.ts'
 
-function competes(held: Needs, other: Needs, facts: Facts | undefined): boolean {
-  const sharesResource = Object.keys(other.resources).some(
-    (kind) => Object.hasOwn(held.resources, kind) && shareDevices(facts, kind, held, other),
-  )
-  return held.exclusive || other.exclusive || sharesResource || other.ports.some((port) => held.ports.includes(port))
+// The room that waiting jobs keep from those that come after them. All times are on `Store.age`.
+
+/** The start of a node's key. A report may name thousands of nodes, and a clash costs only some room. */
+export type ShortId = string
+
+export function shortId(node: NodeId): ShortId {
+  return node.slice(0, 12)
 }
 
-/** A job that waits for room holds one node, so that later, smaller jobs of the same owner cannot starve it. */
-export class Reservations {
-  private readonly holders = new Map<NodeId, ReadableWorkload>()
-  private readonly held = new Map<string, NodeId>()
+/** A line of like jobs that wait for room, under the name and rank of its first. */
+export interface Demand {
+  uid: string
+  rank: Rank
+  template: Template
+  slots: number
+  /** Where they would start if there were room. */
+  nodes: ReadonlySet<ShortId>
+  /** The nodes that are being cleared for one slot each, and by when, if the timeouts there tell. */
+  reservations: ReadonlyMap<ShortId, number | undefined>
+}
 
-  constructor(private readonly decisionsOn: (node: NodeId) => Decision[]) {}
+/** Copies of one job on one node, which will give their room back. */
+export interface RunningJob {
+  needs: Needs
+  count: number
+  devices?: Granted
+  endsByMs?: number
+}
 
-  holds(uid: string): boolean {
-    return this.held.has(uid)
+/** What the jobs that come first leave of a node: nothing that would do, or room but for some of its devices. */
+export type Leftover = { fits: false } | { fits: true; avoid: string[] }
+
+/** Allowed for a copy to be sent and started, since its `timeout` counts only from then. */
+const startMs = 1000
+/** If more slots than this are about to start on a node, the rest of it is looked at once they have. */
+const mostStarting = 64
+const never = Number.POSITIVE_INFINITY
+
+/** The longest that a try can hold its room once it has started. */
+export function longestRunMs({ spec }: Template): number | undefined {
+  return spec.timeout === undefined ? undefined : parseDuration(spec.timeout) + parseDuration(spec.stopGrace)
+}
+
+/** Of devices it keeps only those that are free and match, so that the node's others stay open to everyone. */
+function withRoomKept(facts: Facts | undefined, load: Load, needs: Needs): Load {
+  const kept = withDevicesKept(facts, load, needs)
+  if (!kept) return withInstance(load, needs, 1)
+  const resources = { ...needs.resources, ...kept.counts }
+  return { ...withInstance(load, { ...needs, resources }, 1, {}), devices: kept.devices }
+}
+
+/**
+ * `ahead` are the demands that come first, in order. Each keeps what it can start in now, and its reservation. A job may
+ * use reserved room if it must have ended by the time that the room is needed.
+ */
+export function leftoverOf(
+  { id, facts }: HostState,
+  load: Load,
+  template: Template,
+  ahead: Iterable<Demand>,
+  nowMs: number,
+): Leftover {
+  const node = shortId(id)
+  const kept: { needs: Needs; fromMs?: number }[] = []
+  const loadFor = (job: Template): Load => {
+    const endsByMs = nowMs + startMs + (longestRunMs(job) ?? never)
+    const inTheWay = kept.filter(({ fromMs = nowMs }) => fromMs < endsByMs)
+    return inTheWay.reduce((sum, { needs }) => withRoomKept(facts, sum, needs), load)
   }
-
-  /** Why the job may not use the node. */
-  against(job: ReadableWorkload, { id, facts }: HostState): Refusal | undefined {
-    const holder = this.ahead(job, id)
-    if (!holder || !kindOf(job.origin).queues) return undefined
-    if (!competes(holder.template.needs, job.template.needs, facts)) return undefined
-    return { reason: 'NotAvailable', message: `it is held for ${holder.name}, which comes first` }
-  }
-
-  /** Holds the best of the nodes that would have room once this owner's jobs on them end. Returns whether one was released. */
-  update(uid: string, waiting?: { job: ReadableWorkload; candidates: Candidate[] }): boolean {
-    const before = this.held.get(uid)
-    if (before !== undefined) this.holders.delete(before)
-    this.held.delete(uid)
-    const possible = waiting?.candidates.filter(
-      (candidate) => !this.ahead(waiting.job, candidate.host.id) && this.wouldFit(candidate),
-    )
-    const node = lowest(possible ?? [], ({ host, free }) => [Number(host.id !== before), -free, host.id])?.host.id
-    if (waiting && node !== undefined) {
-      this.held.delete(this.holders.get(node)?.uid ?? '')
-      this.holders.set(node, waiting.job)
-      this.held.set(uid, node)
+  let own = load
+  for (const demand of ahead) {
+    if (!demand.nodes.has(node)) continue
+    const { needs } = demand.template
+    const before = kept.length
+    let theirs = loadFor(demand.template)
+    while (kept.length - before < demand.slots && !whyNoRoom(facts, theirs, needs)) {
+      if (kept.push({ needs }) > mostStarting) return { fits: false }
+      theirs = withRoomKept(facts, theirs, needs)
     }
-    return before !== undefined && before !== node
+    if (kept.length - before < demand.slots && demand.reservations.has(node))
+      kept.push({ needs, fromMs: demand.reservations.get(node) })
+    if (kept.length === before) continue
+    own = loadFor(template)
+    if (whyNoRoom(facts, own, template.needs)) return { fits: false }
   }
+  const wantsDevices = deviceNeedsOf(template.needs).length > 0
+  return { fits: true, avoid: wantsDevices ? (own.devices?.used.slice(load.devices?.used.length) ?? []) : [] }
+}
 
-  private ahead(job: Workload, node: NodeId): ReadableWorkload | undefined {
-    const holder = this.holders.get(node)
-    return holder && holder.uid !== job.uid && compareRanks(rankOf(holder), rankOf(job)) < 0 ? holder : undefined
-  }
+export interface Clearable {
+  host: HostState
+  load: Load
+  running: RunningJob[]
+  /** What is reserved there for jobs that come first. */
+  reserved: Needs[]
+}
 
-  private wouldFit({ host, template, rejection }: Candidate): boolean {
-    if (rejection?.reason !== 'NotAvailable' && rejection?.reason !== 'NotReady') return false
-    const jobs = this.decisionsOn(host.id).filter(({ job }) => job)
-    const idle = jobs.reduce((load, { needs, report }) => withInstance(load, needs, -1, report?.devices), host.load)
-    return hasRoom(host.facts, idle, template.needs)
+/** By when there is room at the latest, and how many jobs must end for that. Nothing if their ends would not do. */
+function clearing({ host: { facts }, load, running, reserved }: Clearable, needs: Needs): [number, number] | undefined {
+  const fits = (left: Load): boolean =>
+    hasRoom(
+      facts,
+      reserved.reduce((sum, other) => withRoomKept(facts, sum, other), left),
+      needs,
+    )
+  let [left, byMs, ended] = [load, 0, 0]
+  for (const job of running.toSorted((a, b) => compareRanks([a.endsByMs ?? never], [b.endsByMs ?? never]))) {
+    for (let copy = 0; copy < job.count; copy++) {
+      if (fits(left)) return [byMs, ended]
+      left = withInstance(left, job.needs, -1, job.devices)
+      byMs = job.endsByMs ?? never
+      ended++
+    }
   }
+  return fits(left) ? [byMs, ended] : undefined
+}
+
+/** The nodes that are sure to be clear soonest. Failing that it keeps those that it has, or none would ever be clear. */
+export function reserve(
+  needs: Needs,
+  nodes: Clearable[],
+  count: number,
+  before: Demand['reservations'] | undefined,
+): Demand['reservations'] {
+  const ranked = nodes.flatMap((one) => {
+    const node = shortId(one.host.id)
+    const [byMs, ended = 0] = clearing(one, needs) ?? []
+    if (byMs === undefined) return []
+    // A node that has room and is not ready may be halted, and so is sure of nothing.
+    const isSure = ended > 0 || one.load.ready !== false
+    return { node, byMs, rank: [isSure ? byMs : never, Number(!before?.has(node)), isSure ? ended : never, node] }
+  })
+  const best = ranked.sort((a, b) => compareRanks(a.rank, b.rank)).slice(0, count)
+  return new Map(best.map(({ node, byMs }) => [node, byMs === never ? undefined : byMs]))
 }

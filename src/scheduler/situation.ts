@@ -7,6 +7,7 @@ import type { ReadableWorkload, Template } from '../model/workload.ts'
 import type { Decision } from '../protocol/decision.ts'
 import type { Obstacle } from '../protocol/obstacles.ts'
 import type { Hold } from './hold.ts'
+import type { Leftover } from './reservations.ts'
 
 // The planner's input: all that it may know of one workload and of the hosts.
 
@@ -64,8 +65,10 @@ export interface Situation {
   results: Map<string, Result | undefined>
   /** Why the slot may not be filled if it is empty; without a slot, why not all of them may. */
   obstacle(slot?: string): Obstacle | undefined
-  /** Why the node is passed over for now: it refused this workload, or is held for a job that comes first. */
+  /** Why the node is passed over for now: it refused this workload. */
   avoided(host: HostState, fitsWithout: (devices: string[]) => boolean): Refusal | undefined
+  /** What the jobs that come first leave of the node. Absent while none waits. */
+  leftover?(host: HostState, load: Load, template: Template): Leftover
   /** Why the node last failed to start it or to fetch for it, though it may be tried again by now. */
   lastRefusal(node: NodeId): Refusal | undefined
   /** Why some node could not fetch its files or image. */

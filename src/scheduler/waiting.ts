@@ -1,21 +1,17 @@
 import { runtimeOf, spreadOf } from '../model/template.ts'
-import type { ReadableWorkload } from '../model/workload.ts'
-import type { Candidate } from './chooser.ts'
 import { kindOf } from './kinds/index.ts'
-import { type Ranked, RankedList, rankOf } from './order.ts'
-import type { Reservations } from './reservations.ts'
+import { type Rank, type Ranked, RankedList } from './order.ts'
 import type { Situation } from './situation.ts'
 
 export interface Wait {
-  workload: ReadableWorkload
   shape: string
-  /** For a job that may reserve a node. */
-  candidates?: Candidate[]
+  /** Within its line. */
+  rank: Rank
+  /** How many of its slots could start. */
+  slots: number
 }
 
-interface Waiter extends Ranked {
-  shape: string
-}
+type Waiter = Wait & Ranked
 
 /**
  * All that the planner's filter reads of a workload: where one finds no node, a later one of its shape finds none.
@@ -28,7 +24,7 @@ export function shapeOf(situation: Situation, refused: boolean): string {
   const { quota } = situation
   // One that has a share of its quotas already needs less room in them than others.
   if (quota && kindOf(origin).rollsOut && quota.held.size > 0) return uid
-  const { selector, mounts, secrets } = spec
+  const { selector, mounts, secrets, priority, timeout, stopGrace } = spec
   const runtime = runtimeOf(spec)
   return JSON.stringify([
     origin.kind,
@@ -42,18 +38,18 @@ export function shapeOf(situation: Situation, refused: boolean): string {
     needs,
     lostAfterMs,
     quota?.allowances.map(({ prefix }) => prefix),
+    // What the queue leaves to a job depends on these.
+    kindOf(origin).queues && [author.scope, author.user, priority ?? 0, timeout && [timeout, stopGrace]],
   ])
 }
 
 /**
- * The workloads that wait for capacity, in one line for each shape. Only a line's leaders need be planned again when a
+ * The workloads that wait for capacity, in one line for each shape. Only a line's leader need be planned again when a
  * node's load changes, so a change costs the same however many wait.
  */
 export class Waiting {
-  private readonly lines = new Map<string, RankedList<Waiter>>()
+  private readonly lines = new Map<string, { waiters: RankedList<Waiter>; slots: number }>()
   private readonly waiters = new Map<string, Waiter>()
-
-  constructor(private readonly reservations: Reservations) {}
 
   has(uid: string): boolean {
     return this.waiters.has(uid)
@@ -64,30 +60,37 @@ export class Waiting {
   }
 
   leaders(): string[] {
-    return [...this.lines.keys()].flatMap((shape) => this.leadersOf(shape))
+    return [...this.lines.keys()].flatMap((shape) => this.leaderOf(shape) ?? [])
+  }
+
+  leaderOf(shape: string | undefined): string | undefined {
+    return this.lines.get(shape ?? '')?.waiters.items[0]?.uid
+  }
+
+  /** Of all in the line. */
+  slotsOf(shape: string): number {
+    return this.lines.get(shape)?.slots ?? 0
   }
 
   /** Whether it should also be planned again on a timer. The others are when those before them move. */
   isNext(uid: string): boolean {
-    return this.reservations.holds(uid) || this.leadersOf(this.waiters.get(uid)?.shape).includes(uid)
+    return this.leaderOf(this.waiters.get(uid)?.shape) === uid
   }
 
   /** Notes whether a plan has left the workload waiting. Returns the others that must now be planned again. */
   update(uid: string, wait?: Wait): string[] {
     const shapes = [this.waiters.get(uid)?.shape, wait?.shape]
-    const leaders = (): string[] => shapes.flatMap((shape) => this.leadersOf(shape))
-    const before = leaders().join()
+    const leaders = (): string[] => shapes.flatMap((shape) => this.leaderOf(shape) ?? [])
+    const before = leaders()
     this.leave(uid)
-    if (wait) this.join({ uid, rank: rankOf(wait.workload), shape: wait.shape })
-    const job = wait?.candidates && { job: wait.workload, candidates: wait.candidates }
-    const released = this.reservations.update(uid, job)
-    const woken = released ? this.leaders() : leaders().join() === before ? [] : leaders()
-    return woken.filter((other) => other !== uid)
+    if (wait) this.join({ uid, ...wait })
+    return leaders().filter((other) => other !== uid && !before.includes(other))
   }
 
   private join(waiter: Waiter): void {
-    const line = this.lines.get(waiter.shape) ?? new RankedList()
-    line.add(waiter)
+    const line = this.lines.get(waiter.shape) ?? { waiters: new RankedList<Waiter>(), slots: 0 }
+    line.waiters.add(waiter)
+    line.slots += waiter.slots
     this.lines.set(waiter.shape, line)
     this.waiters.set(waiter.uid, waiter)
   }
@@ -96,15 +99,9 @@ export class Waiting {
     const waiter = this.waiters.get(uid)
     const line = waiter && this.lines.get(waiter.shape)
     if (!line) return
-    line.remove(waiter)
-    if (line.items.length === 0) this.lines.delete(waiter.shape)
+    line.waiters.remove(waiter)
+    line.slots -= waiter.slots
+    if (line.waiters.items.length === 0) this.lines.delete(waiter.shape)
     this.waiters.delete(uid)
-  }
-
-  /** The first, which is the next to be placed, and the first with no reservation, which is the next to get one. */
-  private leadersOf(shape: string | undefined): string[] {
-    const line = this.lines.get(shape ?? '')?.items ?? []
-    const leaders = new Set([line[0], line.find(({ uid }) => !this.reservations.holds(uid))])
-    return [...leaders].flatMap((waiter) => waiter?.uid ?? [])
   }
 }

@@ -1,4 +1,5 @@
 import * as z from 'zod'
+import { deviceKeys } from '../model/devices.ts'
 import * as field from '../model/fields.ts'
 import { imagePinSchema } from '../model/image.ts'
 import { limits } from '../model/limits.ts'
@@ -59,9 +60,9 @@ export const place = method({
   durable: true,
   /**
    * `previous`: run the version's previous spec, on a node outside the stages so far. `image`: what its tag stands
-   * for, if a host has resolved it.
+   * for, if a host has resolved it. `avoid`: the devices to grant last, since jobs that come first wait for them.
    */
-  request: z.object({ version: field.bytes, previous: z.boolean(), claim, image: imagePinSchema.optional() }),
+  request: z.object({ version: field.bytes, previous: z.boolean(), claim, image: imagePinSchema.optional(), avoid: deviceKeys.optional() }),
   answer: outcome,
 })
 

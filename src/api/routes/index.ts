@@ -6,6 +6,7 @@ import { deviceRoutes } from './devices.ts'
 import { imageRoutes } from './images.ts'
 import { nodeRoutes } from './nodes.ts'
 import { openApiRoute } from './openapi.ts'
+import { queueRoute } from './queue.ts'
 import { quotaRoutes } from './quotas.ts'
 import { secretRoutes } from './secrets.ts'
 import { sessionRoutes } from './sessions.ts'
@@ -23,6 +24,7 @@ export const routes = [
   ...deviceRoutes,
   ...workloadRoutes,
   ...decisionRoutes,
+  queueRoute,
   ...secretRoutes,
   ...quotaRoutes,
   ...auditRoutes,

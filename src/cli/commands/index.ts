@@ -16,6 +16,7 @@ export const commands: Record<string, () => Promise<{ command: Command | Group }
   convert: () => import('./convert.ts'),
   get: () => import('./get.ts'),
   ps: () => import('./ps.ts'),
+  queue: () => import('./queue.ts'),
   top: () => import('./top.ts'),
   decisions: () => import('./decisions.ts'),
   settle: () => import('./settle.ts'),

@@ -10,6 +10,7 @@ export const passedRoutes = [
   'POST /v1/nodes/:name/devices/cordon',
   'POST /v1/nodes/:name/devices/uncordon',
   'POST /v1/nodes/:name/devices/ready',
+  'GET /v1/queue',
   'GET /v1/quotas',
   'GET /v1/watch/workloads',
   'GET /v1/watch/instances',

@@ -14,7 +14,7 @@ export type EndedSlot = Pick<SlotPlan, 'node' | 'remark'> & { state: 'succeeded'
 export interface Kind {
   /** Whether an update or a changed label replaces its copies. If not, each runs to its end. */
   rollsOut: boolean
-  /** Whether it takes its turn by priority and age, and reserves a node while it waits. */
+  /** Whether it takes its turn in the queue, and reserves room while it waits. */
   queues: boolean
   /** Whether each slot is the key of the one node that can hold it. */
   slotIsNode: boolean

@@ -27,7 +27,7 @@ function whyNoNode(situation: Situation, plan: Plan): Remark | undefined {
   const among = (hosts: HostState[]): Remark | undefined => {
     const idle = hosts.map((host) => ({ ...host, load: noLoad }))
     const choice = new Chooser(
-      { ...situation, decisions: [], hosts: () => idle, avoided: () => undefined },
+      { ...situation, decisions: [], hosts: () => idle, avoided: () => undefined, leftover: undefined },
       [],
     ).choose()
     return isCandidate(choice) ? undefined : choice

@@ -10,6 +10,7 @@ import { type UsageState, useUsage } from '../data/usage.ts'
 import { hosts, nodeStatus, urgency, workloadStatus } from '../status.ts'
 import { Decisions } from './decisions.tsx'
 import { Devices } from './devices.tsx'
+import { Queue } from './queue.tsx'
 import { Quotas } from './quotas.tsx'
 import { linkWords } from './topology.tsx'
 
@@ -105,6 +106,7 @@ export function Overview({ mesh }: { mesh: MeshState }): JSX.Element {
           {troubles.pager}
         </Panel>
       )}
+      {workloads.value && <Queue />}
       <Panel title="Nodes" tools={members.filter}>
         <Table rows={members.shown} columns={nodeColumns(usage)} keyOf={({ id }) => id} />
         <UnknownUse rows={[...usage.nodes.values()]} usage={usage} />

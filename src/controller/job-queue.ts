@@ -1,0 +1,278 @@
+import type { Remark } from '../model/conditions.ts'
+import { whyNoRoom, withInstance } from '../model/fit.ts'
+import { limits } from '../model/limits.ts'
+import type { Load, NodeId } from '../model/node.ts'
+import { spreadOf } from '../model/template.ts'
+import type { ReadableWorkload } from '../model/workload.ts'
+import { keptForOthers } from '../scheduler/chooser.ts'
+import { awaitedNodes, emptySlots, whyWaiting } from '../scheduler/demand.ts'
+import { queuedAt, queueRank, type Rank, type Standing } from '../scheduler/order.ts'
+import { type Demand, leftoverOf, reserve, type ShortId, shortId } from '../scheduler/reservations.ts'
+import type { Situation } from '../scheduler/situation.ts'
+import type { Waiting } from '../scheduler/waiting.ts'
+import { Emitter } from '../util/emitter.ts'
+import { compareRanks } from '../util/hash.ts'
+import { LazyMap } from '../util/lazy-map.ts'
+import type { QueueReport } from '../wire/queue.ts'
+import type { Intent } from './executor.ts'
+import { type OwnDemand, type PeerQueue, writeReport } from './queue-report.ts'
+import { QueueReports, type QueueReportsParts } from './queue-reports.ts'
+import { type OwnJob, RunningJobs, type RunningJobsParts } from './running-jobs.ts'
+
+export interface JobQueueParts extends QueueReportsParts, RunningJobsParts {
+  waiting: Waiting
+}
+
+/** A job that this peer acts for, with slots that have yet to start. */
+export interface WaitingJob {
+  workload: ReadableWorkload
+  account: string
+  time: number
+  slots: number
+  remark: Remark
+  /** Its line, if it waits for capacity. */
+  shape?: string
+}
+
+/** A line of this peer's jobs that lack only room. */
+interface Line extends Pick<Demand, 'nodes' | 'reservations' | 'slots'> {
+  leader: WaitingJob
+  /** Since when it has waited without a start. */
+  sinceMs: number
+  /** Its leader has left some room to a job that comes first. */
+  gaveWay: boolean
+}
+
+/** After each such wait a line counts half of its account's use, and reserves twice the nodes. So none waits for ever. */
+export const patienceMs = 600_000
+
+const byRank = (a: Demand, b: Demand): number => compareRanks(a.rank, b.rank)
+
+/**
+ * The one queue of jobs, as this peer knows it: its own lines, and those that the other peers report. Each line's rank
+ * is its owner's word, so that two peers never each wait for the other. It only ever holds a placement back.
+ */
+export class JobQueue {
+  /** With the jobs that may now get room, or should reserve other nodes. */
+  readonly changed = new Emitter<[uids: string[]]>()
+  private readonly jobs = new Map<string, WaitingJob>()
+  private readonly lines = new Map<string, Line>()
+  private readonly reserving = new Set<Line>()
+  private readonly running: RunningJobs
+  private readonly reports: QueueReports
+  /** Counted at most once a second, so that the order does not change faster than the peers can agree on it. */
+  private ownUse?: Map<string, number>
+  private ordered?: Demand[]
+  private reviewed = ''
+
+  constructor(private readonly parts: JobQueueParts) {
+    this.running = new RunningJobs(parts)
+    this.reports = new QueueReports(parts, (theirs) => this.reportFor(theirs))
+  }
+
+  start(): void {
+    const { presence, decisions } = this.parts
+    this.running.start()
+    this.reports.start()
+    this.reports.changed.on(() => this.review())
+    decisions.changed.on(({ job, node }) => job && this.reports.touch(node))
+    presence.ticked.on(() => {
+      this.ownUse = undefined
+      if (this.someWait) this.review()
+    })
+  }
+
+  /** The planner's view of the queue, for one job. */
+  leftoverFor(workload: ReadableWorkload, time: () => number): Situation['leftover'] {
+    if (!this.someWait && this.reports.all().length === 0) return undefined
+    let ahead: Demand[] | undefined
+    return (host, load, template) => {
+      ahead ??= this.aheadOf(this.rankOf(workload, time()), this.inOrder())
+      const withSent = this.withSent(host.id, load)
+      if (withSent !== load && whyNoRoom(host.facts, withSent, template.needs)) return { fits: false }
+      return leftoverOf(host, withSent, template, ahead, this.parts.store.age())
+    }
+  }
+
+  rankOf(workload: ReadableWorkload, time: number): Rank {
+    return queueRank(this.standingOf({ workload, time, account: this.running.accountOf(workload) }))
+  }
+
+  /** After each plan of a job, once `Waiting` has its `shape`. Returns the others that must now be planned again. */
+  update(uid: string, planned: Intent | undefined, shape: string | undefined): string[] {
+    const before = this.jobs.get(uid)
+    if (planned && planned.plan.place.length > 0) this.noteStart(planned.situation)
+    const job = planned && this.waitingJobOf(planned, shape)
+    if (job) this.jobs.set(uid, job)
+    else this.jobs.delete(uid)
+    const left = before?.shape === undefined || before.shape === shape ? [] : this.refresh(before.shape)
+    return job && shape !== undefined ? [...left, ...this.refresh(shape, planned)] : left
+  }
+
+  /** This peer's jobs. One that has a line has a place in the queue. */
+  list(): (WaitingJob & Standing & { hasPlace: boolean; reserved: ShortId[] })[] {
+    const { waiting } = this.parts
+    return [...this.jobs].map(([uid, job]) => {
+      const line = this.lines.get(job.shape ?? '')
+      // Only a line's leader is planned often, and the others wait for the same.
+      const { remark } = (line && this.jobs.get(waiting.leaderOf(job.shape) ?? '')) ?? job
+      const reserved = line?.leader.workload.uid === uid ? [...line.reservations.keys()] : []
+      return { ...job, remark, ...this.standingOf(job), hasPlace: line !== undefined, reserved }
+    })
+  }
+
+  private get someWait(): boolean {
+    return this.lines.size > 0 || this.reports.someWait
+  }
+
+  private waitingJobOf({ situation, plan }: Intent, shape: string | undefined): WaitingJob | undefined {
+    const remark = whyWaiting(plan)
+    if (!remark) return undefined
+    const { workload } = situation
+    const account = this.running.accountOf(workload)
+    return { workload, account, time: queuedAt(situation), slots: emptySlots(plan).length, remark, shape }
+  }
+
+  /** An account's later jobs have not been passed over while its earlier ones start. */
+  private noteStart(situation: Situation): void {
+    if (this.lines.size === 0) return
+    const [account, time] = [this.running.accountOf(situation.workload), queuedAt(situation)]
+    const nowMs = this.parts.store.age()
+    for (const line of this.lines.values()) {
+      const { leader } = line
+      const isOwn = leader.workload.uid === situation.workload.uid
+      if (isOwn || (leader.account === account && leader.time >= time)) line.sinceMs = nowMs
+    }
+    this.ordered = undefined
+  }
+
+  /** A line keeps its nodes from one leader to the next, so that there is no moment in which it can be passed. */
+  private refresh(shape: string, planned?: Intent): string[] {
+    const { store, waiting } = this.parts
+    const old = this.lines.get(shape)
+    const leader = this.jobs.get(waiting.leaderOf(shape) ?? '')
+    const kept = leader && { sinceMs: store.age(), ...old, leader, slots: waiting.slotsOf(shape) }
+    const isLeader = planned?.situation.workload.uid === leader?.workload.uid
+    const line = kept && planned && isLeader ? this.lineOf(kept, planned, old) : old && kept && { ...old, ...kept }
+    if (old) this.reserving.delete(old)
+    if (line?.reservations.size) this.reserving.add(line)
+    if (line) this.lines.set(shape, line)
+    else this.lines.delete(shape)
+    if (!old && !line) return []
+    this.ordered = undefined
+    const lost = (keys: (line: Line) => Pick<ReadonlySet<ShortId>, 'has' | 'keys'>): boolean =>
+      old !== undefined && [...keys(old).keys()].some((node) => !line || !keys(line).has(node))
+    this.reports.announce()
+    if (lost(({ reservations }) => reservations)) return this.leaders(() => true)
+    const hasMoved = old && (old.leader.workload.uid !== line?.leader.workload.uid || line.slots < old.slots)
+    return hasMoved || lost(({ nodes }) => nodes) ? this.leaders(({ gaveWay }) => gaveWay) : []
+  }
+
+  private lineOf(base: Pick<Line, 'leader' | 'slots' | 'sinceMs'>, planned: Intent, old?: Line): Line | undefined {
+    const { situation, plan } = planned
+    const candidates = awaitedNodes(situation, plan)
+    if (candidates.length === 0) return undefined
+    const { template } = situation.workload
+    const theirs = this.reports.all()
+    const reserving = [...this.reserving].flatMap((line) => (line === old ? [] : this.demandOf(line)))
+    const rank = queueRank(this.standingOf(base.leader, base))
+    const reserved = new LazyMap<ShortId, Demand[]>(() => [])
+    for (const demand of this.aheadOf(rank, [...reserving, ...theirs.flatMap(({ demands }) => demands)]))
+      for (const node of demand.reservations.keys()) reserved.of(node).push(demand)
+    const clearable = candidates.map(({ host }) => ({
+      host,
+      load: host.load,
+      running: [...this.running.on(host.id), ...theirs.flatMap(({ running }) => running.get(shortId(host.id)) ?? [])],
+      reserved: reserved.get(shortId(host.id))?.map((demand) => demand.template.needs) ?? [],
+    }))
+    // A quota or `spread.max` may let just one more start.
+    const starts = situation.quota || spreadOf(template.spec)?.max ? 1 : base.slots
+    const count = Math.min(limits.reservations, starts * 2 ** this.waitsOf(base))
+    return {
+      ...base,
+      nodes: new Set(candidates.map(({ host }) => shortId(host.id))),
+      reservations: reserve(template.needs, clearable, count, old?.reservations),
+      gaveWay: candidates.some(({ rejection }) => rejection === keptForOthers),
+    }
+  }
+
+  private waitsOf({ sinceMs }: Pick<Line, 'sinceMs'>): number {
+    return Math.floor((this.parts.store.age() - sinceMs) / patienceMs)
+  }
+
+  private standingOf(job: Pick<WaitingJob, 'workload' | 'account' | 'time'>, led?: Pick<Line, 'sinceMs'>): Standing {
+    const { uid, template } = job.workload
+    const own = this.lines.get(this.jobs.get(uid)?.shape ?? '')
+    const line = led ?? (own?.leader.workload.uid === uid ? own : undefined)
+    this.ownUse ??= this.running.use()
+    const all = [this.ownUse, ...this.reports.all().map(({ use }) => use)]
+    const use = all.reduce((sum, accounts) => sum + (accounts.get(job.account) ?? 0), 0)
+    const counted = Math.floor(use / 2 ** (line ? this.waitsOf(line) : 0))
+    return { uid, priority: template.spec.priority ?? 0, use: counted, time: job.time }
+  }
+
+  private demandOf(line: Line): OwnDemand {
+    const { leader, slots, nodes, reservations } = line
+    const standing = this.standingOf(leader, line)
+    const { account, workload } = leader
+    return { ...standing, rank: queueRank(standing), account, template: workload.template, slots, nodes, reservations }
+  }
+
+  private ownDemands(): OwnDemand[] {
+    return [...this.lines.values()].map((line) => this.demandOf(line)).sort(byRank)
+  }
+
+  private inOrder(): Demand[] {
+    this.ordered ??= [...this.ownDemands(), ...this.reports.all().flatMap(({ demands }) => demands)].sort(byRank)
+    return this.ordered
+  }
+
+  /** A job does not wait for itself, as a former owner reported it. */
+  private aheadOf(rank: Rank, demands: Demand[]): Demand[] {
+    return demands.filter((demand) => demand.uid !== rank.at(-1) && compareRanks(demand.rank, rank) < 0)
+  }
+
+  /** Another peer's job leaves the queue before its host has it, and must not be beaten to its room meanwhile. */
+  private withSent(node: NodeId, reported: Load): Load {
+    let load = reported
+    for (const { running } of this.reports.all()) {
+      for (const { needs, count, sent } of running.get(shortId(node)) ?? [])
+        for (let copy = 0; sent && copy < count; copy++) load = withInstance(load, needs, 1)
+    }
+    return load
+  }
+
+  private leaders(wanted: (line: Line) => boolean): string[] {
+    return [...this.lines.values()].flatMap((line) => (wanted(line) ? line.leader.workload.uid : []))
+  }
+
+  /** For when use has been counted anew, or another peer has spoken. Use that leaves the order as it was wakes nobody. */
+  private review(): void {
+    this.ordered = undefined
+    this.reports.announce()
+    if (this.lines.size === 0) return
+    const seen = JSON.stringify([
+      this.inOrder().map(({ uid, slots, nodes, reservations }) => [uid, slots, nodes.size, ...reservations.keys()]),
+      this.reports
+        .all()
+        .map(({ running }) => [...running].map(([node, jobs]) => [node, jobs.map(({ count, sent }) => [count, sent])])),
+    ])
+    if (seen !== this.reviewed) this.changed.emit(this.leaders(() => true))
+    this.reviewed = seen
+  }
+
+  private reportFor(theirs: PeerQueue | undefined): QueueReport | undefined {
+    if (!this.someWait) return undefined
+    const { store, decisions } = this.parts
+    const used = new Map(decisions.nodes().map((node) => [shortId(node), node]))
+    const { running } = this
+    function* jobs(): Generator<[ShortId, OwnJob[]]> {
+      for (const short of theirs?.nodes ?? []) {
+        const node = used.get(short)
+        if (node) yield [short, running.on(node)]
+      }
+    }
+    this.ownUse ??= running.use()
+    return writeReport(this.ownDemands(), jobs(), this.ownUse, store.age())
+  }
+}
