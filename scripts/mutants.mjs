@@ -353,12 +353,7 @@ export const mutants = [
     'durable: false, request: z.object({ move: moveSchema',
   ),
   mutant('mayCancel', 'can be cancelled until', 'protocol/handover', 'return otherIsForgotten', 'return true'),
-  mutant(
-    'a waiting job holds no node',
-    'not starved',
-    'scheduler/chooser',
-    '?? this.giveWay(candidate)',
-  ),
+  mutant('a waiting job holds no node', 'not starved', 'scheduler/chooser', '?? this.giveWay(candidate)'),
   mutant(
     'a due time is decided twice',
     'is passed over',

@@ -4,6 +4,7 @@ import type { Dialer } from '../mesh/dialer.ts'
 import type { Links } from '../mesh/links.ts'
 import type { Presence } from '../mesh/presence.ts'
 import type { Roster } from '../mesh/roster.ts'
+import { whyNoRoom } from '../model/fit.ts'
 import { limits } from '../model/limits.ts'
 import type { NodeId } from '../model/node.ts'
 import type { Workload } from '../model/workload.ts'
@@ -16,6 +17,7 @@ import { LazyMap } from '../util/lazy-map.ts'
 import { Task } from '../util/task.ts'
 import type { About } from '../wire/frames.ts'
 import { type Outcome, place, unload } from '../wire/methods.ts'
+import type { Backoffs } from './backoff.ts'
 import type { Decisions } from './decisions.ts'
 import type { Fleet } from './fleet.ts'
 import type { ImagePins } from './image-pins.ts'
@@ -36,6 +38,7 @@ export interface SenderParts {
   decisions: Decisions
   transitions: Transitions
   fleet: Fleet
+  backoffs: Backoffs
   imagePins: ImagePins
   reports: ReportHandler
   poller: StatusPoller
@@ -73,6 +76,7 @@ export class Sender {
           if (decisions.get(id)?.state !== 'sent') return
           const image = this.parts.imagePins.get(decision)
           this.take(decision, await caller.call(node, place, { ...body, image, avoid }, aboutOf(decision)))
+          this.endBackoffIfFull(decision, workload)
         })
       } catch (error) {
         noteFailure(env, 'placing', error)
@@ -82,6 +86,14 @@ export class Sender {
       if (!open || !awaitsAnswer(open)) return
       await store.commitEventuallyUnder(open, (tx) => transitions.apply(tx, id, { type: 'no-answer' }, why))
     })
+  }
+
+  /** A job that was sent by an old load must not lose its place. The load that came with the refusal keeps it off the node. */
+  private endBackoffIfFull({ id, job, node, needs }: Decision, workload: Workload): void {
+    const { decisions, fleet, backoffs } = this.parts
+    if (!job || decisions.find(id)?.report?.refusal?.reason !== 'NotAvailable') return
+    const host = fleet.host(node)
+    if (host && whyNoRoom(host.facts, host.load, needs)) backoffs.of(workload).reset(node)
   }
 
   private take({ node, uid }: Decision, { body, run }: Reply<Outcome>): void {

@@ -69,8 +69,9 @@ export class Situations {
       ? polls.observedOf(uid).filter(({ report, node }) => report && isLive(report) && known.of(node))
       : decisions.of(uid)
     let hosts: HostState[] | undefined
-    const time = (): number => queuedAt(situation)
-    const situation: Situation = {
+    const ended = new Map(slots.map((slot) => [slot, this.resultOf(workload, slot)]))
+    const time = (): number => queuedAt({ workload, results: ended, decisions: open })
+    return {
       workload,
       deleted: knowledge.deleted,
       decisions: open,
@@ -83,7 +84,7 @@ export class Situations {
         const [what] = beyondAuthor(roster, workload, workload.template)
         return what && describeBeyondAuthor(roster, workload, workload.template, what)
       },
-      results: new Map(slots.map((slot) => [slot, this.resultOf(workload, slot)])),
+      results: ended,
       obstacle: obstaclesOf(knowledge),
       avoided: (host, fitsWithout) => backoff.avoided(host.id, fitsWithout),
       leftover: kind.queues ? jobQueue.leftoverFor(workload, time) : undefined,
@@ -98,7 +99,6 @@ export class Situations {
       receiving: backoff.receiving,
       ageMs: store.age(),
     }
-    return situation
   }
 
   /** A result of release 0.1 does not say what it ran, but its decision does, where that was made. */

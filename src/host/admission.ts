@@ -149,7 +149,13 @@ function whyRefuse(parts: AdmissionParts, workload: Workload, template: Template
   )
 }
 
-function accepted(parts: AdmissionParts, base: Instance, { origin }: Workload, { spec, needs }: Template, avoid?: string[]): Instance {
+function accepted(
+  parts: AdmissionParts,
+  base: Instance,
+  { origin }: Workload,
+  { spec, needs }: Template,
+  avoid?: string[],
+): Instance {
   const nodeFile = parts.nodeFile()
   const devices = parts.devices.grant(needs, avoid)
   const hook = nodeFile.hooks.beforePlace && { name: 'beforePlace' as const, attempt: 0 }

@@ -21,7 +21,12 @@ export type Granted = z.infer<typeof grantedSchema>
 export const deviceKeys = z.array(z.string().max(200)).max(limits.devicesPerKind)
 
 /** The devices that are not free, each as `keyOf` gives it. One may be in several lists. */
-export const deviceLoadSchema = z.object({ used: deviceKeys, inHook: deviceKeys, halted: deviceKeys, cordoned: deviceKeys })
+export const deviceLoadSchema = z.object({
+  used: deviceKeys,
+  inHook: deviceKeys,
+  halted: deviceKeys,
+  cordoned: deviceKeys,
+})
 export type DeviceLoad = z.infer<typeof deviceLoadSchema>
 
 export interface DeviceNeed {

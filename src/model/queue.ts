@@ -23,6 +23,8 @@ export const queueViewSchema = z.object({
   jobs: z.array(queuedJobSchema),
   places: field.count.describe('How many jobs have a place, in all scopes'),
   more: field.count.describe('How many the limit has left out'),
-  unheard: z.array(z.string()).describe('Peers whose jobs are missing: they did not answer, or are of an earlier release'),
+  unheard: z
+    .array(z.string())
+    .describe('Peers whose jobs are missing: they did not answer, or are of an earlier release'),
 })
 export type QueueView = z.infer<typeof queueViewSchema>

@@ -64,5 +64,10 @@ export class QueueQueries {
 }
 
 function viewOf({ use, time, hasPlace: _, ...job }: ListedJob, before: number | undefined): QueuedJob {
-  return { place: before === undefined ? null : before + 1, ...job, recentUseMs: use, queuedAt: new Date(time).toISOString() }
+  return {
+    place: before === undefined ? null : before + 1,
+    ...job,
+    recentUseMs: use,
+    queuedAt: new Date(time).toISOString(),
+  }
 }

@@ -1,7 +1,15 @@
 import { deviceMismatch } from '../model/device-fit.ts'
 import type { Explanation } from '../model/views.ts'
 import { slotLabel } from '../model/workload.ts'
-import { type Candidate, Chooser, compareCandidates, criteria, keptForOthers, notInQuota, notListed } from './chooser.ts'
+import {
+  type Candidate,
+  Chooser,
+  compareCandidates,
+  criteria,
+  keptForOthers,
+  notInQuota,
+  notListed,
+} from './chooser.ts'
 import { Copies } from './copies.ts'
 import { lacksResource, misspellings } from './misspellings.ts'
 import { hasEnded } from './plan.ts'

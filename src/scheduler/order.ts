@@ -27,7 +27,12 @@ export function queueRank({ priority, use, time, uid }: Standing): Rank {
 }
 
 /** A schedule's run is as old as its due time. By the schedule's own age, each run would pass every job applied since. */
-export function queuedAt({ workload: { origin }, results, decisions }: Situation): number {
+export function queuedAt({
+  workload,
+  results,
+  decisions,
+}: Pick<Situation, 'workload' | 'results' | 'decisions'>): number {
+  const { origin } = workload
   if (!origin.scheduled) return origin.time
   const begun = new Set(decisions.map(({ slot }) => slot))
   const dues = [...results.keys()]

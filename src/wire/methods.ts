@@ -62,7 +62,13 @@ export const place = method({
    * `previous`: run the version's previous spec, on a node outside the stages so far. `image`: what its tag stands
    * for, if a host has resolved it. `avoid`: the devices to grant last, since jobs that come first wait for them.
    */
-  request: z.object({ version: field.bytes, previous: z.boolean(), claim, image: imagePinSchema.optional(), avoid: deviceKeys.optional() }),
+  request: z.object({
+    version: field.bytes,
+    previous: z.boolean(),
+    claim,
+    image: imagePinSchema.optional(),
+    avoid: deviceKeys.optional(),
+  }),
   answer: outcome,
 })
 

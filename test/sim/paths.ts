@@ -59,6 +59,7 @@ const observed = [
   'full disk refused',
   'joined amid faults',
   'at rest on a slow line',
+  'a queue at rest',
 ]
 
 /** Every path that a batch of seeds must reach. */

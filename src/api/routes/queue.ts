@@ -11,7 +11,10 @@ export const queueRoute = route({
   summary: 'List the waiting jobs in their order, each with what it waits for',
   changes: false,
   access: 'view',
-  query: z.strictObject({ ...workloadNamed.shape, limit: whole.pipe(field.count.min(1).max(limits.queueListed)).optional() }),
+  query: z.strictObject({
+    ...workloadNamed.shape,
+    limit: whole.pipe(field.count.min(1).max(limits.queueListed)).optional(),
+  }),
   answer: queueViewSchema,
   handle: ({ requests, query }) => requests.queue.list(query),
 })

@@ -31,7 +31,12 @@ export const command: Command<{ limit?: number }, [name?: string]> = {
     // So that a misspelt name is an error.
     if (workload && jobs.length === 0) await client.call('GET /v1/workloads/:name', { params: { name: workload } })
     const others = places - jobs.filter(({ place }) => place !== null).length
-    printList(context, jobs, columns, workload ? `${workload} is not waiting.` : `No job${others > 0 ? ' of yours' : ''} is waiting.`)
+    printList(
+      context,
+      jobs,
+      columns,
+      workload ? `${workload} is not waiting.` : `No job${others > 0 ? ' of yours' : ''} is waiting.`,
+    )
     if (more > 0) note(`${more} more ${more === 1 ? 'is' : 'are'} waiting. For the place of one: berth queue NAME`)
     else if (others > 0 && !json) note(`The whole queue has ${places}.`)
     if (unheard.length > 0)

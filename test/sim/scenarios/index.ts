@@ -6,6 +6,7 @@ import { hosts } from './hosts.ts'
 import { leases } from './leases.ts'
 import { lines } from './lines.ts'
 import { ownership } from './ownership.ts'
+import { queue } from './queue.ts'
 import { quotas } from './quotas.ts'
 import { rollouts } from './rollouts.ts'
 import { schedules } from './schedules.ts'
@@ -23,6 +24,7 @@ export const chapters = {
   ownership,
   leases,
   scheduling,
+  queue,
   schedules,
   rollouts,
   after,
