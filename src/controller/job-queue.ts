@@ -6,7 +6,7 @@ import { spreadOf } from '../model/template.ts'
 import type { ReadableWorkload } from '../model/workload.ts'
 import { keptForOthers } from '../scheduler/chooser.ts'
 import { awaitedNodes, emptySlots, whyWaiting } from '../scheduler/demand.ts'
-import { queuedAt, queueRank, type Rank, type Standing } from '../scheduler/order.ts'
+import { queuedAt, queueRank, type Rank, type Standing, withoutUse } from '../scheduler/order.ts'
 import { type Demand, leftoverOf, reserve, type ShortId, shortId } from '../scheduler/reservations.ts'
 import type { Situation } from '../scheduler/situation.ts'
 import type { Waiting } from '../scheduler/waiting.ts'
@@ -42,6 +42,9 @@ interface Line extends Pick<Demand, 'nodes' | 'reservations' | 'slots'> {
   /** Its leader has left some room to a job that comes first. */
   gaveWay: boolean
 }
+
+type Job = Pick<WaitingJob, 'workload' | 'account' | 'time'>
+type Since = Pick<Line, 'sinceMs'> | undefined
 
 /** After each such wait a line counts half of its account's use, and reserves twice the nodes. So none waits for ever. */
 export const patienceMs = 600_000
@@ -87,7 +90,7 @@ export class JobQueue {
     if (!this.someWait && this.reports.all().length === 0) return undefined
     let ahead: Demand[] | undefined
     return (host, load, template) => {
-      ahead ??= this.aheadOf(this.rankOf(workload, time()), this.inOrder())
+      ahead ??= this.aheadOf({ workload, time: time(), account: this.running.accountOf(workload) }, this.inOrder())
       const withSent = this.withSent(host.id, load)
       if (withSent !== load && whyNoRoom(host.facts, withSent, template.needs)) return { fits: false }
       return leftoverOf(host, withSent, template, ahead, this.parts.store.age())
@@ -175,9 +178,8 @@ export class JobQueue {
     const { template } = situation.workload
     const theirs = this.reports.all()
     const reserving = [...this.reserving].flatMap((line) => (line === old ? [] : this.demandOf(line)))
-    const rank = queueRank(this.standingOf(base.leader, base))
     const reserved = new LazyMap<ShortId, Demand[]>(() => [])
-    for (const demand of this.aheadOf(rank, [...reserving, ...theirs.flatMap(({ demands }) => demands)]))
+    for (const demand of this.aheadOf(base.leader, [...reserving, ...theirs.flatMap(({ demands }) => demands)], base))
       for (const node of demand.reservations.keys()) reserved.of(node).push(demand)
     const clearable = candidates.map(({ host }) => ({
       host,
@@ -191,23 +193,26 @@ export class JobQueue {
     return {
       ...base,
       nodes: new Set(candidates.map(({ host }) => shortId(host.id))),
-      reservations: reserve(template.needs, clearable, count, old?.reservations),
+      reservations: reserve(template.needs, clearable, count, old?.reservations, this.parts.store.age()),
       gaveWay: candidates.some(({ rejection }) => rejection === keptForOthers),
     }
   }
 
-  private waitsOf({ sinceMs }: Pick<Line, 'sinceMs'>): number {
-    return Math.floor((this.parts.store.age() - sinceMs) / patienceMs)
+  private waitsOf(line: Since): number {
+    return line ? Math.floor((this.parts.store.age() - line.sinceMs) / patienceMs) : 0
   }
 
-  private standingOf(job: Pick<WaitingJob, 'workload' | 'account' | 'time'>, led?: Pick<Line, 'sinceMs'>): Standing {
+  private lineLedBy({ workload: { uid } }: Job): Line | undefined {
+    const line = this.lines.get(this.jobs.get(uid)?.shape ?? '')
+    return line?.leader.workload.uid === uid ? line : undefined
+  }
+
+  private standingOf(job: Job, line: Since = this.lineLedBy(job)): Standing {
     const { uid, template } = job.workload
-    const own = this.lines.get(this.jobs.get(uid)?.shape ?? '')
-    const line = led ?? (own?.leader.workload.uid === uid ? own : undefined)
     this.ownUse ??= this.running.use()
     const all = [this.ownUse, ...this.reports.all().map(({ use }) => use)]
     const use = all.reduce((sum, accounts) => sum + (accounts.get(job.account) ?? 0), 0)
-    const counted = Math.floor(use / 2 ** (line ? this.waitsOf(line) : 0))
+    const counted = Math.floor(use / 2 ** this.waitsOf(line))
     return { uid, priority: template.spec.priority ?? 0, use: counted, time: job.time }
   }
 
@@ -227,9 +232,16 @@ export class JobQueue {
     return this.ordered
   }
 
-  /** A job does not wait for itself, as a former owner reported it. */
-  private aheadOf(rank: Rank, demands: Demand[]): Demand[] {
-    return demands.filter((demand) => demand.uid !== rank.at(-1) && compareRanks(demand.rank, rank) < 0)
+  /**
+   * A job does not wait for itself, as a former owner reported it. Two peers learn of an account's use at different
+   * moments, so its own jobs go by age whatever their ranks say, until one has waited long.
+   */
+  private aheadOf(job: Job, demands: Demand[], line: Since = this.lineLedBy(job)): Demand[] {
+    const standing = this.standingOf(job, line)
+    const own = queueRank(standing)
+    const isOlder = ({ account, rank }: Demand): boolean =>
+      account === job.account && this.waitsOf(line) === 0 && compareRanks(withoutUse(rank), withoutUse(own)) < 0
+    return demands.filter((demand) => demand.uid !== standing.uid && (compareRanks(demand.rank, own) < 0 || isOlder(demand)))
   }
 
   /** Another peer's job leaves the queue before its host has it, and must not be beaten to its room meanwhile. */

@@ -1,5 +1,4 @@
 import { limits } from '../model/limits.ts'
-import type { Template } from '../model/workload.ts'
 import { queueRank, type Standing } from '../scheduler/order.ts'
 import type { Demand, RunningJob, ShortId } from '../scheduler/reservations.ts'
 import { LazyMap } from '../util/lazy-map.ts'
@@ -8,7 +7,9 @@ import type { OwnJob } from './running-jobs.ts'
 
 // One peer's part of the queue, to the wire and back. Times here are on the reader's or writer's own `Store.age`.
 
-export type OwnDemand = Demand & Standing & { account: string }
+export type OwnDemand = Demand & Standing
+
+type Known = Pick<Demand, 'template' | 'account'>
 
 export interface PeerQueue {
   demands: Demand[]
@@ -50,7 +51,7 @@ export function writeReport(
     const set = sets.get(key) ?? { index: sets.size, nodes }
     if (!sets.has(key)) room -= nodes.length
     sets.set(key, set)
-    const reserved = [...reservations].map(([node, byMs]) => ({ node, inMs: from(byMs) }))
+    const reserved = [...reservations].map(([node, { byMs }]) => ({ node, inMs: from(byMs) }))
     return { uid, priority, use, time, template: template.hash, slots, nodes: set.index, reservations: reserved }
   })
   const running: QueueReport['running'] = []
@@ -66,23 +67,23 @@ export function writeReport(
 export function readReport(
   report: QueueReport,
   heardAtMs: number,
-  templateOf: (uid: string, hash: string) => Template | undefined,
+  lookUp: (uid: string, hash: string) => Known | undefined,
 ): PeerQueue {
   const unknown = new Set<string>()
-  const find = ({ uid, template }: { uid: string; template: string }): Template | undefined =>
-    templateOf(uid, template) ?? void unknown.add(uid)
+  const find = ({ uid, template }: { uid: string; template: string }): Known | undefined =>
+    lookUp(uid, template) ?? void unknown.add(uid)
   const at = (inMs: number | undefined): number | undefined => (inMs === undefined ? undefined : heardAtMs + inMs)
   const sets = report.nodeSets.map((nodes) => new Set(nodes))
   const demands = report.lines.flatMap((line): Demand[] => {
-    const [template, nodes] = [find(line), sets[line.nodes]]
-    const reservations = new Map(line.reservations.map(({ node, inMs }) => [node, at(inMs)]))
+    const [known, nodes] = [find(line), sets[line.nodes]]
+    const reservations = new Map(line.reservations.map(({ node, inMs }) => [node, { byMs: at(inMs), seenAtMs: heardAtMs }]))
     const { uid, slots } = line
-    return template && nodes ? [{ uid, rank: queueRank(line), template, slots, nodes, reservations }] : []
+    return known && nodes ? [{ ...known, uid, rank: queueRank(line), slots, nodes, reservations }] : []
   })
   const running: LazyMap<ShortId, (RunningJob & { sent?: boolean })[]> = new LazyMap(() => [])
   for (const job of report.running) {
     const { node, count, devices, endsInMs, sent } = job
-    const needs = find(job)?.needs
+    const needs = find(job)?.template.needs
     if (needs) running.of(node).push({ needs, count, devices, endsByMs: at(endsInMs), sent })
   }
   // Reserved nodes come first, since a long list of the jobs on them is cut short.

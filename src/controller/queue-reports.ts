@@ -6,6 +6,7 @@ import type { Roster } from '../mesh/roster.ts'
 import type { Server } from '../mesh/server.ts'
 import { limits, timing } from '../model/limits.ts'
 import type { NodeId } from '../model/node.ts'
+import { accountOf } from '../scheduler/recent-use.ts'
 import { shortId } from '../scheduler/reservations.ts'
 import type { Store } from '../store/store.ts'
 import { pause } from '../util/clock.ts'
@@ -119,8 +120,12 @@ export class QueueReports {
   }
 
   private take(peer: NodeId, report: QueueReport, heardAtMs: number): void {
-    const { catalog } = this.parts
-    const queue = readReport(report, heardAtMs, (uid, hash) => templateIn(catalog.get(uid), hash))
+    const { catalog, roster } = this.parts
+    const queue = readReport(report, heardAtMs, (uid, hash) => {
+      const workload = catalog.get(uid)
+      const template = templateIn(workload, hash)
+      return workload && template && { template, account: accountOf(workload, roster.known(workload.author.id)) }
+    })
     if (report.lines.length + report.running.length + report.use.length === 0) this.inboxes.delete(peer)
     else this.inboxes.set(peer, { report, heardAtMs, queue })
     if (!this.dropLapsed()) this.changed.emit()

@@ -1,7 +1,6 @@
 import type { Presence } from '../mesh/presence.ts'
 import type { NodeId } from '../model/node.ts'
 import type { ReadableWorkload } from '../model/workload.ts'
-import { emptySlots } from '../scheduler/demand.ts'
 import { kindOf } from '../scheduler/kinds/index.ts'
 import { queuedAt } from '../scheduler/order.ts'
 import { shapeOf, type Wait, type Waiting } from '../scheduler/waiting.ts'
@@ -26,7 +25,7 @@ const replanMs = 1000
 
 function waitOf({ situation, plan }: Intent, shape: string): Wait {
   const { uid, template } = situation.workload
-  return { shape, rank: [-(template.spec.priority ?? 0), queuedAt(situation), uid], slots: emptySlots(plan).length }
+  return { shape, rank: [-(template.spec.priority ?? 0), queuedAt(situation), uid], slots: plan.waitingSlots }
 }
 
 /** Notes, after each reconcile, which events and which time should bring the next. A workload at rest needs few. */

@@ -26,6 +26,10 @@ export function queueRank({ priority, use, time, uid }: Standing): Rank {
   return [-priority, use, time, uid]
 }
 
+export function withoutUse(rank: Rank): Rank {
+  return rank.toSpliced(1, 1)
+}
+
 /** A schedule's run is as old as its due time. By the schedule's own age, each run would pass every job applied since. */
 export function queuedAt({
   workload,

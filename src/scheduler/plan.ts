@@ -10,8 +10,8 @@ import type { Chooser } from './chooser.ts'
 export interface SlotPlan {
   slot: string
   node?: NodeId
-  /** `resting`: it is as wanted. `working`: on its way there. `troubled`: stuck. The last two are a job's ends. */
-  state: 'resting' | 'working' | 'troubled' | 'succeeded' | 'failed'
+  /** `resting`: it is as wanted. `working`: on its way there. `troubled`: stuck. The last three are a job's ends. */
+  state: 'resting' | 'working' | 'troubled' | 'succeeded' | 'failed' | 'cancelled'
   remark: Remark
   healthy: boolean
   /** It has been healthy for a moment, so an update may take another slot down. */
@@ -60,6 +60,8 @@ export interface Plan {
   needsCensus: boolean
   /** A change of any node's load could let it go on. */
   waitsForCapacity: boolean
+  /** How many slots may start now, within `parallel`, and lack only a node or room in a quota. */
+  waitingSlots: number
   /** Why slots that could go to any node found none. */
   noNode?: Remark
   /** An update waits for `promote`. */
@@ -77,5 +79,5 @@ export function working(reason: string, message: string): Pick<SlotPlan, 'state'
 }
 
 export function hasEnded({ state }: SlotPlan): boolean {
-  return state === 'succeeded' || state === 'failed'
+  return state === 'succeeded' || state === 'failed' || state === 'cancelled'
 }

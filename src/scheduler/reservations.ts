@@ -21,12 +21,20 @@ export function shortId(node: NodeId): ShortId {
 export interface Demand {
   uid: string
   rank: Rank
+  account: string
   template: Template
   slots: number
   /** Where they would start if there were room. */
   nodes: ReadonlySet<ShortId>
-  /** The nodes that are being cleared for one slot each, and by when, if the timeouts there tell. */
-  reservations: ReadonlyMap<ShortId, number | undefined>
+  /** The nodes that are being cleared for one slot each. */
+  reservations: ReadonlyMap<ShortId, Reservation>
+}
+
+export interface Reservation {
+  /** When the node is clear at the latest, if the timeouts there tell. */
+  byMs?: number
+  /** When it was last seen that the end of the jobs there would make room. */
+  seenAtMs: number
 }
 
 /** Copies of one job on one node, which will give their room back. */
@@ -44,6 +52,8 @@ export type Leftover = { fits: false } | { fits: true; avoid: string[] }
 const startMs = 1000
 /** If more slots than this are about to start on a node, the rest of it is looked at once they have. */
 const mostStarting = 64
+/** A job may show in its host's load before its owner reports it, or after. That must not end a reservation. */
+const doubtMs = 2500
 const never = Number.POSITIVE_INFINITY
 
 /** The longest that a try can hold its room once it has started. */
@@ -88,7 +98,7 @@ export function leftoverOf(
       theirs = withRoomKept(facts, theirs, needs)
     }
     if (kept.length - before < demand.slots && demand.reservations.has(node))
-      kept.push({ needs, fromMs: demand.reservations.get(node) })
+      kept.push({ needs, fromMs: demand.reservations.get(node)?.byMs })
     if (kept.length === before) continue
     own = loadFor(template)
     if (whyNoRoom(facts, own, template.needs)) return { fits: false }
@@ -131,15 +141,19 @@ export function reserve(
   nodes: Clearable[],
   count: number,
   before: Demand['reservations'] | undefined,
+  nowMs: number,
 ): Demand['reservations'] {
   const ranked = nodes.flatMap((one) => {
     const node = shortId(one.host.id)
-    const [byMs, ended = 0] = clearing(one, needs) ?? []
-    if (byMs === undefined) return []
+    const old = before?.get(node)
+    const found = clearing(one, needs)
+    if (!found && (!old || nowMs - old.seenAtMs > doubtMs)) return []
+    const [byMs, ended] = found ?? [old?.byMs ?? never, 1]
+    const reservation = found || !old ? { byMs: byMs === never ? undefined : byMs, seenAtMs: nowMs } : old
     // A node that has room and is not ready may be halted, and so is sure of nothing.
     const isSure = ended > 0 || one.load.ready !== false
-    return { node, byMs, rank: [isSure ? byMs : never, Number(!before?.has(node)), isSure ? ended : never, node] }
+    return { node, reservation, rank: [isSure ? byMs : never, Number(!old), isSure ? ended : never, node] }
   })
   const best = ranked.sort((a, b) => compareRanks(a.rank, b.rank)).slice(0, count)
-  return new Map(best.map(({ node, byMs }) => [node, byMs === never ? undefined : byMs]))
+  return new Map(best.map(({ node, reservation }) => [node, reservation]))
 }

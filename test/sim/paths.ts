@@ -59,6 +59,8 @@ const observed = [
   'full disk refused',
   'joined amid faults',
   'at rest on a slow line',
+  'some slots restarted',
+  'sweep ended early',
   'a queue at rest',
 ]
 

@@ -1,18 +1,19 @@
 import { mkdir, readdir, rm, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
-import { fileNames } from '../../audit/bundle.ts'
+import { type Bundle, fileNames } from '../../audit/bundle.ts'
 import { BerthError, messageOf } from '../../util/errors.ts'
 import type { Command } from '../command.ts'
 import { printTable } from '../table.ts'
 import { print, printJson } from '../terminal.ts'
-import { fetchBundle, type LiveBundle } from './sources.ts'
+import { fetchBundle } from './sources.ts'
 
-async function write(dir: string, { roster, witnessed, logs }: LiveBundle): Promise<void> {
+export async function writeExport(dir: string, { roster, witnessed, logs }: Bundle): Promise<void> {
   for (const log of logs) {
     await mkdir(join(dir, log.folder))
     await writeFile(join(dir, log.folder, fileNames.events), log.events())
     await writeFile(join(dir, log.folder, fileNames.checkpoint), log.checkpoint)
     await writeFile(join(dir, log.folder, fileNames.key), log.key)
+    if (log.start) await writeFile(join(dir, log.folder, fileNames.start), log.start)
   }
   await writeFile(join(dir, fileNames.witnessed), witnessed)
   // Last, so that an export which was interrupted is not taken for one.
@@ -36,23 +37,24 @@ export const exportLogs: Command<object, [dir: string]> = {
     const bundle = await fetchBundle(client, { publish: true })
     await mkdir(dir, { recursive: true }).catch((error: unknown) => Promise.reject(unwritable(error)))
     try {
-      await write(dir, bundle)
+      await writeExport(dir, bundle)
     } catch (cause) {
       const written = [...bundle.logs.map(({ folder }) => folder), fileNames.witnessed, fileNames.roster]
       for (const name of written) await rm(join(dir, name), { recursive: true, force: true })
       throw new BerthError('unavailable', `nothing was exported: ${messageOf(cause)}`, { cause })
     }
     const folders = new Map(bundle.logs.map(({ node, folder }) => [node, folder]))
-    const logs = bundle.logs.map(({ folder, node, source, size }) => ({
+    const logs = bundle.logs.map(({ folder, node, source, size, first = 0 }) => ({
       name: folder,
       node,
       entries: size,
+      first,
       mirroredBy: source === node ? null : (folders.get(source) ?? source),
     }))
     if (json) return printJson({ mesh: bundle.mesh, logs })
     printTable(logs, {
       LOG: ({ name }) => name,
-      ENTRIES: ({ entries }) => entries,
+      ENTRIES: ({ entries, first }) => (first > 0 ? `${entries}, the first ${first} pruned` : entries),
       FROM: ({ mirroredBy }) => (mirroredBy ? `the mirror on ${mirroredBy}` : 'its node'),
     })
     print(`Exported to ${dir}. To check it: berth audit verify ${dir} --mesh ${bundle.mesh}`)

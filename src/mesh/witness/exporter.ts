@@ -1,4 +1,4 @@
-import { rosterFormat } from '../../audit/bundle.ts'
+import { prunedRosterFormat, rosterFormat } from '../../audit/bundle.ts'
 import {
   type Checkpoint,
   type Cosigned,
@@ -7,6 +7,7 @@ import {
   isSignedHead,
   verifierKey,
 } from '../../audit/checkpoint.ts'
+import { formatStart, type LogStart } from '../../audit/log-start.ts'
 import { formatProof } from '../../audit/proof.ts'
 import { isTrusted, isWitness, type Member, type NodeId } from '../../model/node.ts'
 import type { Store } from '../../store/store.ts'
@@ -41,7 +42,17 @@ export interface Manifest {
   mesh: string
   roster: string
   witnessed: string
-  logs: { node: NodeId; folder: string; source: NodeId; size: number; key: string; checkpoint: string }[]
+  logs: {
+    node: NodeId
+    folder: string
+    source: NodeId
+    size: number
+    key: string
+    checkpoint: string
+    /** These two only if the log is pruned. */
+    first?: number
+    start?: string
+  }[]
 }
 
 interface ExporterParts extends LogReaderParts {
@@ -87,7 +98,7 @@ export class Exporter {
     const { id, roster, messageSigner, mirrors, presence } = this.parts
     const allLogs = !own && roster.self !== undefined && readsLogs(roster.self)
     const others = allLogs ? roster.members.filter((other) => other.id !== id && presence.isOnline(other.id)) : []
-    if (publish) await Promise.all([this.checkpoint(true), this.ask(others, getCheckpoint, { publish })])
+    const atFirst = publish ? await this.publishAll(others) : undefined
     // Witnesses are asked first, so that no cosigned checkpoint is longer than the log that is exported.
     const lists = await this.ask(others.filter(isWitness), listWitnessed, {})
     if (allLogs) lists.set(id, { logs: await mirrors.all() })
@@ -108,12 +119,15 @@ export class Exporter {
     }
     const logs = await this.slicer.map([...roster.members.map((member) => member.id), ...roster.out], (node) => {
       const [head, mirror] = [heads.get(node)?.head, mirrored.get(node)]
-      if (head && this.isSigned(node, head)) return [this.describe(node, node, head)]
+      // What a node logs while the export is made is left for the next, so that every entry of a busy log is witnessed.
+      const isEnough = mirror && head && mirror.head.size >= (atFirst?.get(node)?.head.size ?? head.size)
+      const last = isEnough && mirror.head.size < head.size ? mirror.head : head
+      if (last && this.isSigned(node, last)) return [this.describe(node, node, last)]
       return mirror?.cosignatures.map(({ witness }) => this.describe(node, witness, mirror.head)) ?? []
     })
     return {
       mesh: messageSigner.mesh,
-      roster: await this.rosterText(),
+      roster: await this.rosterText(logs.flat().some(({ start }) => start) ? prunedRosterFormat : rosterFormat),
       witnessed: (await this.slicer.map(witnessed, formatCheckpoint)).join(''),
       logs: logs.flat(),
     }
@@ -164,8 +178,15 @@ export class Exporter {
   private async checkpoint(publish: boolean): Promise<{ head: Head }> {
     const { store, publisher, checkpoints } = this.parts
     await store.synced().catch(() => undefined)
+    const head = checkpoints.latest()
     if (publish) await publisher.publish()
-    return { head: checkpoints.latest() }
+    return { head }
+  }
+
+  /** Has this node and the others call their witnesses. Returns where their logs ended before that. */
+  private async publishAll(others: Member[]): Promise<Map<NodeId, { head: Head }>> {
+    const [own, theirs] = await Promise.all([this.checkpoint(true), this.ask(others, getCheckpoint, { publish: true })])
+    return theirs.set(this.parts.id, own)
   }
 
   private excerpt({ node, from, to, workload, bytes, offset = 0 }: EntriesRequest): Entries {
@@ -192,7 +213,7 @@ export class Exporter {
     return new Map(outcomes.flatMap((outcome) => (outcome.status === 'fulfilled' ? [outcome.value] : [])))
   }
 
-  private describe(node: NodeId, source: NodeId, head: Head): Manifest['logs'][number] {
+  private describe(node: NodeId, source: NodeId, head: Head, start?: LogStart): Manifest['logs'][number] {
     const { roster, messageSigner } = this.parts
     const name = roster.nameOf(node)
     const plain = !roster.isOut(node) && !roster.members.some((other) => other.name === name && other.id !== node)
@@ -203,13 +224,14 @@ export class Exporter {
       size: head.size,
       key: `${verifierKey(messageSigner.mesh, node)}\n`,
       checkpoint: formatCheckpoint(this.noteOf(node, head, [])),
+      ...(start?.first ? { first: start.first, start: formatStart(start) } : {}),
     }
   }
 
-  private async rosterText(): Promise<string> {
+  private async rosterText(format: string): Promise<string> {
     const { records, messageSigner } = this.parts
     const kinds = await Promise.all((['admission', 'forget', 'fork'] as const).map((kind) => records.scan(kind)))
-    return `${[`${rosterFormat} ${messageSigner.mesh}`, ...kinds.flat().map(({ sealed }) => toBase64(sealed))].join('\n')}\n`
+    return `${[`${format} ${messageSigner.mesh}`, ...kinds.flat().map(({ sealed }) => toBase64(sealed))].join('\n')}\n`
   }
 
   private isSigned(node: NodeId, head: Head): boolean {
