@@ -37,16 +37,19 @@ export interface WaitingJob {
 /** A line of this peer's jobs that lack only room. */
 interface Line extends Pick<Demand, 'nodes' | 'reservations' | 'slots'> {
   leader: WaitingJob
-  /** Since when it has waited without a start. */
+  /** How often it has been passed over since its last start, and since when it has waited after that. */
+  passed: number
   sinceMs: number
   /** Its leader has left some room to a job that comes first. */
   gaveWay: boolean
 }
 
 type Job = Pick<WaitingJob, 'workload' | 'account' | 'time'>
-type Since = Pick<Line, 'sinceMs'> | undefined
 
-/** After each such wait a line counts half of its account's use, and reserves twice the nodes. So none waits for ever. */
+/**
+ * A line is passed over when, after this long, other jobs come and go on its nodes. Each time it counts half as much of its
+ * account's use and reserves twice the nodes, so none waits for ever. Time alone would favour a sweep of long slots.
+ */
 export const patienceMs = 600_000
 
 const byRank = (a: Demand, b: Demand): number => compareRanks(a.rank, b.rank)
@@ -78,6 +81,7 @@ export class JobQueue {
     this.running.start()
     this.reports.start()
     this.reports.changed.on(() => this.review())
+    this.reports.turnover.on((nodes) => this.noteTurnover(nodes))
     decisions.changed.on(({ job, node }) => job && this.reports.touch(node))
     presence.ticked.on(() => {
       this.ownUse = undefined
@@ -104,7 +108,7 @@ export class JobQueue {
   /** After each plan of a job, once `Waiting` has its `shape`. Returns the others that must now be planned again. */
   update(uid: string, planned: Intent | undefined, shape: string | undefined): string[] {
     const before = this.jobs.get(uid)
-    if (planned && planned.plan.place.length > 0) this.noteStart(planned.situation)
+    if (planned && planned.plan.place.length > 0) this.noteStart(planned)
     const job = planned && this.waitingJobOf(planned, shape)
     if (job) this.jobs.set(uid, job)
     else this.jobs.delete(uid)
@@ -136,15 +140,24 @@ export class JobQueue {
     return { workload, account, time: queuedAt(situation), slots: emptySlots(plan).length, remark, shape }
   }
 
-  /** An account's later jobs have not been passed over while its earlier ones start. */
-  private noteStart(situation: Situation): void {
+  /** An account's later jobs are not passed over by its earlier ones. */
+  private noteStart({ situation, plan }: Intent): void {
     if (this.lines.size === 0) return
-    const [account, time] = [this.running.accountOf(situation.workload), queuedAt(situation)]
-    const nowMs = this.parts.store.age()
+    const { workload } = situation
+    const [account, time] = [this.running.accountOf(workload), queuedAt(situation)]
     for (const line of this.lines.values()) {
       const { leader } = line
-      const isOwn = leader.workload.uid === situation.workload.uid
-      if (isOwn || (leader.account === account && leader.time >= time)) line.sinceMs = nowMs
+      if (leader.workload.uid === workload.uid || (leader.account === account && leader.time >= time))
+        Object.assign(line, { passed: 0, sinceMs: this.parts.store.age() })
+    }
+    this.noteTurnover(plan.place.map(({ node }) => node))
+  }
+
+  private noteTurnover(nodes: NodeId[]): void {
+    const nowMs = this.parts.store.age()
+    for (const line of this.lines.values()) {
+      if (nowMs - line.sinceMs >= patienceMs && nodes.some((node) => line.nodes.has(shortId(node))))
+        Object.assign(line, { passed: line.passed + 1, sinceMs: nowMs })
     }
     this.ordered = undefined
   }
@@ -154,7 +167,7 @@ export class JobQueue {
     const { store, waiting } = this.parts
     const old = this.lines.get(shape)
     const leader = this.jobs.get(waiting.leaderOf(shape) ?? '')
-    const kept = leader && { sinceMs: store.age(), ...old, leader, slots: waiting.slotsOf(shape) }
+    const kept = leader && { passed: 0, sinceMs: store.age(), ...old, leader, slots: waiting.slotsOf(shape) }
     const isLeader = planned?.situation.workload.uid === leader?.workload.uid
     const line = kept && planned && isLeader ? this.lineOf(kept, planned, old) : old && kept && { ...old, ...kept }
     if (old) this.reserving.delete(old)
@@ -171,7 +184,11 @@ export class JobQueue {
     return hasMoved || lost(({ nodes }) => nodes) ? this.leaders(({ gaveWay }) => gaveWay) : []
   }
 
-  private lineOf(base: Pick<Line, 'leader' | 'slots' | 'sinceMs'>, planned: Intent, old?: Line): Line | undefined {
+  private lineOf(
+    base: Pick<Line, 'leader' | 'slots' | 'passed' | 'sinceMs'>,
+    planned: Intent,
+    old?: Line,
+  ): Line | undefined {
     const { situation, plan } = planned
     const candidates = awaitedNodes(situation, plan)
     if (candidates.length === 0) return undefined
@@ -179,7 +196,11 @@ export class JobQueue {
     const theirs = this.reports.all()
     const reserving = [...this.reserving].flatMap((line) => (line === old ? [] : this.demandOf(line)))
     const reserved = new LazyMap<ShortId, Demand[]>(() => [])
-    for (const demand of this.aheadOf(base.leader, [...reserving, ...theirs.flatMap(({ demands }) => demands)], base))
+    for (const demand of this.aheadOf(
+      base.leader,
+      [...reserving, ...theirs.flatMap(({ demands }) => demands)],
+      base.passed,
+    ))
       for (const node of demand.reservations.keys()) reserved.of(node).push(demand)
     const clearable = candidates.map(({ host }) => ({
       host,
@@ -189,7 +210,7 @@ export class JobQueue {
     }))
     // A quota or `spread.max` may let just one more start.
     const starts = situation.quota || spreadOf(template.spec)?.max ? 1 : base.slots
-    const count = Math.min(limits.reservations, starts * 2 ** this.waitsOf(base))
+    const count = Math.min(limits.reservations, starts * 2 ** base.passed)
     return {
       ...base,
       nodes: new Set(candidates.map(({ host }) => shortId(host.id))),
@@ -198,27 +219,23 @@ export class JobQueue {
     }
   }
 
-  private waitsOf(line: Since): number {
-    return line ? Math.floor((this.parts.store.age() - line.sinceMs) / patienceMs) : 0
-  }
-
-  private lineLedBy({ workload: { uid } }: Job): Line | undefined {
+  private timesPassed({ workload: { uid } }: Job): number {
     const line = this.lines.get(this.jobs.get(uid)?.shape ?? '')
-    return line?.leader.workload.uid === uid ? line : undefined
+    return line?.leader.workload.uid === uid ? line.passed : 0
   }
 
-  private standingOf(job: Job, line: Since = this.lineLedBy(job)): Standing {
+  private standingOf(job: Job, passed = this.timesPassed(job)): Standing {
     const { uid, template } = job.workload
     this.ownUse ??= this.running.use()
     const all = [this.ownUse, ...this.reports.all().map(({ use }) => use)]
     const use = all.reduce((sum, accounts) => sum + (accounts.get(job.account) ?? 0), 0)
-    const counted = Math.floor(use / 2 ** this.waitsOf(line))
+    const counted = Math.floor(use / 2 ** passed)
     return { uid, priority: template.spec.priority ?? 0, use: counted, time: job.time }
   }
 
   private demandOf(line: Line): OwnDemand {
     const { leader, slots, nodes, reservations } = line
-    const standing = this.standingOf(leader, line)
+    const standing = this.standingOf(leader, line.passed)
     const { account, workload } = leader
     return { ...standing, rank: queueRank(standing), account, template: workload.template, slots, nodes, reservations }
   }
@@ -234,14 +251,16 @@ export class JobQueue {
 
   /**
    * A job does not wait for itself, as a former owner reported it. Two peers learn of an account's use at different
-   * moments, so its own jobs go by age whatever their ranks say, until one has waited long.
+   * moments, so its own jobs go by age whatever their ranks say, until one has been passed over.
    */
-  private aheadOf(job: Job, demands: Demand[], line: Since = this.lineLedBy(job)): Demand[] {
-    const standing = this.standingOf(job, line)
+  private aheadOf(job: Job, demands: Demand[], passed = this.timesPassed(job)): Demand[] {
+    const standing = this.standingOf(job, passed)
     const own = queueRank(standing)
     const isOlder = ({ account, rank }: Demand): boolean =>
-      account === job.account && this.waitsOf(line) === 0 && compareRanks(withoutUse(rank), withoutUse(own)) < 0
-    return demands.filter((demand) => demand.uid !== standing.uid && (compareRanks(demand.rank, own) < 0 || isOlder(demand)))
+      account === job.account && passed === 0 && compareRanks(withoutUse(rank), withoutUse(own)) < 0
+    return demands.filter(
+      (demand) => demand.uid !== standing.uid && (compareRanks(demand.rank, own) < 0 || isOlder(demand)),
+    )
   }
 
   /** Another peer's job leaves the queue before its host has it, and must not be beaten to its room meanwhile. */

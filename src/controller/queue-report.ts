@@ -76,7 +76,9 @@ export function readReport(
   const sets = report.nodeSets.map((nodes) => new Set(nodes))
   const demands = report.lines.flatMap((line): Demand[] => {
     const [known, nodes] = [find(line), sets[line.nodes]]
-    const reservations = new Map(line.reservations.map(({ node, inMs }) => [node, { byMs: at(inMs), seenAtMs: heardAtMs }]))
+    const reservations = new Map(
+      line.reservations.map(({ node, inMs }) => [node, { byMs: at(inMs), seenAtMs: heardAtMs }]),
+    )
     const { uid, slots } = line
     return known && nodes ? [{ ...known, uid, rank: queueRank(line), slots, nodes, reservations }] : []
   })

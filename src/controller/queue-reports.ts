@@ -9,7 +9,7 @@ import type { NodeId } from '../model/node.ts'
 import { accountOf } from '../scheduler/recent-use.ts'
 import { shortId } from '../scheduler/reservations.ts'
 import type { Store } from '../store/store.ts'
-import { pause } from '../util/clock.ts'
+import { pause, within } from '../util/clock.ts'
 import { Emitter } from '../util/emitter.ts'
 import type { Environment } from '../util/environment.ts'
 import { compareRanks } from '../util/hash.ts'
@@ -58,6 +58,8 @@ interface Outbox {
 export class QueueReports {
   /** A report has come or has lapsed. */
   readonly changed = new Emitter()
+  /** Another peer's jobs have started or ended on these nodes. */
+  readonly turnover = new Emitter<[NodeId[]]>()
   private readonly inboxes = new Map<NodeId, Inbox>()
   private readonly latest = new Map<NodeId, number[]>()
   private readonly outboxes = new LazyMap<NodeId, Outbox>((peer) => ({
@@ -79,6 +81,7 @@ export class QueueReports {
     server.serve(reportQueue, ({ from, body: { life, seq, loads, ...report } }) => {
       if (compareRanks([life, seq], this.latest.get(from.id) ?? [0, 0]) <= 0) return {}
       this.latest.set(from.id, [life, seq])
+      if (loads.length > 0) this.turnover.emit(loads.map(({ node }) => node))
       this.take(from.id, report, store.age())
       for (const { node, run, load } of loads) fleet.hear(node, run, load)
       return {}
@@ -156,8 +159,9 @@ export class QueueReports {
     // If the call fails, it is not known what the peer has.
     outbox.sent = ''
     outbox.sentAtMs = store.age()
-    await caller.call(peer, reportQueue, { life: store.life, seq: ++this.seq, ...report, loads })
-    outbox.sent = content
+    const call = caller.call(peer, reportQueue, { life: store.life, seq: ++this.seq, ...report, loads })
+    // A call lasts for as long as its link is busy, and one that was lost must not hold up the later reports.
+    if (await within(env.clock, timing.callMs, call)) outbox.sent = content
     const items = report.nodeSets.reduce((sum, { length }) => sum + length, report.lines.length + report.running.length)
     await pause(env.clock, Math.min(gap.mostMs, Math.max(gap.leastMs, items * gap.msPerItem)))
   }

@@ -18,6 +18,16 @@ test('a large job gets its turn although its user always has more use than the s
   expect(checks.startsOf('large')[0] - appliedAtMs).toBeGreaterThan(patienceMs)
 })
 
+test('a sweep gains nothing by waiting behind its own long slots', async () => {
+  const [stage, n1] = await mesh('peer', gpuHost())
+  const checks = new QueueChecks(stage)
+  await checks.apply(n1, { name: 'sweep', user: 'ann', runMs: 25 * minute, gpus: 4, replicas: 2 })
+  await stage.pass(24 * minute)
+  const [{ recentUseMs }] = (await stage.finish(n1.berth.queue.list())).jobs
+  // 24 minutes of a whole node, faded by a half-life of an hour.
+  expect(recentUseMs / minute).toBeCloseTo(20.96, 1)
+})
+
 test('a large job whose reserved node never clears reserves another', async () => {
   const [stage, n1] = await mesh('peer', gpuHost('a'), gpuHost('b'))
   const checks = new QueueChecks(stage)

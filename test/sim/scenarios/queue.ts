@@ -99,6 +99,15 @@ export const queue: Scenarios = {
     )
   },
 
+  async 'a sweep keeps no room for the slots that its parallel holds back'() {
+    const [s, q, n1, n2] = await cluster()
+    await q.apply(n1, { name: 'sweep', user: 'ann', runMs: 60_000, replicas: 9, priority: 9, more: { parallel: 2 } })
+    await q.apply(n2, { name: 'plain', user: 'ann', runMs: 100, gpus: 2 })
+    await started(s, q, 'plain', 100)
+    const [{ place, slots, reason }] = (await list(s, n2)).jobs
+    deepEqual([place, slots, reason], [null, 7, 'ParallelLimit'])
+  },
+
   async "a job that waits for boards keeps only those, and their host grants another's job the rest"() {
     const [s, n1, n2] = await mesh('peer', 'peer', worker(labFile(['rpi4-a', 'rpi4-b', 'rpi3-a'])))
     await s.apply(n1, boardJob('long', 'rpi4', 1, 5000))
