@@ -19,6 +19,7 @@ const parts = {
   workloads: { sizes: [1000, 10_000], of: 'workloads on one owner' },
   waiting: { sizes: [1000, 10_000], of: 'jobs that wait for room' },
   quota: { sizes: [1000, 10_000], of: 'jobs that wait for a quota' },
+  queue: { sizes: [1000, 10_000], of: "slots in each of two peers' sweeps" },
   replicas: { sizes: [1000, 10_000], of: 'replicas of one service' },
   history: { sizes: [10_000, 100_000], of: 'finished jobs', real: startUp },
   planning: { sizes: [100, 1000], of: 'nodes, with ten instances each' },

@@ -6,7 +6,7 @@ import type { Template } from '../model/workload.ts'
 import { parseDuration } from '../util/duration.ts'
 import { compareRanks } from '../util/hash.ts'
 import type { Rank } from './order.ts'
-import type { HostState } from './situation.ts'
+import type { HostState, Leftover } from './situation.ts'
 
 // The room that waiting jobs keep from those that come after them. All times are on `Store.age`.
 
@@ -44,9 +44,6 @@ export interface RunningJob {
   devices?: Granted
   endsByMs?: number
 }
-
-/** What the jobs that come first leave of a node: nothing that would do, or room but for some of its devices. */
-export type Leftover = { fits: false } | { fits: true; avoid: string[] }
 
 /** Allowed for a copy to be sent and started, since its `timeout` counts only from then. */
 const startMs = 1000

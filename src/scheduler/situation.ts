@@ -7,7 +7,6 @@ import type { ReadableWorkload, Template } from '../model/workload.ts'
 import type { Decision } from '../protocol/decision.ts'
 import type { Obstacle } from '../protocol/obstacles.ts'
 import type { Hold } from './hold.ts'
-import type { Leftover } from './reservations.ts'
 
 // The planner's input: all that it may know of one workload and of the hosts.
 
@@ -49,6 +48,9 @@ export interface QuotaState {
   /** What each slot had after the last plan. */
   held: ReadonlyMap<string, Share>
 }
+
+/** What the jobs that come first leave of a node: nothing that would do, or room but for some of its devices. */
+export type Leftover = { fits: false } | { fits: true; avoid: string[] }
 
 export interface Situation {
   workload: ReadableWorkload

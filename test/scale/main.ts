@@ -2,9 +2,10 @@
 import { fleet } from './fleet.ts'
 import { history } from './history.ts'
 import { planning } from './planning.ts'
+import { sharedQueue } from './queue.ts'
 import { waitingForQuota } from './quotas.ts'
 import { replicas, waiting, workloads } from './workloads.ts'
 
 const [part, size, dir] = process.argv.slice(2)
-const parts = { workloads, waiting, quota: waitingForQuota, replicas, history, fleet, planning }
+const parts = { workloads, waiting, quota: waitingForQuota, queue: sharedQueue, replicas, history, fleet, planning }
 console.log(JSON.stringify(await parts[part](Number(size), dir)))
