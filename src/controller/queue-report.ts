@@ -51,7 +51,9 @@ export function writeReport(
     const set = sets.get(key) ?? { index: sets.size, nodes }
     if (!sets.has(key)) room -= nodes.length
     sets.set(key, set)
-    const reserved = [...reservations].slice(0, Math.max(1, room)).map(([node, { byMs }]) => ({ node, inMs: from(byMs) }))
+    const reserved = [...reservations]
+      .slice(0, Math.max(1, room))
+      .map(([node, { byMs }]) => ({ node, inMs: from(byMs) }))
     room -= reserved.length
     return { uid, priority, use, time, template: template.hash, slots, nodes: set.index, reservations: reserved }
   })

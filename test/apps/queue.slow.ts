@@ -23,7 +23,8 @@ test("a team's large job passes another peer's sweep, and a short job fills the 
   const box = await cluster.add('box', { role: 'worker', config: gpus })
   await cluster.linked(box, p1, p2)
   const team = await Holder.create(cluster, p2, 'team', '--scope', 'a-')
-  const placed = async () => (await p1.client.call('GET /v1/queue')).jobs.map(({ name, reserved }) => [name, ...reserved])
+  const placed = async () =>
+    (await p1.client.call('GET /v1/queue')).jobs.map(({ name, reserved }) => [name, ...reserved])
   const starts = (count: number) => cluster.until(() => startsIn(cluster).length === count, `${count} starts`)
   cluster.file('starts', '')
 
@@ -55,7 +56,10 @@ test("a team's large job passes another peer's sweep, and a short job fills the 
   await cluster.until(() => cluster.copies('sweep').length === 3)
   p2.freeze()
   await starts(11)
-  expect(await p1.cli('queue')).toMatchObject({ status: 0, stderr: expect.stringContaining('the jobs of p2 are missing') })
+  expect(await p1.cli('queue')).toMatchObject({
+    status: 0,
+    stderr: expect.stringContaining('the jobs of p2 are missing'),
+  })
   p2.thaw()
 })
 

@@ -9,7 +9,8 @@ export const sharedQueue: Part = async (size, dir) => {
   const sweep = { kind: 'job', command: ['exit', '0', '2000'], replicas: size, resources: { cpu: 1 } }
   const uids: string[] = []
   for (const owner of owners) uids.push(...(await rig.apply(owner, [{ ...sweep, name: `sweep-${owner.name}` }])))
-  const done = (): number[] => owners.map((owner, at) => owner.node.controller.statuses.get(uids[at])?.slots.succeeded ?? 0)
+  const done = (): number[] =>
+    owners.map((owner, at) => owner.node.controller.statuses.get(uids[at])?.slots.succeeded ?? 0)
   const slots = 300
   const working = await rig.measure(() => rig.until('some slots have ended', () => done()[0] + done()[1] >= slots))
   const [first, second] = done()

@@ -60,6 +60,8 @@ async function amidFaults(world: World, peers: Machine[], jobAt: (at: number) =>
     await world.pass(dice.between(0, faultsMs / 3))
   }
   faults.stop()
+  // A job's age is by the clock that it was applied under.
+  for (const machine of world.machines) machine.wallOffsetMs = 0
   for (const machine of world.machines) machine.start()
   await world.until(() => world.machines.every(({ node }) => node), 'all are up')
   await world.linked()
