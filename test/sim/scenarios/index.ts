@@ -1,11 +1,13 @@
 import { after } from './after.ts'
 import { decisions } from './decisions.ts'
 import { devices } from './devices.ts'
+import { fleets } from './fleets.ts'
 import { health } from './health.ts'
 import { hosts } from './hosts.ts'
 import { leases } from './leases.ts'
 import { lines } from './lines.ts'
 import { ownership } from './ownership.ts'
+import { pruning } from './pruning.ts'
 import { queue } from './queue.ts'
 import { quotas } from './quotas.ts'
 import { rollouts } from './rollouts.ts'
@@ -29,6 +31,7 @@ export const chapters = {
   schedules,
   sweeps,
   rollouts,
+  fleets,
   after,
   status,
   lines,
@@ -36,4 +39,5 @@ export const chapters = {
   volumes,
   scopes,
   quotas,
+  pruning,
 }
