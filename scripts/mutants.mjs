@@ -358,7 +358,7 @@ export const mutants = [
     "an inversion: another peer's jobs are not in the queue",
     'passes another peer',
     'controller/job-queue',
-    '...this.ownDemands(), ...this.reports.all().flatMap(({ demands }) => demands)',
+    '...this.ownDemands(), ...this.reports.demands()',
     '...this.ownDemands()',
   ),
   mutant(

@@ -1,7 +1,7 @@
 import type { Remark } from '../model/conditions.ts'
-import { whyNoRoom, withInstance } from '../model/fit.ts'
+import { type Needs, whyNoRoom } from '../model/fit.ts'
 import { limits } from '../model/limits.ts'
-import type { Load, NodeId } from '../model/node.ts'
+import type { NodeId } from '../model/node.ts'
 import { spreadOf } from '../model/template.ts'
 import type { ReadableWorkload } from '../model/workload.ts'
 import { keptForOthers } from '../scheduler/chooser.ts'
@@ -17,7 +17,7 @@ import type { QueueReport } from '../wire/queue.ts'
 import type { Intent } from './executor.ts'
 import { type OwnDemand, type PeerQueue, writeReport } from './queue-report.ts'
 import { QueueReports, type QueueReportsParts } from './queue-reports.ts'
-import { type OwnJob, RunningJobs, type RunningJobsParts } from './running-jobs.ts'
+import { RunningJobs, type RunningJobsParts } from './running-jobs.ts'
 
 export interface JobQueueParts extends QueueReportsParts, RunningJobsParts {
   waiting: Waiting
@@ -95,7 +95,7 @@ export class JobQueue {
     let ahead: Demand[] | undefined
     return (host, load, template) => {
       ahead ??= this.aheadOf({ workload, time: time(), account: this.running.accountOf(workload) }, this.inOrder())
-      const withSent = this.withSent(host.id, load)
+      const withSent = this.reports.withSent(host.id, load)
       if (withSent !== load && whyNoRoom(host.facts, withSent, template.needs)) return { fits: false }
       return leftoverOf(host, withSent, template, ahead, this.parts.store.age())
     }
@@ -193,20 +193,14 @@ export class JobQueue {
     const candidates = awaitedNodes(situation, plan)
     if (candidates.length === 0) return undefined
     const { template } = situation.workload
-    const theirs = this.reports.all()
     const reserving = [...this.reserving].flatMap((line) => (line === old ? [] : this.demandOf(line)))
-    const reserved = new LazyMap<ShortId, Demand[]>(() => [])
-    for (const demand of this.aheadOf(
-      base.leader,
-      [...reserving, ...theirs.flatMap(({ demands }) => demands)],
-      base.passed,
-    ))
-      for (const node of demand.reservations.keys()) reserved.of(node).push(demand)
+    const reserved = new LazyMap<ShortId, Needs[]>(() => [])
+    for (const demand of this.aheadOf(base.leader, [...reserving, ...this.reports.demands()], base.passed))
+      for (const node of demand.reservations.keys()) reserved.of(node).push(demand.template.needs)
     const clearable = candidates.map(({ host }) => ({
       host,
-      load: host.load,
-      running: [...this.running.on(host.id), ...theirs.flatMap(({ running }) => running.get(shortId(host.id)) ?? [])],
-      reserved: reserved.get(shortId(host.id))?.map((demand) => demand.template.needs) ?? [],
+      running: [...this.running.on(host.id), ...this.reports.runningOn(host.id)],
+      reserved: reserved.get(shortId(host.id)) ?? [],
     }))
     // A quota or `spread.max` may let just one more start.
     const starts = situation.quota || spreadOf(template.spec)?.max ? 1 : base.slots
@@ -245,7 +239,7 @@ export class JobQueue {
   }
 
   private inOrder(): Demand[] {
-    this.ordered ??= [...this.ownDemands(), ...this.reports.all().flatMap(({ demands }) => demands)].sort(byRank)
+    this.ordered ??= [...this.ownDemands(), ...this.reports.demands()].sort(byRank)
     return this.ordered
   }
 
@@ -261,16 +255,6 @@ export class JobQueue {
     return demands.filter(
       (demand) => demand.uid !== standing.uid && (compareRanks(demand.rank, own) < 0 || isOlder(demand)),
     )
-  }
-
-  /** Another peer's job leaves the queue before its host has it, and must not be beaten to its room meanwhile. */
-  private withSent(node: NodeId, reported: Load): Load {
-    let load = reported
-    for (const { running } of this.reports.all()) {
-      for (const { needs, count, sent } of running.get(shortId(node)) ?? [])
-        for (let copy = 0; sent && copy < count; copy++) load = withInstance(load, needs, 1)
-    }
-    return load
   }
 
   private leaders(wanted: (line: Line) => boolean): string[] {
@@ -294,16 +278,7 @@ export class JobQueue {
 
   private reportFor(theirs: PeerQueue | undefined): QueueReport | undefined {
     if (!this.someWait) return undefined
-    const { store, decisions } = this.parts
-    const used = new Map(decisions.nodes().map((node) => [shortId(node), node]))
-    const { running } = this
-    function* jobs(): Generator<[ShortId, OwnJob[]]> {
-      for (const short of theirs?.nodes ?? []) {
-        const node = used.get(short)
-        if (node) yield [short, running.on(node)]
-      }
-    }
-    this.ownUse ??= running.use()
-    return writeReport(this.ownDemands(), jobs(), this.ownUse, store.age())
+    this.ownUse ??= this.running.use()
+    return writeReport(this.ownDemands(), this.running.onEach(theirs?.nodes ?? []), this.ownUse, this.parts.store.age())
   }
 }

@@ -15,7 +15,7 @@ export interface PeerQueue {
   demands: Demand[]
   /** All that its jobs wait for. */
   nodes: Set<ShortId>
-  running: Map<ShortId, (RunningJob & { sent?: boolean })[]>
+  running: Map<ShortId, RunningJob[]>
   use: Map<string, number>
   /** The workloads that it names, and that have yet to arrive here. */
   unknown: Set<string>
@@ -85,7 +85,7 @@ export function readReport(
     const { uid, slots } = line
     return known && nodes ? [{ ...known, uid, rank: queueRank(line), slots, nodes, reservations }] : []
   })
-  const running: LazyMap<ShortId, (RunningJob & { sent?: boolean })[]> = new LazyMap(() => [])
+  const running = new LazyMap<ShortId, RunningJob[]>(() => [])
   for (const job of report.running) {
     const { node, count, devices, endsInMs, sent } = job
     const needs = find(job)?.template.needs

@@ -4,10 +4,11 @@ import type { Directory } from '../mesh/directory.ts'
 import type { Presence } from '../mesh/presence.ts'
 import type { Roster } from '../mesh/roster.ts'
 import type { Server } from '../mesh/server.ts'
+import { withInstance } from '../model/fit.ts'
 import { limits, timing } from '../model/limits.ts'
-import type { NodeId } from '../model/node.ts'
+import type { Load, NodeId } from '../model/node.ts'
 import { accountOf } from '../scheduler/recent-use.ts'
-import { shortId } from '../scheduler/reservations.ts'
+import { type Demand, type RunningJob, shortId } from '../scheduler/reservations.ts'
 import type { Store } from '../store/store.ts'
 import { pause, within } from '../util/clock.ts'
 import { Emitter } from '../util/emitter.ts'
@@ -95,6 +96,22 @@ export class QueueReports {
 
   all(): PeerQueue[] {
     return [...this.inboxes.values()].map(({ queue }) => queue)
+  }
+
+  demands(): Demand[] {
+    return this.all().flatMap(({ demands }) => demands)
+  }
+
+  runningOn(node: NodeId): RunningJob[] {
+    return this.all().flatMap(({ running }) => running.get(shortId(node)) ?? [])
+  }
+
+  /** Another peer's job leaves the queue before its host has it, and must not be beaten to its room meanwhile. */
+  withSent(node: NodeId, reported: Load): Load {
+    let load = reported
+    for (const { needs, count, sent } of this.runningOn(node))
+      for (let copy = 0; sent && copy < count; copy++) load = withInstance(load, needs, 1)
+    return load
   }
 
   /** Whether another peer has said that a job waits. */

@@ -6,7 +6,7 @@ import type { NodeId } from '../model/node.ts'
 import type { Template, Workload } from '../model/workload.ts'
 import { type Decision, isClosed } from '../protocol/decision.ts'
 import { accountOf, EndedUse, nodeShareOf, useOf } from '../scheduler/recent-use.ts'
-import { longestRunMs, type RunningJob } from '../scheduler/reservations.ts'
+import { longestRunMs, type RunningJob, type ShortId, shortId } from '../scheduler/reservations.ts'
 import type { Store } from '../store/store.ts'
 import type { Environment } from '../util/environment.ts'
 import { LazyMap } from '../util/lazy-map.ts'
@@ -24,8 +24,6 @@ export interface RunningJobsParts {
 export interface OwnJob extends RunningJob {
   uid: string
   template: string
-  /** Its host has yet to answer. */
-  sent: boolean
 }
 
 export function templateIn(workload: Workload | undefined, hash: string): Template | undefined {
@@ -90,6 +88,14 @@ export class RunningJobs {
       groups.set(key, group)
     }
     return [...groups.values()]
+  }
+
+  *onEach(nodes: Iterable<ShortId>): Generator<[ShortId, OwnJob[]]> {
+    const used = new Map(this.parts.decisions.nodes().map((node) => [shortId(node), node]))
+    for (const short of nodes) {
+      const node = used.get(short)
+      if (node) yield [short, this.on(node)]
+    }
   }
 
   private useOf(decision: Decision): number {

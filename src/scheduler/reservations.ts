@@ -43,6 +43,8 @@ export interface RunningJob {
   count: number
   devices?: Granted
   endsByMs?: number
+  /** Its host has yet to answer, and so may not count it in its load. */
+  sent?: boolean
 }
 
 /** Allowed for a copy to be sent and started, since its `timeout` counts only from then. */
@@ -106,14 +108,13 @@ export function leftoverOf(
 
 export interface Clearable {
   host: HostState
-  load: Load
   running: RunningJob[]
   /** What is reserved there for jobs that come first. */
   reserved: Needs[]
 }
 
 /** By when there is room at the latest, and how many jobs must end for that. Nothing if their ends would not do. */
-function clearing({ host: { facts }, load, running, reserved }: Clearable, needs: Needs): [number, number] | undefined {
+function clearing({ host: { facts, load }, running, reserved }: Clearable, needs: Needs): [number, number] | undefined {
   const fits = (left: Load): boolean =>
     hasRoom(
       facts,
@@ -148,7 +149,7 @@ export function reserve(
     const [byMs, ended] = found ?? [old?.byMs ?? never, 1]
     const reservation = found || !old ? { byMs: byMs === never ? undefined : byMs, seenAtMs: nowMs } : old
     // A node that has room and is not ready may be halted, and so is sure of nothing.
-    const isSure = ended > 0 || one.load.ready !== false
+    const isSure = ended > 0 || one.host.load.ready !== false
     return { node, reservation, rank: [isSure ? byMs : never, Number(!old), isSure ? ended : never, node] }
   })
   const best = ranked.sort((a, b) => compareRanks(a.rank, b.rank)).slice(0, count)
