@@ -75,7 +75,7 @@ export class Executor {
       job: origin.kind === 'job',
     }
     this.parts.catalog.statements.ensureLogged(tx, workload)
-    transitions.make(tx, workload, made, { version: workload.hash, command, image, files })
+    transitions.make(tx, workload, made, { version: workload.hash, command, image, files }, place.avoid)
   }
 
   private finalize(tx: FencedTransaction, situation: Situation): void {
