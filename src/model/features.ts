@@ -25,6 +25,7 @@ export const features = [
   'sweeps',
   'takeovers',
   'update-shares',
+  'queue',
 ] as const
 export type Feature = (typeof features)[number]
 

@@ -8,6 +8,7 @@ import { leases } from './leases.ts'
 import { lines } from './lines.ts'
 import { ownership } from './ownership.ts'
 import { pruning } from './pruning.ts'
+import { queue } from './queue.ts'
 import { quotas } from './quotas.ts'
 import { rollouts } from './rollouts.ts'
 import { schedules } from './schedules.ts'
@@ -27,6 +28,7 @@ export const chapters = {
   ownership,
   leases,
   scheduling,
+  queue,
   schedules,
   surveys,
   sweeps,
