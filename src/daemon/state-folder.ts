@@ -1,13 +1,13 @@
 import { createPrivateKey, generateKeyPairSync } from 'node:crypto'
 import { chmod, mkdir, open, readFile, rename, writeFile } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
-import { checkFormat, storeFormat } from '../store/store.ts'
+import { checkFormat, plainFormat } from '../store/store.ts'
 import { ifMissing, syncPath } from '../system/files.ts'
 import { BerthError, messageOf } from '../util/errors.ts'
 import type { InUseFlag } from './adapters/reserved-disk.ts'
 
 /** A release that knows no reserve refuses this format, and so cannot run without the changes that the reserve holds. */
-const reserveInUse = `${storeFormat}.1\n`
+const reserveInUse = `${plainFormat}.1\n`
 
 /**
  * Says whether the folder has been a member's, and refuses one of a newer format. That is kept beside the store, since
@@ -20,10 +20,10 @@ export async function wasMember(dir: string): Promise<boolean> {
   return text !== undefined
 }
 
-/** For when the store holds the membership. */
+/** For when the store holds the membership. A higher format is noted in the store alone, with the change that needs it. */
 export async function markMember(dir: string): Promise<void> {
   const stored = Number.parseInt((await readFormat(dir)) ?? '', 10)
-  if (stored !== storeFormat) await writeAtomically(join(dir, 'format'), `${storeFormat}\n`)
+  if (stored !== plainFormat) await writeAtomically(join(dir, 'format'), `${plainFormat}\n`)
 }
 
 export function reserveFlag(dir: string): InUseFlag {
@@ -31,7 +31,7 @@ export function reserveFlag(dir: string): InUseFlag {
     isSet: async () => (await readFormat(dir)) === reserveInUse,
     // In place and at one length, which needs no free block and cannot be torn.
     set: (inUse) => {
-      const text = inUse ? reserveInUse : `${storeFormat}\n`.padEnd(reserveInUse.length, '\n')
+      const text = inUse ? reserveInUse : `${plainFormat}\n`.padEnd(reserveInUse.length, '\n')
       return writeFile(join(dir, 'format'), text, { flag: 'r+', flush: true })
     },
   }

@@ -146,6 +146,10 @@ export const limits = {
   begunLineBytes: 16 * MiB,
   /** What a witness mirrors at once, and then in a day, of the log of a member that is not trusted. */
   mirrorBytesPerDay: 1024 * MiB,
+  /** The separate runs of earlier entries in one mirror, between which its node had pruned. */
+  mirrorGaps: 1024,
+  /** The pruned entries of its own log that a node can still prove one by one. */
+  keptProofs: 256,
   /** Written in one checkpoint. With the log's own that makes 16 signatures, all that a C2SP verifier must accept. */
   noteCosignatures: 15,
   /** A file of an export other than the entries. */

@@ -39,12 +39,19 @@ export interface Disk {
    * After a failure the changes may or may not be there, reads go on working, and a later write may succeed.
    */
   write(changes: Change[]): Promise<void>
+  /** Gives back the space of the rows that have been deleted or replaced. Reads and writes go on meanwhile. */
+  compact?(): Promise<void>
 }
 
-/** The rows of logs and of their trees. They are numbered without gaps and never change, so a missing one shows. */
-const logPrefixes = ['log/', 'mirror/', 'tree/']
+/** The rows of logs and of their trees. They are numbered without gaps and a line never changes, so a missing one shows. */
+const logPrefixes = ['log/', 'mirror/', 'tree/', 'block/']
 
 /** Nothing for a key that is not of a log. */
 export function logPrefixOf(key: string): string | undefined {
   return logPrefixes.find((prefix) => key.startsWith(prefix))
+}
+
+/** Whether the row is one line of a log. */
+export function isLineKey(key: string): boolean {
+  return key.startsWith('log/') || key.startsWith('mirror/')
 }

@@ -1,31 +1,46 @@
 import { type Event, formatEntry, noLeaf } from '../audit/entry.ts'
 import type { Position } from '../model/report.ts'
+import type { Cache } from '../util/cache.ts'
 import type { Clock } from '../util/clock.ts'
 import { Emitter } from '../util/emitter.ts'
 import { decodeTrusted, encode } from '../wire/codec.ts'
-import type { Reader } from './table.ts'
+import type { Block } from './log-block.ts'
+import { type Reader, Table } from './table.ts'
 import type { Transaction } from './transaction.ts'
 import { StoredTree } from './tree.ts'
 
 const headKey = 'meta/head'
+/** In place of a run's name, for the entries of releases that name none. */
+const unnamed = 'unnamed'
+
+/** `run` names the run of the daemon that wrote the entry, by the beginning of the leaf of its first one. */
+export interface RunPosition extends Position {
+  run?: string
+}
 
 /** The node's own hash-chained log. */
 export class Log {
   /** The last entry that is synced. Only this may be signed or sent. */
-  synced?: Position
+  synced?: RunPosition
   readonly grew = new Emitter()
   /** It reaches past `synced`. */
   readonly tree: StoredTree
-  private head?: Position
+  private head?: RunPosition
+  /** Whether this run of the daemon has written an entry. */
+  private hasAppended = false
+  /** For each earlier run, the size of the log after its last entry. */
+  private readonly runEnds: Table<number>
 
   constructor(
     reader: Reader,
     private readonly clock: Clock,
+    blocks: Cache<string, Block>,
   ) {
     const stored = reader.get(headKey)
-    this.head = stored && decodeTrusted<Position>(stored)
+    this.head = stored && decodeTrusted<RunPosition>(stored)
     this.synced = this.head
-    this.tree = new StoredTree(reader, 'log', this.size)
+    this.tree = new StoredTree(reader, 'log', this.size, blocks)
+    this.runEnds = new Table(reader, 'log-run')
   }
 
   /** How many entries are synced. */
@@ -33,15 +48,44 @@ export class Log {
     return this.synced ? this.synced.index + 1 : 0
   }
 
+  /** The index from which no entry is pruned. */
+  get first(): number {
+    return this.tree.first
+  }
+
+  /** Whether an earlier release wrote any of it. */
+  get predatesRuns(): boolean {
+    return this.endOf(undefined) > 0
+  }
+
+  /**
+   * Whether the run that a position names got that far in this log. One run never writes two entries at one index, so
+   * this tells whether the log had the entry, after it has been pruned too.
+   */
+  hadEntry({ index, run }: RunPosition): boolean {
+    return index < this.endOf(run)
+  }
+
+  /** An earlier release does not note where the run before it ended, which is then no later than its own end. */
+  private endOf(run: string | undefined): number {
+    if (run === this.synced?.run) return this.size
+    return this.runEnds.get(run ?? unnamed) ?? (run === undefined ? 0 : this.endOf(undefined))
+  }
+
   append(tx: Transaction, event: Event): Position {
     const last = this.head
     const index = last ? last.index + 1 : 0
     const line = formatEntry(index, last?.hash ?? noLeaf, this.clock.wall(), event)
-    this.head = { index, hash: this.tree.append(tx, line) }
+    const hash = this.tree.append(tx, line)
+    const { hasAppended } = this
+    if (last && !hasAppended) this.runEnds.put(tx, last.run ?? unnamed, index)
+    this.head = { index, hash, run: hasAppended ? last?.run : hash.slice(0, 16) }
+    this.hasAppended = true
     tx.undo(() => {
       this.head = last
+      this.hasAppended = hasAppended
     })
-    return this.head
+    return { index, hash }
   }
 
   /** Adds the head to a batch, and returns what to do once that is synced. */

@@ -1,16 +1,26 @@
 import { type Epoch, firstEpoch, raiseEpoch, refuseStaleEpoch } from '../protocol/epoch.ts'
+import { Cache } from '../util/cache.ts'
 import type { Clock } from '../util/clock.ts'
-import type { Emitter } from '../util/emitter.ts'
+import { Emitter } from '../util/emitter.ts'
 import { BerthError } from '../util/errors.ts'
 import { decodeTrusted, encode } from '../wire/codec.ts'
-import type { Disk, Reserve, Shortage } from './disk.ts'
+import { type Disk, isLineKey, type Reserve, type Shortage } from './disk.ts'
 import { Journal } from './journal.ts'
 import { Log } from './log.ts'
-import { FencedTable, MemoryTable, type Reader, Table } from './table.ts'
+import type { Block } from './log-block.ts'
+import type { Row } from './page.ts'
+import { Pages } from './pages.ts'
+import { FencedTable, MemoryTable, Table } from './table.ts'
 import type { Fence, FencedTransaction, Transaction } from './transaction.ts'
 import { StoredTree } from './tree.ts'
 
-export const storeFormat = 1
+/** The highest that this release reads. A store has it once anything in it is packed or pruned. */
+export const storeFormat = 2
+/** Until then, so that an earlier release can still open it. */
+export const plainFormat = 1
+
+/** For a store that has not counted them: about how many rows are written with each entry of the log. */
+const unpackedPerEntry = 4
 
 /** The clocks as they stood at the last write. */
 interface Stamp {
@@ -19,6 +29,8 @@ interface Stamp {
   bootId: string
   uptimeMs: number
   wallMs: number
+  /** `Store.unpacked`. An earlier release leaves it out. */
+  unpacked?: number
 }
 
 /**
@@ -30,11 +42,17 @@ export class Store {
   /** Counts the starts of the daemon. */
   readonly life: number
   readonly healthChanged: Emitter
+  /** A batch is on disk. */
+  readonly wrote = new Emitter()
+  /** How many rows have been written or removed, since the last packing, that another would save space on. */
+  unpacked: number
   private readonly journal: Journal
-  private readonly reader: Reader
+  private readonly pages: Pages
+  private readonly blocks = new Cache<string, Block>(8)
   private readonly epochs: Table<Epoch>
   private readonly ageOffsetMs: number
   private readonly deferred = new Map<string, unknown>()
+  private format: number
   private open?: Map<string, Uint8Array | undefined>
 
   constructor(
@@ -45,32 +63,73 @@ export class Store {
   ) {
     const journal = new Journal(disk, clock)
     const format = disk.get('meta/format')
-    if (format) checkFormat(decodeTrusted<number>(format))
+    this.format = format ? decodeTrusted<number>(format) : plainFormat
+    checkFormat(this.format)
     this.journal = journal
     this.healthChanged = journal.healthChanged
     disk.shortageChanged?.on(() => this.healthChanged.emit())
-    this.reader = {
+    this.pages = new Pages({
       get: (key) => (this.open?.has(key) ? this.open.get(key) : journal.get(key)),
       range: (range) => journal.range(range),
-    }
-    this.log = new Log(this.reader, clock)
+    })
+    this.log = new Log(this.pages, clock, this.blocks)
     this.epochs = this.table('epoch')
     const last = this.table<Stamp>('meta').get('stamp')
     this.life = (last?.life ?? 0) + 1
+    this.unpacked = last?.unpacked ?? unpackedPerEntry * this.log.size
     this.ageOffsetMs = ageAtStart(last, clock) - clock.now()
     journal.onBatch = (batch) => {
       const times = { ageMs: this.age(), bootId: clock.bootId, uptimeMs: clock.uptime(), wallMs: clock.wall() }
-      batch.set('meta/stamp', encode({ life: this.life, ...times } satisfies Stamp))
+      batch.set('meta/stamp', encode({ life: this.life, ...times, unpacked: this.unpacked } satisfies Stamp))
       for (const [key, value] of this.deferred) batch.set(key, encode(value))
       this.deferred.clear()
-      return this.log.addHead(batch)
+      const headSynced = this.log.addHead(batch)
+      return () => {
+        headSynced()
+        this.wrote.emit()
+      }
     }
     this.touch()
   }
 
   /** Causes a write, and so learns whether the disk takes one. */
   touch(): void {
-    if (!this.failure) this.commit((tx) => tx.write('meta/format', encode(storeFormat)))
+    if (!this.failure) this.commit((tx) => tx.write('meta/format', encode(this.format)))
+  }
+
+  /** For a commit that an earlier release would misread. From then on it refuses the store. */
+  raiseFormat(tx: Transaction): void {
+    const { format } = this
+    if (format === storeFormat) return
+    this.format = storeFormat
+    tx.write('meta/format', encode(storeFormat))
+    tx.undo(() => {
+      this.format = format
+    })
+  }
+
+  get packedRows(): number {
+    return this.pages.size
+  }
+
+  /** The next rows of a table that are not in its pages, from the whole key `gte` on. */
+  looseRows(table: string, gte: string, limit: number): Promise<Row[]> {
+    return this.journal.range({ gte, lt: `${table}/\x7f`, limit })
+  }
+
+  /** Packs the first of them, a page's worth. Returns how many it has dealt with. */
+  pack(rows: Row[]): number {
+    return this.commit((tx) => {
+      this.raiseFormat(tx)
+      // Written as they are: a row that has moved into its page must not be marked as deleted.
+      return this.pages.pack({ ...tx, write: (key, value) => this.open?.set(key, value) }, rows)
+    })
+  }
+
+  /** Gives back the space of all that has been removed so far. */
+  async compact(): Promise<void> {
+    await this.synced()
+    await this.disk.compact?.()
   }
 
   /** Why nothing can be committed, while that is so. */
@@ -102,7 +161,7 @@ export class Store {
   }
 
   table<T>(name: string): Table<T> {
-    return new Table<T>(this.reader, name)
+    return new Table<T>(this.pages, name)
   }
 
   fencedTable<T>(name: string): FencedTable<T> {
@@ -111,7 +170,7 @@ export class Store {
 
   /** The copy of another node's log, of which `size` lines are stored. */
   mirror(node: string, size: number): StoredTree {
-    return new StoredTree(this.reader, `mirror/${node}`, size)
+    return new StoredTree(this.pages, `mirror/${node}`, size, this.blocks)
   }
 
   async memoryTable<T>(name: string): Promise<MemoryTable<T>> {
@@ -143,7 +202,10 @@ export class Store {
     const tx: Transaction = {
       log: (event) => this.log.append(tx, event),
       after: (effect) => effects.push(effect),
-      write: (key, value) => changes.set(key, value),
+      write: (key, value) => {
+        changes.set(key, value ?? this.pages.deletionOf(key))
+        if (this.pages.takes(key) || (value && isLineKey(key))) this.unpacked++
+      },
       undo: (revert) => reverts.push(revert),
     }
     this.open = changes

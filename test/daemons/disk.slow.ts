@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process'
 import { cpSync, readdirSync, readFileSync, rmSync, statfsSync, statSync, truncateSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { beforeAll, describe, expect, test } from 'vitest'
-import { storeFormat } from '../../src/store/store.ts'
+import { plainFormat, storeFormat } from '../../src/store/store.ts'
 import { sharedCluster, type TestNode } from '../support/cluster.ts'
 import { Hardware, lacksCompiler } from '../support/hardware.ts'
 import { SmallDisk } from '../support/small-disk.ts'
@@ -204,7 +204,7 @@ describe("a founder's state folder", () => {
     n1.launch.flags.push('--listen', '127.0.0.1:0')
     await n1.start()
     expect([(await n1.workload('web'))?.generation, await n1.stop()]).toEqual([1, 0])
-    expect(readFileSync(join(n1.dir, 'format'), 'utf8')).toBe(`${storeFormat}\n`)
+    expect(readFileSync(join(n1.dir, 'format'), 'utf8')).toBe(`${plainFormat}\n`)
   })
 
   test('with a damaged record that is read later says so then, and takes no more work', async () => {

@@ -97,6 +97,11 @@ export class ReservedDisk implements Disk {
     })
   }
 
+  /** A compaction needs room of its own. */
+  async compact(): Promise<void> {
+    if (!this.overlay) await this.level.compact()
+  }
+
   close(): Promise<void> {
     return this.turns.run(() => this.level.close())
   }
