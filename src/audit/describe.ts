@@ -110,6 +110,11 @@ const sentences: Partial<Record<EntryType, (entry: Entry) => string>> = {
   'volume.imported': (e) =>
     `${actorName(e.actor)} imported the volume ${asText(e.volume)}${e.replaced ? ', in place of what it held' : ''}`,
   'volume.seeded': (e) => `filled the new volume ${asText(e.volume)} with ${asText(e.seed)}`,
+  'log.pruned': (e) => {
+    const logs = (Array.isArray(e.logs) ? e.logs : [e]) as (Record<string, unknown> | null)[]
+    const starts = logs.map((log) => `${asText(log?.node)} from entry ${asText(log?.first)}`)
+    return `now holds the log of ${starts.join(', of ')}${e.unwitnessed ? ', without waiting for a witness' : ''}${why(e)}`
+  },
   'log.forked': (e) => `${asText(e.node)} is out${why(e)}`,
 }
 

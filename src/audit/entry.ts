@@ -47,6 +47,7 @@ export type EntryType =
   | `volume.${Exclude<Phase, 'taking'>}`
   | 'strangers.refused'
   | 'log.forked'
+  | 'log.pruned'
 
 /** What is passed to `tx.log`. SPEC.md lists each type's further fields. */
 export interface Event {

@@ -139,6 +139,7 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
     file.changed.on(() => {
       runtime.allowPaths(file.current.allow.paths)
       node.host?.devices.announce()
+      node.mesh.pruner.reconsider()
       node.mesh.changeFacts(facts())
     })
     reportDisk(node.mesh.store, diagnostics)

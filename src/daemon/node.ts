@@ -11,7 +11,6 @@ import { reportOf } from '../host/instance.ts'
 import { Mesh, type MeshOptions } from '../mesh/mesh.ts'
 import type { Roster } from '../mesh/roster.ts'
 import { isHost } from '../model/node.ts'
-import type { Retention } from '../model/retention.ts'
 import type { Cipher } from '../model/secret.ts'
 import type { InstanceView } from '../model/views.ts'
 import { nodePrincipal, type Principal } from '../requests/principal.ts'
@@ -30,8 +29,6 @@ import { Requests, type SharedParts, sharedParts } from './requests.ts'
 export interface NodeOptions extends Omit<MeshOptions, 'store'> {
   disk: Disk
   cipher?: Cipher
-  /** The setting in force, which a reload may change. Without it everything is kept. */
-  retention?(): Retention
   /** Called only on a peer or a worker. */
   hosting(): HostOptions
 }

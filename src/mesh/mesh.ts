@@ -1,5 +1,9 @@
 import { timing } from '../model/limits.ts'
 import type { Facts, NodeId } from '../model/node.ts'
+import type { Retention } from '../model/retention.ts'
+import { Packer } from '../store/packer.ts'
+import { Pruner } from './witness/pruner.ts'
+import { ReadHolds } from './witness/read-holds.ts'
 import type { Disk } from '../store/disk.ts'
 import type { Store } from '../store/store.ts'
 import type { MemoryTable } from '../store/table.ts'
@@ -47,6 +51,8 @@ export interface MeshOptions {
   name: string
   invite?: Invite
   facts: Omit<Facts, 'addresses'>
+  /** The setting in force, which a reload may change. Without it everything is kept. */
+  retention?(): Retention
 }
 
 /** Whether the node has founded or joined a mesh. */
@@ -83,7 +89,10 @@ export class Mesh {
   readonly forks: Forks
   readonly mirrors: Mirrors
   readonly publisher: Publisher
+  readonly readHolds: ReadHolds
   readonly exporter: Exporter
+  readonly packer: Packer
+  readonly pruner: Pruner
   private facts: MeshOptions['facts'] | undefined
   private publishInfo: (() => void) | undefined
 
@@ -139,7 +148,7 @@ export class Mesh {
 
   private constructor(
     private readonly env: Environment,
-    { store, network }: MeshOptions,
+    { store, network, retention = () => ({}) }: MeshOptions,
     messageSigner: MessageSigner,
     cursors: MemoryTable<StoredCursor>,
   ) {
@@ -171,7 +180,10 @@ export class Mesh {
     this.joinServer = new JoinServer(env, this)
     this.mirrors = new Mirrors(env, this, this.server)
     this.publisher = new Publisher(env, this, this.caller)
+    this.readHolds = new ReadHolds(env.clock)
     this.exporter = new Exporter(env, this)
+    this.packer = new Packer(env, store, async () => (await this.mirrors.allTrees()).map(([, tree]) => tree))
+    this.pruner = new Pruner(env, this, retention)
     summariseStrangers(env, this)
   }
 
@@ -180,6 +192,7 @@ export class Mesh {
     this.heartbeats.start()
     this.dialer.start()
     this.joinServer.start()
+    this.pruner.start()
   }
 
   private async foundOrJoin({ invite, name, network }: MeshOptions): Promise<void> {

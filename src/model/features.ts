@@ -21,6 +21,7 @@ export const features = [
   'tokens',
   'quotas',
   'devices',
+  'pruned-logs',
 ] as const
 export type Feature = (typeof features)[number]
 

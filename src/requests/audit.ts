@@ -2,6 +2,7 @@ import { formatCheckpoint, hexToBase64 } from '../audit/checkpoint.ts'
 import { parseEntry } from '../audit/entry.ts'
 import type { Checkpoints } from '../mesh/witness/checkpoints.ts'
 import type { Exporter, Manifest } from '../mesh/witness/exporter.ts'
+import type { ReadHolds } from '../mesh/witness/read-holds.ts'
 import { isTrusted, mayUse, type NodeId } from '../model/node.ts'
 import type { Store } from '../store/store.ts'
 import { BerthError } from '../util/errors.ts'
@@ -16,6 +17,7 @@ export interface AuditQueriesComponents {
   messageSigner: MessageSigner
   checkpoints: Checkpoints
   exporter: Exporter
+  readHolds: ReadHolds
   principal: Principal
   readSlicer: TimeSlicer
 }
@@ -55,14 +57,16 @@ export class AuditQueries {
 
   /** This node's entries, a page at a time. */
   async *ownLog(follow: boolean, signal: AbortSignal): AsyncGenerator<Uint8Array[]> {
-    const { store } = this.components
+    const { id, store, readHolds } = this.components
     const { log } = store
     let wake = (): void => undefined
     const stopListening = log.grew.on(() => wake())
     signal.addEventListener('abort', () => wake(), { once: true })
     try {
       await store.synced().catch(() => undefined)
-      for (let from = 0, end = log.size; !signal.aborted && (follow || from < end); ) {
+      readHolds.begin(id, log.tree)
+      for (let from = log.first, end = log.size; !signal.aborted && (follow || from < end); ) {
+        readHolds.renew(id, log.tree, from)
         const page = log.tree.page(from, follow ? log.size : end)
         from += page.length
         if (page.length > 0) yield await this.visible(page)

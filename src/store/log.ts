@@ -7,7 +7,7 @@ import { decodeTrusted, encode } from '../wire/codec.ts'
 import type { Block } from './log-block.ts'
 import { type Reader, Table } from './table.ts'
 import type { Transaction } from './transaction.ts'
-import { StoredTree } from './tree.ts'
+import { type KeptHashes, StoredTree } from './tree.ts'
 
 const headKey = 'meta/head'
 /** In place of a run's name, for the entries of releases that name none. */
@@ -30,6 +30,7 @@ export class Log {
   private hasAppended = false
   /** For each earlier run, the size of the log after its last entry. */
   private readonly runEnds: Table<number>
+  private readonly meta: Table<number>
 
   constructor(
     reader: Reader,
@@ -41,6 +42,7 @@ export class Log {
     this.synced = this.head
     this.tree = new StoredTree(reader, 'log', this.size, blocks)
     this.runEnds = new Table(reader, 'log-run')
+    this.meta = new Table(reader, 'meta')
   }
 
   /** How many entries are synced. */
@@ -70,6 +72,17 @@ export class Log {
   private endOf(run: string | undefined): number {
     if (run === this.synced?.run) return this.size
     return this.runEnds.get(run ?? unnamed) ?? (run === undefined ? 0 : this.endOf(undefined))
+  }
+
+  /** The index of the entry that says where the log starts. It may not be synced yet. */
+  get lastPruning(): number | undefined {
+    return this.meta.get('last-pruning')
+  }
+
+  /** Drops the entries before `first`, and logs that with the fields of `about`. */
+  prune(tx: Transaction, first: number, kept: KeptHashes, about: Partial<Event>): void {
+    this.meta.put(tx, 'last-pruning', this.append(tx, { type: 'log.pruned', ...about, first }).index)
+    this.tree.prune(tx, first, kept)
   }
 
   append(tx: Transaction, event: Event): Position {

@@ -2,7 +2,7 @@ import * as z from 'zod'
 import * as field from '../model/fields.ts'
 import { limits } from '../model/limits.ts'
 import { roles } from '../model/node.ts'
-import { cosignatureSchema, headSchema } from './heads.ts'
+import { cosignatureSchema, headSchema, logStartSchema } from './heads.ts'
 import { method, nothing } from './methods.ts'
 
 export const linesSchema = z.array(field.bytes).max(limits.entriesPerPage)
@@ -28,11 +28,14 @@ export const witness = method({
     offset: field.count.optional(),
     /** The one line goes on in the next call. */
     cut: z.boolean().optional(),
+    /** In place of lines that are pruned, for a witness that has answered `takesHashes`: the subtrees over them. */
+    hashes: z.array(field.hex32).max(128).optional(),
     head: headSchema,
   }),
   answer: z.object({
     held: witnessedSchema.optional(),
     takesCompressed: z.boolean().optional(),
+    takesHashes: z.boolean().optional(),
     /** How many bytes it has of the line after `held`. */
     begun: field.count.max(limits.entryBytes).optional(),
     /** It needs its link for records, which matter more than logs. */
@@ -46,7 +49,7 @@ export const listWitnessed = method({
   from: readers,
   durable: false,
   request: nothing,
-  answer: z.object({ logs: z.array(witnessedSchema.extend({ node: field.hex32 })).max(limits.members) }),
+  answer: z.object({ logs: z.array(witnessedSchema.extend({ node: field.hex32, start: logStartSchema.optional() })).max(limits.members) }),
 })
 
 export const getCheckpoint = method({
@@ -56,7 +59,7 @@ export const getCheckpoint = method({
   durable: false,
   /** `publish`: ask the witnesses first. */
   request: z.object({ publish: z.boolean() }),
-  answer: z.object({ head: headSchema }),
+  answer: z.object({ head: headSchema, start: logStartSchema.optional() }),
 })
 
 const excerptSchema = z.object({

@@ -2,6 +2,7 @@ import * as z from 'zod'
 import { parseEntry } from '../../audit/entry.ts'
 import { overlaps } from '../../audit/run-report.ts'
 import * as field from '../../model/fields.ts'
+import { prunedSchema } from '../../model/retention.ts'
 import type { TimeSlicer } from '../../util/time-slicer.ts'
 import { flag, whole } from '../fields.ts'
 import { route, streamRoute } from '../route.ts'
@@ -122,5 +123,16 @@ export const auditRoutes = [
     params: z.object({ size: whole }),
     answer: z.object({ checkpoint: z.string(), hashes: z.array(z.string()) }),
     handle: ({ requests, params }) => requests.audit.consistency(params.size),
+  }),
+  route({
+    method: 'POST',
+    path: '/v1/audit/prune',
+    summary: "Remove the entries before a time from this node's log and mirrors",
+    changes: true,
+    access: 'node',
+    body: z.strictObject({ before: time, unwitnessed: z.boolean().optional() }),
+    answer: prunedSchema,
+    handle: ({ daemon, user, body: { before, unwitnessed } }) =>
+      daemon.node.mesh.pruner.prune({ beforeMs: Date.parse(before), unwitnessed, user }),
   }),
 ]

@@ -1,6 +1,7 @@
 import { exportLogs } from '../audit/export.ts'
 import { log } from '../audit/log.ts'
 import { check, prove } from '../audit/prove.ts'
+import { prune } from '../audit/prune.ts'
 import { report } from '../audit/report.ts'
 import { verify } from '../audit/verify.ts'
 import { why } from '../audit/why.ts'
@@ -10,5 +11,5 @@ export const command: Group = {
   usage: 'audit',
   summary: 'Read, export and verify the logs',
   examples: ['berth audit why web', 'berth audit export ./audit', 'berth audit verify ./audit'],
-  commands: [log, why, exportLogs, verify, report, prove, check],
+  commands: [log, why, exportLogs, verify, report, prove, check, prune],
 }

@@ -1,6 +1,7 @@
 import type { Change, Disk, Range } from '../../store/disk.ts'
 import { BerthError, messageOf } from '../../util/errors.ts'
 import { Mutex } from '../../util/mutex.ts'
+import { compactionRanges, trimInfoLog } from './level-compaction.ts'
 import {
   type Db,
   damaged,
@@ -75,6 +76,24 @@ export class LevelDisk implements Disk {
   write(changes: Change[]): Promise<void> {
     const batch = batchOf(changes)
     return this.turns.run(() => this.writeInTurn(batch))
+  }
+
+  /** In parts, so that closing never waits long. */
+  async compact(): Promise<void> {
+    if (this.db.status !== 'open') return
+    for (const [from, to] of compactionRanges(this.db)) {
+      if (this.closed || this.torn || this.reopening || this.isReadOnly) return
+      const compaction = this.db.compactRange(from, to)
+      this.reads.add(compaction)
+      await compaction.finally(() => this.reads.delete(compaction))
+    }
+    await trimInfoLog(this.path)
+  }
+
+  /** About how many bytes the tables take for the keys that start with any of these. */
+  async bytesUnder(prefixes: string[]): Promise<number> {
+    const sizes = await Promise.all(prefixes.map((prefix) => this.db.approximateSize(prefix, `${prefix}\x7f`)))
+    return sizes.reduce((sum, bytes) => sum + bytes, 0)
   }
 
   /** Waits for the reads and writes that have begun. */

@@ -10,7 +10,11 @@ import { makeScratchStore, removeScratchStore, removeScratchStores } from './lev
 import { isTableDamaged } from './level-table.ts'
 
 /** `level` types only what browsers have too. */
-export type Db = Level<string, Uint8Array> & { compactRange(start: string, end: string): Promise<void> }
+export type Db = Level<string, Uint8Array> & {
+  compactRange(start: string, end: string): Promise<void>
+  approximateSize(start: string, end: string): Promise<number>
+  getProperty(name: string): string
+}
 
 const isLog = /^\d+\.log$/
 const isData = /^\d+\.(log|ldb|sst)$/

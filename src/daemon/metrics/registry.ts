@@ -156,7 +156,7 @@ function deviceSamples(devices: Devices): Sample[] {
 }
 
 function witnessLagMs(clock: Clock, { publisher, store: { log } }: Mesh, witness: NodeId): number {
-  const size = publisher.confirmed.get(witness)?.head.size ?? 0
+  const size = Math.max(log.first, publisher.confirmed.get(witness)?.head.size ?? 0)
   if (size >= log.size) return 0
   const { time } = JSON.parse(Buffer.from(log.tree.line(size)).toString()) as Entry
   // What a witness holds is known only once it has answered this daemon. Until then the lag counts from the start.

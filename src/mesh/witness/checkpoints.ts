@@ -1,7 +1,6 @@
 import { signHead } from '../../audit/checkpoint.ts'
-import { leafOf } from '../../audit/entry.ts'
 import type { Position } from '../../model/report.ts'
-import type { Log } from '../../store/log.ts'
+import type { Log, RunPosition } from '../../store/log.ts'
 import { Cache } from '../../util/cache.ts'
 import type { Head, PositionProof } from '../../wire/heads.ts'
 import type { MessageSigner } from '../../wire/signing.ts'
@@ -28,14 +27,24 @@ export class Checkpoints {
     )
   }
 
-  /** Nothing if the log does not hold that entry. */
-  prove({ index, hash }: Position): PositionProof | undefined {
+  /** Whether the log holds that entry, or did until it was pruned. */
+  holds(position: RunPosition): boolean {
     const { size, tree } = this.log
-    if (index >= size || leafOf(tree.line(index)) !== hash) return undefined
-    return { index, head: this.latest(), proof: tree.inclusion(index, size) }
+    const { index, hash } = position
+    return index < size && (tree.proves(index) ? tree.leaf(index) === hash : this.log.hadEntry(position))
   }
 
-  startsWith({ size, root }: Head): boolean {
-    return size <= this.log.size && this.log.tree.root(size) === root
+  /** For an entry that it holds. Nothing while the pruning of that entry is not synced. */
+  prove({ index }: Position): PositionProof | undefined {
+    const { size, tree, lastPruning = size } = this.log
+    if (tree.proves(index)) return { index, head: this.latest(), proof: tree.inclusion(index, size) }
+    if (lastPruning >= size) return undefined
+    return { index, head: this.latest(), proof: tree.inclusion(lastPruning, size), pruning: tree.line(lastPruning) }
+  }
+
+  /** Whether that is certainly not a checkpoint of this log. Of a part that is pruned it may be unable to tell. */
+  contradicts({ size, root }: Head): boolean {
+    const { tree } = this.log
+    return size > this.log.size || (tree.reaches(size) && tree.root(size) !== root)
   }
 }

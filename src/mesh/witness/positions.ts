@@ -1,5 +1,6 @@
 import * as z from 'zod'
 import { isSignedHead } from '../../audit/checkpoint.ts'
+import { leafOf, parseEntry } from '../../audit/entry.ts'
 import { verifyInclusion } from '../../audit/merkle.ts'
 import { limits } from '../../model/limits.ts'
 import type { NodeId } from '../../model/node.ts'
@@ -32,7 +33,7 @@ interface Check {
 type Fields = Pick<FrameOf<'beat'>, 'ask' | 'holding'>
 
 const table = 'position'
-const positionedSchema = z.object({ log: positionSchema })
+const positionedSchema = z.object({ log: positionSchema.extend({ run: z.string().max(64).optional() }) })
 
 interface PositionsParts {
   id: NodeId
@@ -40,7 +41,7 @@ interface PositionsParts {
   messageSigner: MessageSigner
   roster: Pick<Roster, 'known'>
   links: Pick<Links, 'best'>
-  checkpoints: Pick<Checkpoints, 'prove'>
+  checkpoints: Pick<Checkpoints, 'holds' | 'prove'>
   forks: Pick<Forks, 'reportOwn'>
 }
 
@@ -101,16 +102,18 @@ export class Positions {
     const { id, messageSigner, checkpoints, forks } = this.parts
     const { signer, value } = messageSigner.verify(challenge.domain, challenge.sealed, positionedSchema)
     if (signer !== id) throw new BerthError('forged', 'the position is of another node')
-    const holding = checkpoints.prove(value.log)
-    if (!holding) forks.reportOwn({ word: challenge })
-    return holding
+    if (checkpoints.holds(value.log)) return checkpoints.prove(value.log)
+    forks.reportOwn({ word: challenge })
+    return undefined
   }
 
   private proves(node: NodeId, holding: PositionProof | undefined, { index, hash }: Position): boolean {
     if (holding?.index !== index) return false
     const { identity, mesh } = this.parts.messageSigner
-    const { head, proof } = holding
-    return verifyInclusion(index, head.size, hash, proof, head.root) && isSignedHead(identity.verify, mesh, node, head)
+    const { head, proof, pruning } = holding
+    const proved = pruning ? pruningOf(node, index, pruning) : { index, hash }
+    if (!proved) return false
+    return verifyInclusion(proved.index, head.size, proved.hash, proof, head.root) && isSignedHead(identity.verify, mesh, node, head)
   }
 
   private checkOf(state: LinkState): Check {
@@ -121,4 +124,11 @@ export class Positions {
     this.checks.set(state, check)
     return check
   }
+}
+
+/** The position of the line, if that is an entry by which the node has dropped its own entry `index`. */
+function pruningOf(node: NodeId, index: number, line: Uint8Array): Position | undefined {
+  const entry = parseEntry(Buffer.from(line))
+  if (entry?.type !== 'log.pruned' || entry.nodeId !== node || typeof entry.first !== 'number') return undefined
+  return index < entry.first && entry.first <= entry.index ? { index: entry.index, hash: leafOf(line) } : undefined
 }

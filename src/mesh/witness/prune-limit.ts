@@ -47,7 +47,7 @@ export function witnessLimits(parts: PruneLimitParts, unwitnessed: boolean): Lim
     }
     // One that is catching up would be left with a gap.
     const size = publisher.confirmed.get(witness)?.head.size ?? 0
-    if (!unwitnessed && presence.isWritable(witness) && size >= store.log.first) {
+    if (!unwitnessed && presence.isWritable(witness) && (size >= store.log.first || !publisher.confirmed.has(witness))) {
       limits.push({ size, why: `the witness ${name} is still catching up`, remedy: 'Wait, and see: berth doctor' })
     }
   }

@@ -21,7 +21,7 @@ const pauseMs = { least: 5000, most: 3_600_000, heldBack: 30_000 }
 const firstPauseMs = 10_000
 
 interface PrunerParts extends PruneLimitParts {
-  mirrors: Pick<Mirrors, 'trees'>
+  mirrors: Pick<Mirrors, 'allTrees'>
   readHolds: ReadHolds
   packer: Pick<Packer, 'pack'>
 }
@@ -63,7 +63,8 @@ export class Pruner {
   }
 
   start(): void {
-    if (this.retention().logMs !== undefined || this.parts.store.log.hasPruned) this.schedule(firstPauseMs)
+    // A crash may have come between a pruning and the removal of its rows.
+    if (this.retention().logMs !== undefined || this.parts.store.table('meta').get('pruned')) this.schedule(firstPauseMs)
   }
 
   /** The setting may have changed. */
@@ -123,7 +124,7 @@ export class Pruner {
     // Read in slices, so that the commit finds them ready unless a witness has moved meanwhile.
     const early = this.allowed(wanted, unwitnessed).cuts.find(({ node }) => node === id)
     const hashes: KeptHashes = {}
-    if (early) await this.slicer.map(this.leavesToKeep(), (leaf) => early.tree.collectPath(leaf, early.to, hashes))
+    if (early) await this.slicer.map(this.leavesToKeep(early), (leaf) => early.tree.collectPath(leaf, early.to, hashes))
     const { cuts, limit } = this.allowed(wanted, unwitnessed)
     const heldBack = limit && { why: limit.why, remedy: limit.remedy }
     // Each pruning is an entry, so one that dropped only such entries would give the next its cause, for ever.
@@ -136,16 +137,16 @@ export class Pruner {
     await step(store, () =>
       store.commit((tx) => {
         store.raiseFormat(tx)
+        store.table<boolean>('meta').put(tx, 'pruned', true)
         const own = cuts.find(({ node }) => node === id)
         for (const cut of cuts) if (cut !== own) pruneMirror(tx, cut)
         // The entries that told where the mirrors start may be among those that go.
         const named = own ? logs.filter(([, tree]) => tree.first > 0) : cuts.map(({ node, tree }) => [node, tree] as const)
         const mirrors = named.flatMap(([node, { first }]) => (node === id ? [] : { node: roster.nameOf(node), nodeId: node, first }))
         if (mirrors.length > 0) tx.log({ type: 'log.pruned', ...about, logs: mirrors })
-        store.log.notePruning(tx)
         if (!own) return
         const kept = own.to === early?.to ? hashes : {}
-        for (const leaf of this.leavesToKeep()) own.tree.collectPath(leaf, own.to, kept)
+        for (const leaf of this.leavesToKeep(own)) own.tree.collectPath(leaf, own.to, kept)
         const names = { node: roster.nameOf(id), nodeId: id }
         store.log.prune(tx, own.to, kept, { ...about, ...names, unwitnessed: unwitnessed || undefined })
       }),
@@ -168,10 +169,10 @@ export class Pruner {
   }
 
   /** The last leaf of each checkpoint that a witness may hold. */
-  private leavesToKeep(): number[] {
+  private leavesToKeep({ tree, to }: Cut): number[] {
     const { roster, publisher } = this.parts
     const sizes = roster.members.filter(isWitness).flatMap(({ id }) => publisher.offered.of(id) ?? [])
-    return [...new Set(sizes)].filter((size) => size > 0).map((size) => size - 1).slice(0, limits.keptProofs)
+    return [...new Set(sizes)].filter((size) => size > 0 && size < to && tree.reaches(size)).map((size) => size - 1).slice(0, limits.keptProofs)
   }
 
   /** Removes the rows of pruned entries, up to `before` in each log. Returns whether any are left. */
@@ -192,7 +193,7 @@ export class Pruner {
 
   private async logs(): Promise<[NodeId, StoredTree][]> {
     const { id, store, mirrors } = this.parts
-    return [[id, store.log.tree], ...(await mirrors.trees())]
+    return [[id, store.log.tree], ...(await mirrors.allTrees())]
   }
 }
 

@@ -1,4 +1,4 @@
-import { isSignedHead } from '../../audit/checkpoint.ts'
+import { isCosigned, isSignedHead } from '../../audit/checkpoint.ts'
 import { timing } from '../../model/limits.ts'
 import { isWitness, type NodeId } from '../../model/node.ts'
 import type { Store } from '../../store/store.ts'
@@ -9,6 +9,7 @@ import { LazyMap } from '../../util/lazy-map.ts'
 import { Task } from '../../util/task.ts'
 import { TimeSlicer } from '../../util/time-slicer.ts'
 import { totalBytes } from '../../wire/compression.ts'
+import type { Head } from '../../wire/heads.ts'
 import type { MessageSigner } from '../../wire/signing.ts'
 import { type Witnessed, witness } from '../../wire/witnessing.ts'
 import type { Caller } from '../caller.ts'
@@ -20,11 +21,12 @@ import type { Roster } from '../roster.ts'
 import type { Checkpoints } from './checkpoints.ts'
 import type { Forks } from './forks.ts'
 import { type LogPage, logPage } from './log-pages.ts'
+import { OfferedSizes } from './offered-sizes.ts'
 
 const backoff = { firstMs: 1000, capMs: 30_000 }
 const longestYieldMs = 30_000
 
-type Page = Partial<LogPage> & { lines: Uint8Array[]; offset?: number; next: number }
+type Page = Partial<LogPage> & { lines: Uint8Array[]; offset?: number; hashes?: string[]; next: number }
 
 interface PublisherParts {
   id: NodeId
@@ -42,6 +44,9 @@ interface PublisherParts {
 export class Publisher {
   /** What each witness last said that it holds. The cosignatures have not been checked. */
   readonly confirmed = new Map<NodeId, Witnessed | undefined>()
+  readonly offered: OfferedSizes
+  /** The witnesses that cannot go on, since what they lack is pruned, and why. A new link has them asked again. */
+  readonly stranded = new Map<NodeId, 'release' | 'checkpoint'>()
   private readonly tasks = new LazyMap<NodeId, Task>(
     (node) => new Task(this.env, 'witnessing', () => this.update(node), backoff),
   )
@@ -59,7 +64,11 @@ export class Publisher {
   ) {
     this.sizer = new PageSizer(env.clock, parts.links)
     this.slicer = new TimeSlicer(env.clock)
-    parts.links.up.on((node) => this.answers.delete(node))
+    this.offered = new OfferedSizes(parts.store)
+    parts.links.up.on((node) => {
+      this.answers.delete(node)
+      if (this.stranded.delete(node)) this.schedule()
+    })
     parts.store.log.grew.on(() => this.schedule())
     parts.presence.changed.on((node) => this.isBehind(node) && this.schedule())
   }
@@ -67,6 +76,15 @@ export class Publisher {
   /** Asks the witnesses now, and waits a moment for them. */
   async publish(): Promise<void> {
     await within(this.env.clock, timing.hostAnswerMs, Promise.all(this.wake()))
+  }
+
+  /** How many entries the witness has cosigned, as far as this run of the daemon has heard. */
+  witnessedSize(node: NodeId): number {
+    const { id, messageSigner } = this.parts
+    const held = this.confirmed.get(node)
+    if (!held || this.stranded.has(node)) return 0
+    const checkpoint = { mesh: messageSigner.mesh, node: id, head: held.head, cosignatures: [] }
+    return isCosigned(messageSigner.identity.verify, checkpoint, { ...held.cosignature, witness: node }) ? held.head.size : 0
   }
 
   private schedule(): void {
@@ -87,7 +105,7 @@ export class Publisher {
     const { id, roster, presence, store } = this.parts
     const member = roster.member(node)
     if (!member || !isWitness(member) || node === id || !roster.self || !presence.isWritable(node)) return false
-    return (this.confirmed.get(node)?.head.size ?? 0) < store.log.size
+    return !this.stranded.has(node) && (this.confirmed.get(node)?.head.size ?? 0) < store.log.size
   }
 
   private async update(node: NodeId): Promise<void> {
@@ -101,7 +119,7 @@ export class Publisher {
       }
       const before = this.answers.get(node)
       const now = await this.send(node, before ? held : size, size)
-      if (before && !first && now <= held && (this.answers.get(node)?.begun ?? 0) <= before.begun) {
+      if (before && !first && this.isBehind(node) && now <= held && (this.answers.get(node)?.begun ?? 0) <= before.begun) {
         throw new BerthError('conflict', 'the witness takes no entries')
       }
     }
@@ -122,22 +140,22 @@ export class Publisher {
   /** Sends a page of the entries from `from` to `to`, or with none only asks. Returns how many the witness then holds. */
   private async send(node: NodeId, from: number, to: number): Promise<number> {
     const { checkpoints, messageSigner, forks, id } = this.parts
-    const { next, ...page } = await this.slicer.run(() => this.pageFor(node, from, to))
-    const head = checkpoints.at(next)
-    const request = { base: checkpoints.at(from), ...page, head }
+    const request = await this.slicer.run(() => this.requestFor(node, from, to))
+    const { base, head } = request
+    if (head.size > base.size) await this.offered.note(node, [base.size, head.size])
     // If the call fails, the page may still have arrived.
     this.answers.delete(node)
     const { body } = await this.sizer.timed(
       node,
       () => this.caller.call(node, witness, request),
-      () => page.compressed?.length ?? totalBytes(page.lines),
+      () => request.compressed?.length ?? totalBytes(request.lines),
     )
     const { held } = body
     if (held && !(held.head.size === head.size && held.head.root === head.root)) {
       if (!isSignedHead(messageSigner.identity.verify, messageSigner.mesh, id, held.head)) {
         throw new BerthError('forged', 'the witness holds a checkpoint that this node did not sign')
       }
-      if (!checkpoints.startsWith(held.head)) {
+      if (checkpoints.contradicts(held.head)) {
         forks.reportOwn({ before: held.head })
         return held.head.size
       }
@@ -145,7 +163,26 @@ export class Publisher {
     this.confirmed.set(node, held)
     const { takesCompressed = false, begun = 0, catchingUp = false } = body
     this.answers.set(node, { takesCompressed, begun, catchingUp })
-    return held?.head.size ?? 0
+    const size = held?.head.size ?? 0
+    const { tree } = this.parts.store.log
+    if (size < tree.first && !body.takesHashes) this.stranded.set(node, 'release')
+    else if (!tree.reaches(size)) this.stranded.set(node, 'checkpoint')
+    await this.offered.note(node, [size])
+    return size
+  }
+
+  /** If a pruning has come in between, it only asks. */
+  private requestFor(node: NodeId, from: number, to: number): Omit<Page, 'next'> & { base: Head; head: Head } {
+    const { checkpoints, store } = this.parts
+    const { tree } = store.log
+    if (from >= tree.first) {
+      const { next, ...page } = this.pageFor(node, from, to)
+      return { base: checkpoints.at(from), ...page, head: checkpoints.at(next) }
+    }
+    if (from < to && tree.reaches(from)) {
+      return { base: checkpoints.at(from), lines: [], hashes: tree.hashesUpToFirst(from), head: checkpoints.at(tree.first) }
+    }
+    return { base: checkpoints.latest(), lines: [], head: checkpoints.latest() }
   }
 
   private pageFor(node: NodeId, from: number, to: number): Page {
