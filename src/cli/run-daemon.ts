@@ -52,7 +52,11 @@ export async function runDaemon(
   if (typeof daemon === 'string') return diagnostics.info({ signal: daemon }, 'stopped while starting')
   try {
     const metricsServer =
-      metrics && (await monitoring?.serveMetrics(daemon.node, metrics, { namesWorkloads: flags.metricsWorkloads }))
+      metrics &&
+      (await monitoring?.serveMetrics(daemon.node, metrics, {
+        namesWorkloads: flags.metricsWorkloads,
+        diskMeter: daemon.diskMeter,
+      }))
     if (metricsServer) diagnostics.info({ url: metricsServer.url }, 'serving metrics')
     const api = await serveApi(daemon, routes, nodeFile.share)
     logStartup(daemon, diagnostics)

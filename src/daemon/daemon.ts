@@ -24,6 +24,7 @@ import type { TlsUser } from './adapters/network/tls-acceptor.ts'
 import { ReservedDisk } from './adapters/reserved-disk.ts'
 import { systemClock, systemRandom } from './adapters/system.ts'
 import { nodeName } from './defaults.ts'
+import { DiskMeter } from './disk-meter.ts'
 import { watchEngine } from './engine-watch.ts'
 import { factsOf } from './facts.ts'
 import { BerthNode } from './node.ts'
@@ -52,6 +53,7 @@ export interface Daemon {
   node: BerthNode
   runtime: SupervisedRuntime
   dataplane: Dataplane
+  diskMeter: DiskMeter
   /** The port that other nodes connect to. */
   port: number
   /** From now on the port takes TLS too, which the holders of tokens speak. */
@@ -161,6 +163,7 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
       node,
       runtime,
       dataplane,
+      diskMeter: new DiskMeter(node.env, { dir, level, store: node.mesh.store }),
       port: network.port,
       acceptTls: (user) => network.acceptTls(user),
       reload: (user) => reload(node, file, user),

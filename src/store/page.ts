@@ -71,7 +71,8 @@ export function firstWhere(from: number, to: number, passes: (at: number) => boo
 /** A Bloom filter, so that looking for a key that is absent, as every new job does, reads no page. */
 export function filterOf(keys: string[]): Uint8Array {
   const filter = new Uint8Array(Math.ceil((keys.length * filterBitsPerKey) / 8) + 1)
-  for (const key of keys) for (const bit of bitsOf(key, filter)) filter[bit >> 3] = (filter[bit >> 3] ?? 0) | (1 << (bit & 7))
+  for (const key of keys)
+    for (const bit of bitsOf(key, filter)) filter[bit >> 3] = (filter[bit >> 3] ?? 0) | (1 << (bit & 7))
   return filter
 }
 

@@ -210,7 +210,10 @@ export class StoredTree {
 
   private pruned(index: number): BerthError {
     const remedy = 'Look in an earlier export, or on a node that keeps more'
-    return new BerthError('not-found', `entry ${index} is pruned: this copy of the log starts at ${this.first}. ${remedy}`)
+    return new BerthError(
+      'not-found',
+      `entry ${index} is pruned: this copy of the log starts at ${this.first}. ${remedy}`,
+    )
   }
 
   private setEdge(tx: Transaction, edge: Edge): void {

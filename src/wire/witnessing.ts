@@ -49,7 +49,9 @@ export const listWitnessed = method({
   from: readers,
   durable: false,
   request: nothing,
-  answer: z.object({ logs: z.array(witnessedSchema.extend({ node: field.hex32, start: logStartSchema.optional() })).max(limits.members) }),
+  answer: z.object({
+    logs: z.array(witnessedSchema.extend({ node: field.hex32, start: logStartSchema.optional() })).max(limits.members),
+  }),
 })
 
 export const getCheckpoint = method({

@@ -1,4 +1,5 @@
 import * as z from 'zod'
+import { diskUseSchema } from '../../model/disk-use.ts'
 import { timing } from '../../model/limits.ts'
 import { isTrusted } from '../../model/node.ts'
 import { sharingReportSchema } from '../../model/sharing.ts'
@@ -8,6 +9,7 @@ import type { Beat } from '../../wire/frames.ts'
 import type { Signed } from '../../wire/signing.ts'
 import { type DaemonState, route } from '../route.ts'
 import { checkIngress, ingressCheckupSchema } from './ingress-checkup.ts'
+import { checkLog, logCheckupSchema } from './log-checkup.ts'
 
 const checkupSchema = z.object({
   /** Why the node cannot write its state, or can write it only to its reserve, while that is so. */
@@ -32,6 +34,8 @@ const checkupSchema = z.object({
     )
     .optional(),
   ingress: ingressCheckupSchema.optional(),
+  diskUse: diskUseSchema.optional(),
+  log: logCheckupSchema.optional(),
   /** On the node's own socket, if its node file has `share`. */
   sharing: sharingReportSchema.optional(),
 })
@@ -55,6 +59,8 @@ export const checkupRoutes = [
         diskFailure: (node.mesh.store.failure ?? node.mesh.store.shortage)?.message,
         reserveProblem: node.mesh.store.reserve?.problem,
         failingTasks: seesAll ? taskFailures(node.env).failing() : undefined,
+        diskUse: seesAll ? await daemon.diskMeter.measure() : undefined,
+        log: seesAll ? checkLog(node) : undefined,
         ingress: await checkIngress(daemon, principal),
         sharing: principal.kind === 'node' ? daemon.shared?.report : undefined,
       }

@@ -26,7 +26,9 @@ export const prune: Command<{ before?: number; unwitnessed?: boolean }> = {
     else if (logs.length === 0 && !heldBack) print(`nothing to remove from before ${body.before}`)
     else {
       for (const { node, entries, first } of logs) {
-        print(`removed ${entries} ${entries === 1 ? 'entry' : 'entries'} of ${node}; this copy now starts at entry ${first}`)
+        print(
+          `removed ${entries} ${entries === 1 ? 'entry' : 'entries'} of ${node}; this copy now starts at entry ${first}`,
+        )
       }
     }
     if (!heldBack) return exit.done

@@ -7,6 +7,7 @@ import type { Context } from '../command.ts'
 import { checkDaemonFlags, type DaemonFlags } from '../daemon-flags.ts'
 import { checkPrincipal, checkSharing, checkTokenFailure } from './access.ts'
 import { checkDaemon, checkMissingDaemon } from './daemon.ts'
+import { checkDiskUse, checkLogRetention } from './disk-use.ts'
 import type { Check, CheckResult, Finding } from './finding.ts'
 import { checkCaddy, checkIngress } from './ingress.ts'
 import { checkCgroups, checkDaemonDisk, checkDisk, checkRuntimes, probeAbilities } from './machine.ts'
@@ -52,9 +53,13 @@ export async function runChecks(context: Context, flags: DoctorFlags): Promise<F
     ],
     clocks: [...checkClocks(Date.now(), checkup?.clocks ?? []), ...checkZoneRules(checkup?.zoneRules ?? [])],
     // The state folder of a daemon that is shared or remote is out of reach.
-    disk: principal
-      ? checkDaemonDisk(checkup?.diskFailure, checkup?.reserveProblem)
-      : checkDisk(dir, checkup?.diskFailure, checkup?.reserveProblem),
+    disk: [
+      ...(principal
+        ? checkDaemonDisk(checkup?.diskFailure, checkup?.reserveProblem)
+        : checkDisk(dir, checkup?.diskFailure, checkup?.reserveProblem)),
+      ...checkDiskUse(checkup?.diskUse),
+      ...checkLogRetention(checkup?.log),
+    ],
     cgroups: isHost ? checkCgroups(abilities) : [],
     runtimes: isHost ? checkRuntimes(abilities) : [],
     ingress: checkup ? checkIngress(checkup.ingress) : checkCaddy(nodeFile.ingress),

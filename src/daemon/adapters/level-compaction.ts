@@ -10,7 +10,9 @@ const infoLogBytes = 256 * 1024
 /** Ranges that cover every key, each of which is compacted in a moment. */
 export function compactionRanges(db: Db): [from: string, to: string][] {
   // A line for each table: ` 12:2100000['first key' @ 1 : 1 .. 'last key' @ 2 : 1]`.
-  const firstKeys = [...db.getProperty('leveldb.sstables').matchAll(/^ \d+:\d+\['(.*?)' @ /gm)].map(([, key = '']) => key)
+  const firstKeys = [...db.getProperty('leveldb.sstables').matchAll(/^ \d+:\d+\['(.*?)' @ /gm)].map(
+    ([, key = '']) => key,
+  )
   const bounds = ['\0', ...firstKeys.sort().filter((_, at) => (at + 1) % tablesPerRange === 0)]
   return bounds.map((from, at) => [from, bounds[at + 1] ?? '\x7f'])
 }

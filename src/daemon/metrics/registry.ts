@@ -8,8 +8,10 @@ import type { Resources } from '../../model/template.ts'
 import { version } from '../../model/version.ts'
 import type { Clock } from '../../util/clock.ts'
 import { taskFailures } from '../../util/environment.ts'
+import type { DiskMeter } from '../disk-meter.ts'
 import type { BerthNode } from '../node.ts'
 import { measureDecisions } from './decisions.ts'
+import { measureDisk } from './disk.ts'
 import { measureQuotas } from './quotas.ts'
 import { measureUsage } from './usage.ts'
 
@@ -20,12 +22,13 @@ const degradedListed = 1000
 export interface MetricsOptions {
   /** Whether series may name workloads. Anyone who can reach the address reads them. */
   namesWorkloads?: boolean
+  diskMeter?: Pick<DiskMeter, 'recent'>
 }
 
 /** A node's metrics. All but those of decisions are read from its state at each scrape, and no scrape sends a message. */
 export function registryOf(
   { env, mesh, host, controller, quotas }: BerthNode,
-  { namesWorkloads = false }: MetricsOptions = {},
+  { namesWorkloads = false, diskMeter }: MetricsOptions = {},
 ): Registry {
   const { roster, links, presence, store } = mesh
   const registry = new Registry()
@@ -53,6 +56,19 @@ export function registryOf(
     'What is left of the reserve for a full disk.',
     [],
     () => store.reserve?.freeBytes ?? 0,
+  )
+  if (diskMeter) measureDisk(registry, diskMeter)
+  sampled(
+    'berth_log_first_index',
+    "The index at which this node's log starts: 0 until it is pruned.",
+    [],
+    () => store.log.first,
+  )
+  sampled(
+    'berth_log_pruning_held_back',
+    '1 while entries that are older than retain.log have to stay, else 0.',
+    [],
+    () => Number(mesh.pruner.heldBack !== undefined),
   )
   sampled('berth_failing_tasks', 'Background tasks that keep failing, by name.', ['task'], () =>
     taskFailures(env)

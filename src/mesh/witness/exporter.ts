@@ -11,9 +11,11 @@ import { formatStart, type LogStart } from '../../audit/log-start.ts'
 import { formatProof } from '../../audit/proof.ts'
 import { isTrusted, isWitness, type Member, type NodeId } from '../../model/node.ts'
 import type { Store } from '../../store/store.ts'
+import type { StoredTree } from '../../store/tree.ts'
 import type { Environment } from '../../util/environment.ts'
 import { BerthError } from '../../util/errors.ts'
 import { lowest } from '../../util/hash.ts'
+import { LazyMap } from '../../util/lazy-map.ts'
 import { TimeSlicer } from '../../util/time-slicer.ts'
 import type { Head } from '../../wire/heads.ts'
 import type { Method } from '../../wire/methods.ts'
@@ -26,16 +28,19 @@ import {
   getCheckpoint,
   listWitnessed,
   readEntries,
+  type Witnessed,
 } from '../../wire/witnessing.ts'
 import type { Presence } from '../presence.ts'
 import type { Records } from '../records.ts'
 import type { Roster } from '../roster.ts'
 import type { Server } from '../server.ts'
+import { bestCopy, type Copy } from './best-copy.ts'
 import type { Checkpoints } from './checkpoints.ts'
 import { logPage } from './log-pages.ts'
 import { LogReader, type LogReaderParts } from './log-reader.ts'
 import type { Mirrors } from './mirrors.ts'
 import type { Publisher } from './publisher.ts'
+import type { ReadHolds } from './read-holds.ts'
 
 /** An export without its entries, which `read` then fetches. */
 export interface Manifest {
@@ -66,6 +71,7 @@ interface ExporterParts extends LogReaderParts {
   checkpoints: Checkpoints
   mirrors: Mirrors
   publisher: Publisher
+  readHolds: ReadHolds
 }
 
 /** Collects logs for those who may read them: from their nodes, or else from the witness that mirrors the most. */
@@ -79,7 +85,7 @@ export class Exporter {
   ) {
     this.reader = new LogReader(env, parts)
     this.slicer = new TimeSlicer(env.clock)
-    const { server, mirrors } = parts
+    const { server } = parts
     const serve = <Body, Answer>(
       method: Method<Body, Answer>,
       handle: (body: Body, from: Member) => Promise<Answer>,
@@ -88,20 +94,20 @@ export class Exporter {
         if (!readsLogs(from)) throw new BerthError('forbidden', 'a client with a scope may not read logs')
         return handle(body, from)
       })
-    serve(listWitnessed, async (_, from) => ({ logs: await server.inTurn(from, () => mirrors.all()) }))
+    serve(listWitnessed, async (_, from) => ({ logs: await server.inTurn(from, () => this.mirrored()) }))
     serve(getCheckpoint, ({ publish }) => this.checkpoint(publish))
     serve(readEntries, async (excerpt) => this.excerpt(excerpt))
   }
 
   /** With `own`, and on a node that may not read the others' logs, it lists only this node's. */
   async manifest({ own, publish }: { own: boolean; publish: boolean }): Promise<Manifest> {
-    const { id, roster, messageSigner, mirrors, presence } = this.parts
+    const { id, roster, messageSigner, presence } = this.parts
     const allLogs = !own && roster.self !== undefined && readsLogs(roster.self)
     const others = allLogs ? roster.members.filter((other) => other.id !== id && presence.isOnline(other.id)) : []
     if (publish) await Promise.all([this.checkpoint(true), this.ask(others, getCheckpoint, { publish })])
     // Witnesses are asked first, so that no cosigned checkpoint is longer than the log that is exported.
     const lists = await this.ask(others.filter(isWitness), listWitnessed, {})
-    if (allLogs) lists.set(id, { logs: await mirrors.all() })
+    if (allLogs) lists.set(id, { logs: await this.mirrored() })
     const { verify } = messageSigner.identity
     const listed = [...lists].flatMap(([witness, { logs }]) =>
       logs.map(({ node, head, cosignature }) => this.noteOf(node, head, [{ ...cosignature, witness }])),
@@ -113,14 +119,24 @@ export class Exporter {
     const witnessed = (await this.slicer.map(notes, (note) => (isSound(note) ? [note] : []))).flat()
     const heads = await this.ask(others, getCheckpoint, { publish: false })
     heads.set(id, await this.checkpoint(false))
-    const mirrored = new Map<NodeId, Checkpoint>()
-    for (const note of witnessed) {
-      mirrored.set(note.node, lowest([note, mirrored.get(note.node) ?? note], ({ head }) => [-head.size]) ?? note)
+    const starts = new Map(
+      [...lists].flatMap(([witness, { logs }]) =>
+        logs.map(({ node, start }) => [`${witness}/${node}`, start] as const),
+      ),
+    )
+    const copies = new LazyMap<NodeId, Copy[]>(() => [])
+    for (const { node, head, cosignatures } of allLogs ? witnessed : []) {
+      for (const { witness } of cosignatures) {
+        copies.of(node).push({ source: witness, head, start: starts.get(`${witness}/${node}`) })
+      }
     }
     const logs = await this.slicer.map([...roster.members.map((member) => member.id), ...roster.out], (node) => {
-      const [head, mirror] = [heads.get(node)?.head, mirrored.get(node)]
-      if (head && this.isSigned(node, head)) return [this.describe(node, node, head)]
-      return mirror?.cosignatures.map(({ witness }) => this.describe(node, witness, mirror.head)) ?? []
+      const own = heads.get(node)
+      const copy = bestCopy(
+        own && this.isSigned(node, own.head) ? { ...own, source: node } : undefined,
+        copies.of(node),
+      )
+      return copy ? [this.describe(node, copy.source, copy.head, copy.start)] : []
     })
     return {
       mesh: messageSigner.mesh,
@@ -130,16 +146,31 @@ export class Exporter {
     }
   }
 
-  /** The lines of a node's log, in pages, as `source` holds them. */
+  /** The lines of a node's log, in pages, as `source` holds them. What its mirror does not have yet comes from the node. */
   async *read(source: NodeId, excerpt: Excerpt, signal?: AbortSignal): AsyncGenerator<Uint8Array[]> {
-    const { id, roster } = this.parts
-    if (source !== id) return yield* this.reader.read(source, excerpt, signal)
-    for (let { from } = excerpt; from < excerpt.to; ) {
+    const { node, to } = excerpt
+    const { presence, roster } = this.parts
+    let from = yield* this.readHeld(source, excerpt, signal)
+    const goesOn = from < to && source !== node && presence.isOnline(node)
+    if (goesOn) from = yield* this.readHeld(node, { ...excerpt, from }, signal)
+    if (from < to) throw new BerthError('not-found', `${roster.nameOf(source)} does not hold entry ${from}`)
+  }
+
+  /** Returns the index at which it ended. */
+  private async *readHeld(
+    source: NodeId,
+    excerpt: Excerpt,
+    signal?: AbortSignal,
+  ): AsyncGenerator<Uint8Array[], number> {
+    if (source !== this.parts.id) return yield* this.reader.read(source, excerpt, signal)
+    let { from } = excerpt
+    while (from < excerpt.to) {
       const { lines, next } = await this.slicer.run(() => this.excerpt({ ...excerpt, from }))
-      if (next <= from) throw new BerthError('not-found', `${roster.nameOf(source)} does not hold entry ${from}`)
+      if (next <= from) break
       yield lines
       from = next
     }
+    return from
   }
 
   /** A proof of one of this node's entries, under the latest checkpoint that its witnesses will cosign. */
@@ -163,26 +194,47 @@ export class Exporter {
 
   /** This node's checkpoints as its witnesses returned them. */
   private cosigned(): Checkpoint[] {
-    const { id, publisher, checkpoints, messageSigner } = this.parts
+    const { id, store, publisher, checkpoints, messageSigner } = this.parts
     return [...publisher.confirmed].flatMap(([witness, held]) => {
-      if (!held) return []
+      if (!held || !store.log.tree.reaches(held.head.size)) return []
       const by = { ...held.cosignature, witness }
       const note = this.noteOf(id, checkpoints.at(held.head.size), [by])
       return isCosigned(messageSigner.identity.verify, note, by) ? [note] : []
     })
   }
 
-  private async checkpoint(publish: boolean): Promise<{ head: Head }> {
-    const { store, publisher, checkpoints } = this.parts
+  private async checkpoint(publish: boolean): Promise<{ head: Head; start?: LogStart }> {
+    const { id, store, publisher, checkpoints } = this.parts
+    // Taken first, so that the checkpoint covers the entry which accounts for it.
+    const start = this.startOf(id, store.log.tree)
     await store.synced().catch(() => undefined)
     if (publish) await publisher.publish()
-    return { head: checkpoints.latest() }
+    return { head: checkpoints.latest(), start }
+  }
+
+  /** What this node has cosigned and synced of each log, and where its mirror starts. */
+  private async mirrored(): Promise<(Witnessed & { node: NodeId; start?: LogStart })[]> {
+    const { store, mirrors } = this.parts
+    const logs = await this.slicer.map(await mirrors.all(), ({ node, ...synced }) => {
+      const tree = mirrors.tree(node)
+      const start = tree && this.startOf(node, tree)
+      return { ...((start && mirrors.held(node)) || synced), node, start }
+    })
+    if (logs.some(({ start }) => start)) await store.synced()
+    return logs
+  }
+
+  /** Nothing for a whole log. Either way, whoever is told has a while to read from there. */
+  private startOf(node: NodeId, tree: StoredTree): LogStart | undefined {
+    this.parts.readHolds.begin(node, tree)
+    return tree.first > 0 ? { first: tree.first, hashes: tree.hashesUpToFirst(0) } : undefined
   }
 
   private excerpt({ node, from, to, workload, bytes, offset = 0 }: EntriesRequest): Entries {
     const { id, store, mirrors } = this.parts
     const tree = node === id ? store.log.tree : mirrors.tree(node)
     if (!tree) return { lines: [], next: from }
+    this.parts.readHolds.renew(node, tree, from)
     const end = Math.min(to, node === id ? store.log.size : tree.size)
     // Only a quick filter: the reader parses each line and checks the field itself.
     const field = `"workload":"${workload}"`

@@ -1,14 +1,13 @@
 import type { NodeId } from '../../model/node.ts'
 import { backoffMs, pause } from '../../util/clock.ts'
 import type { Environment } from '../../util/environment.ts'
-import { BerthError, hasCode } from '../../util/errors.ts'
+import { hasCode } from '../../util/errors.ts'
 import { decompress, totalBytes } from '../../wire/compression.ts'
 import { type Entries, type EntriesRequest, type Excerpt, linesSchema, readEntries } from '../../wire/witnessing.ts'
 import type { Caller } from '../caller.ts'
 import type { Dialer } from '../dialer.ts'
 import type { Links } from '../links.ts'
 import { PageSizer } from '../page-sizer.ts'
-import type { Roster } from '../roster.ts'
 import { continued } from './log-pages.ts'
 
 /** How long a read that has begun waits for its source to return. After that, a new export would use a mirror. */
@@ -16,7 +15,6 @@ const resumeMs = 60_000
 const retryMs = { first: 200, cap: 2000 }
 
 export interface LogReaderParts {
-  roster: Pick<Roster, 'nameOf'>
   links: Pick<Links, 'quality' | 'up'>
   dialer: Pick<Dialer, 'reach'>
   caller: Caller
@@ -33,9 +31,11 @@ export class LogReader {
     this.sizer = new PageSizer(env.clock, parts.links)
   }
 
-  async *read(source: NodeId, excerpt: Excerpt, signal?: AbortSignal): AsyncGenerator<Uint8Array[]> {
+  /** Returns the index at which it ended, which is early if the source holds no more. */
+  async *read(source: NodeId, excerpt: Excerpt, signal?: AbortSignal): AsyncGenerator<Uint8Array[], number> {
     let begun: Uint8Array = new Uint8Array()
-    for (let { from } = excerpt, waitMs = 0; from < excerpt.to; waitMs = resumeMs) {
+    let { from } = excerpt
+    for (let waitMs = 0; from < excerpt.to; waitMs = resumeMs) {
       const page = await this.fetch(source, { ...excerpt, from, offset: begun.length }, waitMs, signal)
       const lines = page.compressed ? continued(begun, decompress(page.compressed, linesSchema)) : page.lines
       if (page.cut && lines[0] && lines[0].length > begun.length) begun = lines[0]
@@ -43,8 +43,9 @@ export class LogReader {
         yield lines
         begun = new Uint8Array()
         from = page.next
-      } else throw new BerthError('not-found', `${this.parts.roster.nameOf(source)} does not hold entry ${from}`)
+      } else break
     }
+    return from
   }
 
   /** It reconnects once in any case, and then for up to `waitMs`. */

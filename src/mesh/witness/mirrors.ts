@@ -77,7 +77,13 @@ export class Mirrors {
       // A cosignature is a promise to refuse any other history, so it must outlast a crash.
       await parts.store.synced()
       const begun = this.begun.get(from.id)?.length
-      return { held, takesCompressed: true, takesHashes: true, begun, catchingUp: parts.replication.isCatchingUp || undefined }
+      return {
+        held,
+        takesCompressed: true,
+        takesHashes: true,
+        begun,
+        catchingUp: parts.replication.isCatchingUp || undefined,
+      }
     })
   }
 
@@ -99,7 +105,10 @@ export class Mirrors {
     return this.slicer.map(await this.all(), ({ node }) => [node, this.trees.of(node)])
   }
 
-  private extend(from: Member, { base, lines: pieces, offset = 0, cut, hashes, head }: Extension): Witnessed | undefined {
+  private extend(
+    from: Member,
+    { base, lines: pieces, offset = 0, cut, hashes, head }: Extension,
+  ): Witnessed | undefined {
     const node = from.id
     const { id, roster, store } = this.parts
     if (!roster.self || !isWitness(roster.self) || node === id) {
@@ -137,7 +146,14 @@ export class Mirrors {
       const reason = `entries ${tree.size} to ${head.size - 1} were pruned before this witness had them`
       store.raiseFormat(tx)
       tree.skip(tx, head.size, hashes)
-      tx.log({ type: 'log.pruned', actor: roster.actor(id), node: from.name, nodeId: from.id, first: head.size, reason })
+      tx.log({
+        type: 'log.pruned',
+        actor: roster.actor(id),
+        node: from.name,
+        nodeId: from.id,
+        first: head.size,
+        reason,
+      })
     })
   }
 

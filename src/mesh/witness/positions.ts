@@ -113,7 +113,10 @@ export class Positions {
     const { head, proof, pruning } = holding
     const proved = pruning ? pruningOf(node, index, pruning) : { index, hash }
     if (!proved) return false
-    return verifyInclusion(proved.index, head.size, proved.hash, proof, head.root) && isSignedHead(identity.verify, mesh, node, head)
+    return (
+      verifyInclusion(proved.index, head.size, proved.hash, proof, head.root) &&
+      isSignedHead(identity.verify, mesh, node, head)
+    )
   }
 
   private checkOf(state: LinkState): Check {

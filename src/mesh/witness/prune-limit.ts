@@ -47,7 +47,11 @@ export function witnessLimits(parts: PruneLimitParts, unwitnessed: boolean): Lim
     }
     // One that is catching up would be left with a gap.
     const size = publisher.confirmed.get(witness)?.head.size ?? 0
-    if (!unwitnessed && presence.isWritable(witness) && (size >= store.log.first || !publisher.confirmed.has(witness))) {
+    if (
+      !unwitnessed &&
+      presence.isWritable(witness) &&
+      (size >= store.log.first || !publisher.confirmed.has(witness))
+    ) {
       limits.push({ size, why: `the witness ${name} is still catching up`, remedy: 'Wait, and see: berth doctor' })
     }
   }
@@ -56,5 +60,12 @@ export function witnessLimits(parts: PruneLimitParts, unwitnessed: boolean): Lim
   const bring = witnesses.length > 0 ? `Bring a witness back (${names})` : 'Invite an auditor or a second peer'
   const otherwise = 'set "retain.unwitnessed: true", or run: berth audit prune --unwitnessed --before TIME'
   const size = Math.max(0, ...witnesses.map((witness) => publisher.witnessedSize(witness.id)))
-  return [{ size, why: 'no witness is known to hold its old entries', remedy: `${bring}. To drop the only copy, ${otherwise}` }, ...limits]
+  return [
+    {
+      size,
+      why: 'no witness is known to hold its old entries',
+      remedy: `${bring}. To drop the only copy, ${otherwise}`,
+    },
+    ...limits,
+  ]
 }

@@ -64,7 +64,8 @@ export class Pruner {
 
   start(): void {
     // A crash may have come between a pruning and the removal of its rows.
-    if (this.retention().logMs !== undefined || this.parts.store.table('meta').get('pruned')) this.schedule(firstPauseMs)
+    if (this.retention().logMs !== undefined || this.parts.store.table('meta').get('pruned'))
+      this.schedule(firstPauseMs)
   }
 
   /** The setting may have changed. */
@@ -141,8 +142,12 @@ export class Pruner {
         const own = cuts.find(({ node }) => node === id)
         for (const cut of cuts) if (cut !== own) pruneMirror(tx, cut)
         // The entries that told where the mirrors start may be among those that go.
-        const named = own ? logs.filter(([, tree]) => tree.first > 0) : cuts.map(({ node, tree }) => [node, tree] as const)
-        const mirrors = named.flatMap(([node, { first }]) => (node === id ? [] : { node: roster.nameOf(node), nodeId: node, first }))
+        const named = own
+          ? logs.filter(([, tree]) => tree.first > 0)
+          : cuts.map(({ node, tree }) => [node, tree] as const)
+        const mirrors = named.flatMap(([node, { first }]) =>
+          node === id ? [] : { node: roster.nameOf(node), nodeId: node, first },
+        )
         if (mirrors.length > 0) tx.log({ type: 'log.pruned', ...about, logs: mirrors })
         if (!own) return
         const kept = own.to === early?.to ? hashes : {}
@@ -172,7 +177,10 @@ export class Pruner {
   private leavesToKeep({ tree, to }: Cut): number[] {
     const { roster, publisher } = this.parts
     const sizes = roster.members.filter(isWitness).flatMap(({ id }) => publisher.offered.of(id) ?? [])
-    return [...new Set(sizes)].filter((size) => size > 0 && size < to && tree.reaches(size)).map((size) => size - 1).slice(0, limits.keptProofs)
+    return [...new Set(sizes)]
+      .filter((size) => size > 0 && size < to && tree.reaches(size))
+      .map((size) => size - 1)
+      .slice(0, limits.keptProofs)
   }
 
   /** Removes the rows of pruned entries, up to `before` in each log. Returns whether any are left. */

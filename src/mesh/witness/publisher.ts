@@ -84,7 +84,9 @@ export class Publisher {
     const held = this.confirmed.get(node)
     if (!held || this.stranded.has(node)) return 0
     const checkpoint = { mesh: messageSigner.mesh, node: id, head: held.head, cosignatures: [] }
-    return isCosigned(messageSigner.identity.verify, checkpoint, { ...held.cosignature, witness: node }) ? held.head.size : 0
+    return isCosigned(messageSigner.identity.verify, checkpoint, { ...held.cosignature, witness: node })
+      ? held.head.size
+      : 0
   }
 
   private schedule(): void {
@@ -119,7 +121,13 @@ export class Publisher {
       }
       const before = this.answers.get(node)
       const now = await this.send(node, before ? held : size, size)
-      if (before && !first && this.isBehind(node) && now <= held && (this.answers.get(node)?.begun ?? 0) <= before.begun) {
+      if (
+        before &&
+        !first &&
+        this.isBehind(node) &&
+        now <= held &&
+        (this.answers.get(node)?.begun ?? 0) <= before.begun
+      ) {
         throw new BerthError('conflict', 'the witness takes no entries')
       }
     }
@@ -180,7 +188,12 @@ export class Publisher {
       return { base: checkpoints.at(from), ...page, head: checkpoints.at(next) }
     }
     if (from < to && tree.reaches(from)) {
-      return { base: checkpoints.at(from), lines: [], hashes: tree.hashesUpToFirst(from), head: checkpoints.at(tree.first) }
+      return {
+        base: checkpoints.at(from),
+        lines: [],
+        hashes: tree.hashesUpToFirst(from),
+        head: checkpoints.at(tree.first),
+      }
     }
     return { base: checkpoints.latest(), lines: [], head: checkpoints.latest() }
   }

@@ -1,0 +1,54 @@
+import type { LogCheckup } from '../../api/routes/log-checkup.ts'
+import type { DiskUse } from '../../model/disk-use.ts'
+import { formatDuration } from '../../util/duration.ts'
+import { formatBytes } from '../../util/quantity.ts'
+import { type CheckResult, ok, warning } from './finding.ts'
+
+const dayMs = 24 * 3_600_000
+/** Over a shorter time, one burst of work would be taken for the trend. */
+const trendMs = dayMs / 4
+const warnFullMs = 30 * dayMs
+
+export function checkDiskUse(use: DiskUse | undefined): CheckResult[] {
+  if (!use) return []
+  const used = use.parts.filter(({ bytes }) => bytes > 0).sort((a, b) => b.bytes - a.bytes)
+  const size = (bytes: number, atLeast?: boolean): string => `${atLeast ? 'at least ' : ''}${formatBytes(bytes)}`
+  const total = size(
+    used.reduce((sum, { bytes }) => sum + bytes, 0),
+    used.some(({ atLeast }) => atLeast),
+  )
+  const parts = used.map(({ part, bytes, atLeast }) => `${part} ${size(bytes, atLeast)}`)
+  return [ok(`the state folder takes ${total}: ${parts.join(', ')}`), checkGrowth(use)]
+}
+
+function checkGrowth({ growth: { bytes, overMs }, freeBytes }: DiskUse): CheckResult {
+  const period = `in the last ${formatDuration(overMs)}`
+  if (bytes <= 0 || overMs <= 0) return ok(`the store has not grown ${period}`)
+  const grown = `the store has grown by ${formatBytes(bytes)} ${period}, or ${formatBytes(Math.round((bytes * dayMs) / overMs))} a day`
+  const fullInMs = (freeBytes * overMs) / bytes
+  if (overMs < trendMs || fullInMs >= warnFullMs) return ok(grown)
+  const remedy = 'Set or shorten "retain" in the node file, or grow the disk. See docs/retention.md'
+  return warning(`${grown}. At that rate the disk is full in ${formatDuration(fullInMs)}`, remedy)
+}
+
+export function checkLogRetention(log: LogCheckup | undefined): CheckResult[] {
+  if (!log) return []
+  const { first, size, retainMs, heldBack, stranded } = log
+  const kept = retainMs === undefined ? 'nothing is pruned by age' : `entries are kept for ${formatDuration(retainMs)}`
+  return [
+    heldBack
+      ? warning(`pruning of the log is held back: ${heldBack.why}`, heldBack.remedy)
+      : ok(`the log holds entries ${first} to ${size - 1}, and ${kept}`),
+    ...stranded.map(({ node, cause }) =>
+      cause === 'release'
+        ? warning(
+            `${node} does not witness this log, since its release cannot start from a pruned one`,
+            'Upgrade Berth there',
+          )
+        : warning(
+            `${node} does not witness this log, since the checkpoint that it holds is in the pruned part and can no longer be checked`,
+            `One of the two may have been restored from a backup. Forget that one, and join it from a new state folder`,
+          ),
+    ),
+  ]
+}
