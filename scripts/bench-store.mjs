@@ -1,4 +1,5 @@
 // Measures what the store's checks cost, against release 602290f: npm run bench:store -- [JOBS]
+// For what a job takes on the disk of real daemons, see bench/job-bytes.mjs: npm run bench:store -- bytes [JOBS]
 import { randomBytes } from 'node:crypto'
 import { readdirSync, statSync } from 'node:fs'
 import { loadavg } from 'node:os'
@@ -8,6 +9,10 @@ import { orderedKey } from '#dist/store/table'
 import { quantile } from './bench/starts.mjs'
 import { importTypeScript, scratchFolder } from './sim-bundle.mjs'
 
+if (process.argv[2] === 'bytes') {
+  await import('./bench/job-bytes.mjs')
+  process.exit()
+}
 const jobs = Number(process.argv[2] ?? 100_000)
 if (!Number.isInteger(jobs) || jobs < 1000) throw new Error('Usage: npm run bench:store -- [JOBS], at least 1000')
 const { oldRelease } = /** @type {{ oldRelease: { build(): Promise<void>, built(path: string): string } }} */ (

@@ -390,4 +390,37 @@ export const mutants = [
     'model/revisions',
     '|| neverRan',
   ),
+  mutant(
+    'own entries are pruned before a witness has them',
+    'own entries stay until a witness',
+    'mesh/witness/prune-limit',
+    'if (unwitnessed) return limits',
+    'return limits',
+  ),
+  mutant(
+    'the entry of one pruning is the cause of the next',
+    'an idle mesh that has pruned',
+    'mesh/witness/old-entries',
+    "if (type !== 'log.pruned')",
+  ),
+  mutant(
+    'any pruned position is taken for one that the log had',
+    'pruned the place where its logs part',
+    'mesh/witness/checkpoints',
+    'this.log.hadEntry(position)',
+    'true',
+  ),
+  mutant(
+    'a pruned position is taken for one that the log lacks',
+    'asks for a position which is pruned',
+    'mesh/witness/checkpoints',
+    'this.log.hadEntry(position)',
+    'false',
+  ),
+  mutant(
+    'only what a witness has confirmed stays provable',
+    'a witness that was away',
+    'mesh/witness/publisher',
+    'if (head.size > base.size) await this.offered.note(node, [base.size, head.size])',
+  ),
 ]

@@ -222,7 +222,7 @@ describe('witnessing', () => {
     expect(summaries()).toMatchObject([{}, { counts: { 'invite-expired': 20 } }])
   })
 
-  test.for([11, 12])('what a mesh logs amid faults verifies (seed %i)', async (seed) => {
+  test.for([12, 14])('what a mesh logs amid faults verifies (seed %i)', async (seed) => {
     const world = new World(seed)
     await run(world)
     const peer = world.machines.find(({ node }) => node?.mesh.roster.self?.role === 'peer') as Machine

@@ -4,6 +4,7 @@ import type { Exit } from '../../src/model/exit.ts'
 import type { Change } from '../../src/store/disk.ts'
 import { parseBytes } from '../../src/util/quantity.ts'
 import { DeviceInvariants } from './device-invariants.ts'
+import { LogInvariants } from './log-invariants.ts'
 import type { Machine } from './machine.ts'
 import type { Process } from './runtime.ts'
 import type { World } from './world.ts'
@@ -44,7 +45,11 @@ export class Invariants {
   readonly owedHooks = new Map<string, Set<string>>()
   readonly devices = new Map<string, DeviceInvariants>()
 
-  constructor(private readonly world: World) {}
+  private readonly ofLogs: LogInvariants
+
+  constructor(private readonly world: World) {
+    this.ofLogs = new LogInvariants(world)
+  }
 
   watch(machine: Machine): void {
     this.logs.set(machine.name, [])
@@ -69,8 +74,7 @@ export class Invariants {
     const { name } = machine
     const leaves = this.leaves.get(name) as string[]
     for (const [key, line] of changes) {
-      if (!key.startsWith('log/') || this.tampered.has(name)) continue
-      if (!line) throw new Error(`${name} deleted a log entry`)
+      if (!line || !key.startsWith('log/') || this.tampered.has(name)) continue
       const entry: Entry = JSON.parse(Buffer.from(line.buffer, line.byteOffset, line.length).toString())
       const leaf = hash('sha256', Buffer.concat([Buffer.of(0), line]), 'hex')
       if (leaves[entry.index] === leaf) continue
@@ -81,8 +85,10 @@ export class Invariants {
       this.logs.get(name)?.push(entry)
       this.logged(machine, entry)
       this.devices.get(name)?.logged(entry)
+      this.ofLogs.logged(machine, entry, this.logs.get(name) ?? [])
       this.world.logged(name, entry, leaf)
     }
+    if (!this.tampered.has(name)) this.ofLogs.synced(machine, changes)
   }
 
   private logged({ name, nodeFile }: Machine, entry: Entry): void {

@@ -4,6 +4,7 @@ import { serveMoves } from '../../src/host/volume-server.ts'
 import type { Network } from '../../src/mesh/network.ts'
 import type { Facts, Role } from '../../src/model/node.ts'
 import { deviceFactsOf, type NodeFile, nodeFileSchema } from '../../src/model/node-file.ts'
+import { retentionOf } from '../../src/model/retention.ts'
 import type { Clock } from '../../src/util/clock.ts'
 import { BerthError } from '../../src/util/errors.ts'
 import { parseBytes } from '../../src/util/quantity.ts'
@@ -103,6 +104,7 @@ export class Machine {
       identity,
       cipher: fakeCipher(identity.id),
       facts: this.facts(),
+      retention: () => retentionOf(this.nodeFile.retain),
       disk: this.disk.open(life),
       network: this.network,
       invite: this.invite === undefined ? undefined : parseInvite(this.invite),
@@ -132,6 +134,7 @@ export class Machine {
     this.nodeFile = nodeFileSchema.parse(nodeFile)
     this.node?.host?.devices.announce()
     this.node?.mesh.changeFacts(this.facts())
+    this.node?.mesh.pruner.reconsider()
   }
 
   private facts(): Omit<Facts, 'addresses'> {

@@ -47,6 +47,7 @@ const shown: Record<string, [path: string, test?: Test][]> = {
   'workload.applied': [['rolled back by itself', because('no progress')]],
   'workload.superseded': [['same generation on both sides']],
   'node.flagged': [['joined with a revoked invite', because('InviteRevoked')], ["joined beyond an invite's uses"]],
+  'log.pruned': [['witnessed past a pruning', because('before this witness')], ['log pruned']],
   'workload.deleted': [['one name on both sides', because('also given')]],
 }
 

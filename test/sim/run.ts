@@ -5,6 +5,7 @@ import { isLabSeed, runLab } from './lab.ts'
 import { anyLineShape } from './line.ts'
 import { expectNoFalseAlarm } from './liveness.ts'
 import type { Machine } from './machine.ts'
+import { isPruningSeed, pruneLogs } from './pruning-run.ts'
 import { unrest } from './rest.ts'
 import { isTokenSeed, useToken } from './token-run.ts'
 import { User } from './user.ts'
@@ -22,6 +23,7 @@ export async function run(world: World): Promise<void> {
   if (world.seed % slowLineEvery === 0) return runOnSlowLine(world)
   if (isEnrolmentSeed(world.seed)) return enrol(world)
   if (isTokenSeed(world.seed)) return useToken(world)
+  if (isPruningSeed(world.seed)) return pruneLogs(world)
   if (isLabSeed(world.seed)) return runLab(world)
   const late = await build(world, 0.3)
   // In a storm nothing gets far, so most runs leave time for things to go wrong slowly.

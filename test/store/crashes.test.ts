@@ -57,7 +57,7 @@ test('after a power cut at any moment the state is that of a whole chain, which 
       expect(JSON.parse(Buffer.from(line).toString())).toMatchObject({ index, prev, count: index + 1 })
       prev = createHash('sha256').update(Buffer.of(0)).update(line).digest('hex')
     }
-    expect(after.store.log.synced).toEqual({ index: count, hash: prev })
+    expect(after.store.log.synced).toMatchObject({ index: count, hash: prev })
   })
   await fc.assert(property, { seed: 7420, numRuns: 400 })
 })

@@ -6,6 +6,7 @@ import { hosts } from './hosts.ts'
 import { leases } from './leases.ts'
 import { lines } from './lines.ts'
 import { ownership } from './ownership.ts'
+import { pruning } from './pruning.ts'
 import { quotas } from './quotas.ts'
 import { rollouts } from './rollouts.ts'
 import { schedules } from './schedules.ts'
@@ -32,4 +33,5 @@ export const chapters = {
   volumes,
   scopes,
   quotas,
+  pruning,
 }
