@@ -391,6 +391,33 @@ export const mutants = [
     '|| neverRan',
   ),
   mutant(
+    'a sweep ignores parallel',
+    'however the matrix is edited',
+    'scheduler/planner',
+    'this.mayStart-- <= 0',
+    'false',
+  ),
+  mutant(
+    'a census lists no combinations',
+    'results of combinations',
+    'host/instances',
+    '[...rows, ...combinations]',
+    'rows',
+  ),
+  mutant(
+    'a cancelled slot ends at once',
+    'its silent host has stopped it',
+    'scheduler/planner',
+    '{ ...ended, ...this.whyNotStopped(slot, all) }',
+    'ended',
+  ),
+  mutant(
+    "one slot's restart frees all of a forgotten node",
+    'frees no other',
+    'protocol/tries',
+    '&& round <= roundOf(workload, slot)',
+  ),
+  mutant(
     'own entries are pruned before a witness has them',
     'own entries stay until a witness',
     'mesh/witness/prune-limit',

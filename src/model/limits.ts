@@ -89,6 +89,12 @@ export const limits = {
   hookFailuresShown: 20,
   ports: 1000,
   replicas: 10_000,
+  /** The names and values of one combination of a `matrix`. */
+  combinationBytes: 4 * KiB,
+  /** Those that one job has, and those that edits have taken out. A host lists the results of all in one answer. */
+  combinationsPerJob: 15_000,
+  /** Named in one `restart` or `cancel`. */
+  slotsPerChange: 1000,
   instancesPerHost: 10_000,
   members: 10_000,
   addresses: 16,
@@ -226,6 +232,8 @@ export const timing = {
   takeoverMs: 5000,
   /** Appends gather for this long before the witnesses are asked. */
   witnessMs: 4000,
+  /** How often a node has its witnesses renew their cosignatures, which shows that its log has not grown. */
+  renewalMs: 3_600_000,
   /** The least time between two entries about refused strangers. */
   summaryMs: 600_000,
   /** How long a rebooted host waits to hear from a peer before it restarts its services. */

@@ -22,6 +22,8 @@ export interface RunPosition extends Position {
 export class Log {
   /** The last entry that is synced. Only this may be signed or sent. */
   synced?: RunPosition
+  /** Its size after the last `log.pruned` entry that this run of the daemon has written, about any log. */
+  prunedAt?: number
   readonly grew = new Emitter()
   /** It reaches past `synced`. */
   readonly tree: StoredTree
@@ -94,6 +96,11 @@ export class Log {
     if (last && !hasAppended) this.runEnds.put(tx, last.run ?? unnamed, index)
     this.head = { index, hash, run: hasAppended ? last?.run : hash.slice(0, 16) }
     this.hasAppended = true
+    if (event.type === 'log.pruned') {
+      tx.after(() => {
+        this.prunedAt = index + 1
+      })
+    }
     tx.undo(() => {
       this.head = last
       this.hasAppended = hasAppended

@@ -31,6 +31,8 @@ export const witness = method({
     /** In place of lines that are pruned, for a witness that has answered `takesHashes`: the subtrees over them. */
     hashes: z.array(field.hex32).max(128).optional(),
     head: headSchema,
+    /** Whether `head` was the whole log a moment ago. Only then is it cosigned with the present time. */
+    current: z.boolean().optional(),
   }),
   answer: z.object({
     held: witnessedSchema.optional(),
@@ -61,7 +63,8 @@ export const getCheckpoint = method({
   durable: false,
   /** `publish`: ask the witnesses first. */
   request: z.object({ publish: z.boolean() }),
-  answer: z.object({ head: headSchema, start: logStartSchema.optional() }),
+  /** `prunedAt`: an export needs this many entries, to have those that account for where logs start. */
+  answer: z.object({ head: headSchema, start: logStartSchema.optional(), prunedAt: field.count.optional() }),
 })
 
 const excerptSchema = z.object({

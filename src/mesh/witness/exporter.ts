@@ -104,7 +104,7 @@ export class Exporter {
     const { id, roster, messageSigner, presence } = this.parts
     const allLogs = !own && roster.self !== undefined && readsLogs(roster.self)
     const others = allLogs ? roster.members.filter((other) => other.id !== id && presence.isOnline(other.id)) : []
-    if (publish) await Promise.all([this.checkpoint(true), this.ask(others, getCheckpoint, { publish })])
+    const atFirst = publish ? await this.publishAll(others) : undefined
     // Witnesses are asked first, so that no cosigned checkpoint is longer than the log that is exported.
     const lists = await this.ask(others.filter(isWitness), listWitnessed, {})
     if (allLogs) lists.set(id, { logs: await this.mirrored() })
@@ -131,11 +131,13 @@ export class Exporter {
       }
     }
     const logs = await this.slicer.map([...roster.members.map((member) => member.id), ...roster.out], (node) => {
-      const own = heads.get(node)
-      const copy = bestCopy(
-        own && this.isSigned(node, own.head) ? { ...own, source: node } : undefined,
-        copies.of(node),
-      )
+      const { head, start, prunedAt = 0 } = heads.get(node) ?? {}
+      const cosigned = bestCopy(undefined, copies.of(node))?.head
+      // What a node logs while the export is made is left for the next, so that every entry of a busy log is witnessed.
+      const neededSize = Math.max(prunedAt, atFirst?.get(node)?.head.size ?? Number.POSITIVE_INFINITY)
+      const last = head && cosigned && cosigned.size >= neededSize && cosigned.size < head.size ? cosigned : head
+      const own = last && this.isSigned(node, last) ? { source: node, head: last, start } : undefined
+      const copy = bestCopy(own, copies.of(node))
       return copy ? [this.describe(node, copy.source, copy.head, copy.start)] : []
     })
     return {
@@ -203,13 +205,14 @@ export class Exporter {
     })
   }
 
-  private async checkpoint(publish: boolean): Promise<{ head: Head; start?: LogStart }> {
+  private async checkpoint(publish: boolean): Promise<{ head: Head; start?: LogStart; prunedAt?: number }> {
     const { id, store, publisher, checkpoints } = this.parts
     // Taken first, so that the checkpoint covers the entry which accounts for it.
     const start = this.startOf(id, store.log.tree)
     await store.synced().catch(() => undefined)
+    const head = checkpoints.latest()
     if (publish) await publisher.publish()
-    return { head: checkpoints.latest(), start }
+    return { head, start, prunedAt: store.log.prunedAt }
   }
 
   /** What this node has cosigned and synced of each log, and where its mirror starts. */
@@ -218,7 +221,8 @@ export class Exporter {
     const logs = await this.slicer.map(await mirrors.all(), ({ node, ...synced }) => {
       const tree = mirrors.tree(node)
       const start = tree && this.startOf(node, tree)
-      return { ...((start && mirrors.held(node)) || synced), node, start }
+      const isPast = start && start.first > synced.head.size
+      return { ...((isPast && mirrors.held(node)) || synced), node, start }
     })
     if (logs.some(({ start }) => start)) await store.synced()
     return logs
@@ -228,6 +232,12 @@ export class Exporter {
   private startOf(node: NodeId, tree: StoredTree): LogStart | undefined {
     this.parts.readHolds.begin(node, tree)
     return tree.first > 0 ? { first: tree.first, hashes: tree.hashesUpToFirst(0) } : undefined
+  }
+
+  /** Has this node and the others call their witnesses. Returns where their logs ended before that. */
+  private async publishAll(others: Member[]): Promise<Map<NodeId, { head: Head }>> {
+    const [own, theirs] = await Promise.all([this.checkpoint(true), this.ask(others, getCheckpoint, { publish: true })])
+    return theirs.set(this.parts.id, own)
   }
 
   private excerpt({ node, from, to, workload, bytes, offset = 0 }: EntriesRequest): Entries {

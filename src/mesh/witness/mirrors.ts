@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache'
-import { cosign, isSignedHead } from '../../audit/checkpoint.ts'
+import { isSignedHead } from '../../audit/checkpoint.ts'
 import { limits } from '../../model/limits.ts'
 import { isTrusted, isWitness, type Member, type NodeId } from '../../model/node.ts'
 import type { Store } from '../../store/store.ts'
@@ -18,6 +18,7 @@ import { linesSchema, type Witnessed, witness } from '../../wire/witnessing.ts'
 import type { Replication } from '../replication.ts'
 import type { Roster } from '../roster.ts'
 import type { Server } from '../server.ts'
+import { Cosigner } from './cosigner.ts'
 import type { Forks } from './forks.ts'
 import { continued } from './log-pages.ts'
 
@@ -33,6 +34,7 @@ interface Extension {
   offset?: number
   cut?: boolean
   hashes?: string[]
+  current?: boolean
   head: Head
 }
 
@@ -52,6 +54,7 @@ interface MirrorsParts {
 export class Mirrors {
   private readonly table: Table<Witnessed>
   private readonly slicer: TimeSlicer
+  private readonly cosigner: Cosigner
   /** For each member that is not trusted, when its rate limit is fully replenished. */
   private readonly paidAtMs = new Map<NodeId, number>()
   /** For each member, the beginning of the line that comes next. */
@@ -70,10 +73,13 @@ export class Mirrors {
   ) {
     this.slicer = new TimeSlicer(env.clock)
     this.table = parts.store.table('witnessed')
+    this.cosigner = new Cosigner(env.clock, parts.messageSigner)
     parts.roster.checkpointOf = (node) => this.held(node)?.head
     server.serve(witness, async ({ from, body }) => {
       const lines = body.compressed ? decompress(body.compressed, linesSchema) : body.lines
-      const held = this.extend(from, { ...body, lines })
+      const stored = this.extend(from, { ...body, lines })
+      if (stored && body.current && lines.length === 0) this.cosigner.renew(from.id, stored, body.head)
+      const held = stored && this.cosigner.latest(from.id, stored)
       // A cosignature is a promise to refuse any other history, so it must outlast a crash.
       await parts.store.synced()
       const begun = this.begun.get(from.id)?.length
@@ -93,7 +99,7 @@ export class Mirrors {
 
   /** Only what is synced. */
   async all(): Promise<(Witnessed & { node: NodeId })[]> {
-    return (await this.table.scan()).map(([node, held]) => ({ node, ...held }))
+    return (await this.table.scan()).map(([node, held]) => ({ node, ...this.cosigner.latest(node, held) }))
   }
 
   tree(node: NodeId): StoredTree | undefined {
@@ -107,7 +113,7 @@ export class Mirrors {
 
   private extend(
     from: Member,
-    { base, lines: pieces, offset = 0, cut, hashes, head }: Extension,
+    { base, lines: pieces, offset = 0, cut, hashes, head, current }: Extension,
   ): Witnessed | undefined {
     const node = from.id
     const { id, roster, store } = this.parts
@@ -131,7 +137,7 @@ export class Mirrors {
     }
     this.checkSigned(node, head)
     this.spend(from, totalBytes(lines) + lines.length * rowBytes)
-    return this.grow(node, head, (tx, tree) => {
+    return this.grow(node, head, current, (tx, tree) => {
       for (const line of lines) tree.append(tx, line)
     })
   }
@@ -142,7 +148,7 @@ export class Mirrors {
     this.checkSigned(from.id, head)
     this.spend(from, skipBytes)
     this.begun.delete(from.id)
-    return this.grow(from.id, head, (tx, tree) => {
+    return this.grow(from.id, head, false, (tx, tree) => {
       const reason = `entries ${tree.size} to ${head.size - 1} were pruned before this witness had them`
       store.raiseFormat(tx)
       tree.skip(tx, head.size, hashes)
@@ -158,8 +164,9 @@ export class Mirrors {
   }
 
   /** Cosigns `head`, if `add` leads the mirror to it. */
-  private grow(node: NodeId, head: Head, add: (tx: Transaction, tree: StoredTree) => void): Witnessed {
-    const { store, messageSigner } = this.parts
+  private grow(node: NodeId, head: Head, current: boolean | undefined, add: (tx: Transaction, tree: StoredTree) => void): Witnessed {
+    const { store } = this.parts
+    const held = this.held(node)
     const tree = this.trees.of(node)
     return store.commit((tx) => {
       add(tx, tree)
@@ -168,7 +175,7 @@ export class Mirrors {
       }
       const next = {
         head,
-        cosignature: cosign(messageSigner.identity, messageSigner.mesh, node, head, this.env.clock.wall()),
+        cosignature: this.cosigner.cosign(node, head, held, current),
       }
       this.table.put(tx, node, next)
       return next

@@ -19,6 +19,8 @@ import type { ReadHolds } from './read-holds.ts'
 const pauseMs = { least: 5000, most: 3_600_000, heldBack: 30_000 }
 /** Time for its links to come up, and for its witnesses to say what they hold. */
 const firstPauseMs = 10_000
+/** How long a pruning that a user asks for waits for the witnesses to take what they lack. */
+const witnessWaitMs = 15_000
 
 interface PrunerParts extends PruneLimitParts {
   mirrors: Pick<Mirrors, 'allTrees'>
@@ -79,7 +81,7 @@ export class Pruner {
     if (options.beforeMs > this.env.clock.wall() + pauseMs.least) {
       throw new BerthError('invalid', 'that time is still to come. Give one that has passed, such as 90d or 2026-01-01')
     }
-    await publisher.publish()
+    await publisher.publish(witnessWaitMs)
     const unwitnessed = options.unwitnessed || this.retention().unwitnessed
     const pruned = await this.turns.run(async () => {
       const result = await this.cut({ ...options, unwitnessed })

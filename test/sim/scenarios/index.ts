@@ -14,6 +14,7 @@ import { scheduling } from './scheduling.ts'
 import { scopes } from './scopes.ts'
 import { shutdowns } from './shutdowns.ts'
 import { status } from './status.ts'
+import { sweeps } from './sweeps.ts'
 import { volumes } from './volumes.ts'
 
 export const chapters = {
@@ -25,6 +26,7 @@ export const chapters = {
   leases,
   scheduling,
   schedules,
+  sweeps,
   rollouts,
   after,
   status,
