@@ -21,7 +21,10 @@ const sandbox = new Sandbox('bench', 600_000, (launch, patience) => new LocalNod
 /** Every file of the store but the reserve, which is of a fixed size. @param {LocalNode} node */
 function storeBytes({ dir }) {
   const names = readdirSync(join(dir, 'store')).filter((name) => name !== 'reserve')
-  return names.reduce((sum, name) => sum + (statSync(join(dir, 'store', name), { throwIfNoEntry: false })?.size ?? 0), 0)
+  return names.reduce(
+    (sum, name) => sum + (statSync(join(dir, 'store', name), { throwIfNoEntry: false })?.size ?? 0),
+    0,
+  )
 }
 
 /** @param {string} name */
@@ -65,7 +68,8 @@ async function bytesByPart(node) {
 try {
   const nodes = [await add('owner'), await add('other')]
   await runJobs(/** @type {LocalNode} */ (nodes[0]))
-  for (let before = ''; before !== String(nodes.map(storeBytes)); await sleep(restMs)) before = String(nodes.map(storeBytes))
+  for (let before = ''; before !== String(nodes.map(storeBytes)); await sleep(restMs))
+    before = String(nodes.map(storeBytes))
   const [owner = [], other = []] = await Promise.all(nodes.map(bytesByPart))
   console.log(`Bytes for each of ${jobs} jobs. The target for all files is ${targetBytes}.`)
   console.table(Object.fromEntries(owner.map(([part, bytes], at) => [part, { owner: bytes, other: other[at]?.[1] }])))

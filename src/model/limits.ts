@@ -154,8 +154,8 @@ export const limits = {
   mirrorBytesPerDay: 1024 * MiB,
   /** The separate runs of earlier entries in one mirror, between which its node had pruned. */
   mirrorGaps: 1024,
-  /** The pruned entries of its own log that a node can still prove one by one. */
-  keptProofs: 256,
+  /** The checkpoints in the pruned part of its own log from which a node can still lead a witness on. */
+  keptCheckpoints: 256,
   /** Written in one checkpoint. With the log's own that makes 16 signatures, all that a C2SP verifier must accept. */
   noteCosignatures: 15,
   /** A file of an export other than the entries. */

@@ -15,17 +15,9 @@ export function coverOf(from: number, to: number): Subtree[] {
   return cover
 }
 
-/**
- * The subtrees before `first` that lie on the way from a leaf to the root, or beside it. They prove that leaf, and the
- * tree that ends with it, in any later tree.
- */
-export function pathOf(leaf: number, first: number): Subtree[] {
-  const path: Subtree[] = []
-  for (let level = 0; 2 ** level <= first; level++) {
-    const left = 2 * Math.floor(leaf / 2 ** (level + 1))
-    for (const index of [left, left + 1]) if ((index + 1) * 2 ** level <= first) path.push([level, index])
-  }
-  return path
+/** The subtrees before `first` that give the root of an earlier `size`, and show that any later tree has grown from it. */
+export function coverAround(size: number, first: number): Subtree[] {
+  return [...coverOf(0, size), ...coverOf(size, first)]
 }
 
 /** The edge with a further subtree, which must be no larger than its last. */

@@ -5,7 +5,7 @@ import { Cache } from '../util/cache.ts'
 import { BerthError } from '../util/errors.ts'
 import type { Block } from './log-block.ts'
 import { blockLines, LogRows } from './log-rows.ts'
-import { coverOf, growBy, pathOf, type Subtree } from './subtrees.ts'
+import { coverAround, coverOf, growBy, type Subtree } from './subtrees.ts'
 import { type Reader, Table } from './table.ts'
 import type { Transaction } from './transaction.ts'
 
@@ -99,14 +99,9 @@ export class StoredTree {
     return lines
   }
 
-  /** Whether it can prove that leaf, and the tree that ends with it. */
-  proves(index: number): boolean {
-    return index >= this.first || pathOf(index, this.first).every((subtree) => keyOf(subtree) in this.kept)
-  }
-
   /** Whether it has the root of the first `size` lines, and can show that it has grown from there. */
   reaches(size: number): boolean {
-    return size === 0 || size >= this.first || this.proves(size - 1)
+    return size >= this.first || coverAround(size, this.first).every((subtree) => keyOf(subtree) in this.kept)
   }
 
   leaf(index: number): string {
@@ -131,16 +126,15 @@ export class StoredTree {
     return coverOf(from, this.first).map((subtree) => this.subtree(...subtree))
   }
 
-  /** Adds to `hashes` what a pruning up to `first` must keep, so that the leaf can still be proved. */
-  collectPath(leaf: number, first: number, hashes: KeptHashes): void {
-    if (!this.proves(leaf)) return
-    for (const subtree of pathOf(leaf, first)) hashes[keyOf(subtree)] ??= this.subtree(...subtree)
+  /** Adds to `hashes` what a pruning up to `first` must keep, so that the tree still `reaches` that size. */
+  collect(size: number, first: number, hashes: KeptHashes): void {
+    for (const subtree of coverAround(size, first)) hashes[keyOf(subtree)] ??= this.subtree(...subtree)
   }
 
   /** Drops the lines before `first`. Of their hashes, those stay that later roots need, and `hashes`. */
   prune(tx: Transaction, first: number, hashes: KeptHashes = {}): void {
     const kept = { ...hashes }
-    for (const subtree of coverOf(0, first)) kept[keyOf(subtree)] = this.subtree(...subtree)
+    this.collect(0, first, kept)
     this.dropEarlier(tx, this.earlier.length)
     this.update(tx, { first, dropped: joined(this.extent.dropped, [[this.first, first]]) }, kept)
   }

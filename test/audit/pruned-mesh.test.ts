@@ -29,7 +29,7 @@ test('what a mesh keeps amid faults and prunings verifies, also with a node away
 test('an export has the entries that any witness has kept, and then those that only the node has', async () => {
   const [s, n1, n2] = await mesh('peer', 'auditor')
   append(n1, 10)
-  expect((await prune(s, n1)).logs).toMatchObject([{ node: 'n1', first: 14 }, { node: 'n2' }])
+  expect((await prune(s, n1)).logs).toMatchObject([{ node: 'n1', first: 14 }])
   await s.pass(100)
   expect(n2.berth.mesh.mirrors.held(n1.identity.id)?.head.size).toBeLessThan(n1.berth.mesh.store.log.size)
   const { problems, logs } = await verifyExport(bundleOf(await exportFrom(s, n2, false)))

@@ -20,7 +20,8 @@ export async function pruneLogs(world: World): Promise<void> {
   )
   const [n1, , , auditor] = machines as [Machine, Machine, Machine, Machine]
   const isLate = dice.chance(0.4)
-  for (const machine of machines) if (machine !== auditor || !isLate) await world.join(machine, machine === n1 ? undefined : n1)
+  for (const machine of machines)
+    if (machine !== auditor || !isLate) await world.join(machine, machine === n1 ? undefined : n1)
   await world.linked()
   const atRandom = (times: number, act: (machine: Machine) => unknown): void => {
     for (let count = 0; count < times; count++) {

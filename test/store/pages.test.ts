@@ -34,7 +34,9 @@ describe('a table with packed rows', () => {
     const model = new Map<string, string>()
     const change = (deleting: number) => {
       const key = keyOf(dice.int(0, 499))
-      const value = dice.chance(deleting) ? undefined : `${keyOf(dice.int(0, 99))}${'x'.repeat(dice.pick([0, 900, 9000, 9000, 11_000]))}`
+      const value = dice.chance(deleting)
+        ? undefined
+        : `${keyOf(dice.int(0, 99))}${'x'.repeat(dice.pick([0, 900, 9000, 9000, 11_000]))}`
       store.commit((tx) => (value ? table.put(tx, key, value) : table.delete(tx, key)))
       if (value) model.set(key, value)
       else model.delete(key)
@@ -45,7 +47,11 @@ describe('a table with packed rows', () => {
         const [prefix, after] = [dice.pick(['', 'a']), keyOf(limit)]
         const within = sorted(model).filter(([key]) => key.startsWith(prefix))
         expect(await scan(opened, { prefix, limit, reverse: true })).toEqual(within.reverse().slice(0, limit))
-        expect(await scan(opened, { after, limit })).toEqual(sorted(model).filter(([key]) => key > after).slice(0, limit))
+        expect(await scan(opened, { after, limit })).toEqual(
+          sorted(model)
+            .filter(([key]) => key > after)
+            .slice(0, limit),
+        )
       }
       await pack(opened, async () => {
         change(deleting)

@@ -31,13 +31,13 @@ export class Checkpoints {
   holds(position: RunPosition): boolean {
     const { size, tree } = this.log
     const { index, hash } = position
-    return index < size && (tree.proves(index) ? tree.leaf(index) === hash : this.log.hadEntry(position))
+    return index < size && (index >= tree.first ? tree.leaf(index) === hash : this.log.hadEntry(position))
   }
 
   /** For an entry that it holds. Nothing while the pruning of that entry is not synced. */
   prove({ index }: Position): PositionProof | undefined {
     const { size, tree, lastPruning = size } = this.log
-    if (tree.proves(index)) return { index, head: this.latest(), proof: tree.inclusion(index, size) }
+    if (index >= tree.first) return { index, head: this.latest(), proof: tree.inclusion(index, size) }
     if (lastPruning >= size) return undefined
     return { index, head: this.latest(), proof: tree.inclusion(lastPruning, size), pruning: tree.line(lastPruning) }
   }

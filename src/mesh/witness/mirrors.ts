@@ -164,7 +164,12 @@ export class Mirrors {
   }
 
   /** Cosigns `head`, if `add` leads the mirror to it. */
-  private grow(node: NodeId, head: Head, current: boolean | undefined, add: (tx: Transaction, tree: StoredTree) => void): Witnessed {
+  private grow(
+    node: NodeId,
+    head: Head,
+    current: boolean | undefined,
+    add: (tx: Transaction, tree: StoredTree) => void,
+  ): Witnessed {
     const { store } = this.parts
     const held = this.held(node)
     const tree = this.trees.of(node)

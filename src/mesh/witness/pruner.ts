@@ -127,7 +127,7 @@ export class Pruner {
     // Read in slices, so that the commit finds them ready unless a witness has moved meanwhile.
     const early = this.allowed(wanted, unwitnessed).cuts.find(({ node }) => node === id)
     const hashes: KeptHashes = {}
-    if (early) await this.slicer.map(this.leavesToKeep(early), (leaf) => early.tree.collectPath(leaf, early.to, hashes))
+    if (early) await this.slicer.map(this.sizesToKeep(early), (size) => early.tree.collect(size, early.to, hashes))
     const { cuts, limit } = this.allowed(wanted, unwitnessed)
     const heldBack = limit && { why: limit.why, remedy: limit.remedy }
     // Each pruning is an entry, so one that dropped only such entries would give the next its cause, for ever.
@@ -153,7 +153,7 @@ export class Pruner {
         if (mirrors.length > 0) tx.log({ type: 'log.pruned', ...about, logs: mirrors })
         if (!own) return
         const kept = own.to === early?.to ? hashes : {}
-        for (const leaf of this.leavesToKeep(own)) own.tree.collectPath(leaf, own.to, kept)
+        for (const size of this.sizesToKeep(own)) own.tree.collect(size, own.to, kept)
         const names = { node: roster.nameOf(id), nodeId: id }
         store.log.prune(tx, own.to, kept, { ...about, ...names, unwitnessed: unwitnessed || undefined })
       }),
@@ -175,14 +175,13 @@ export class Pruner {
     return { cuts, limit: own && limit && limit.size < own.to && isOfSubstance(own) ? limit : undefined }
   }
 
-  /** The last leaf of each checkpoint that a witness may hold. */
-  private leavesToKeep({ tree, to }: Cut): number[] {
+  /** Of each checkpoint in the pruned part that a witness may hold. */
+  private sizesToKeep({ tree, to }: Cut): number[] {
     const { roster, publisher } = this.parts
     const sizes = roster.members.filter(isWitness).flatMap(({ id }) => publisher.offered.of(id) ?? [])
     return [...new Set(sizes)]
-      .filter((size) => size > 0 && size < to && tree.reaches(size))
-      .map((size) => size - 1)
-      .slice(0, limits.keptProofs)
+      .filter((size) => size < to && tree.reaches(size))
+      .slice(0, limits.keptCheckpoints)
   }
 
   /** Removes the rows of pruned entries, up to `before` in each log. Returns whether any are left. */
