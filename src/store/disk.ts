@@ -1,4 +1,5 @@
 import type { Emitter } from '../util/emitter.ts'
+import { BerthError } from '../util/errors.ts'
 
 /** A value of `undefined` deletes the key. */
 export type Change = [key: string, value: Uint8Array | undefined]
@@ -54,4 +55,10 @@ export function logPrefixOf(key: string): string | undefined {
 /** Whether the row is one line of a log. */
 export function isLineKey(key: string): boolean {
   return key.startsWith('log/') || key.startsWith('mirror/')
+}
+
+/** For a row that others show to have been written. */
+export function lostRow(what: string): BerthError {
+  const remedy = 'Run "berth node reset", forget this node on a peer, and join again'
+  return new BerthError('damaged', `the state folder has lost ${what}. ${remedy}`)
 }

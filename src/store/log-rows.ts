@@ -1,7 +1,7 @@
 import { leafOf } from '../audit/entry.ts'
 import { nodeHash } from '../audit/merkle.ts'
 import type { Cache } from '../util/cache.ts'
-import { BerthError } from '../util/errors.ts'
+import { lostRow } from './disk.ts'
 import { totalBytes } from '../wire/compression.ts'
 import { type Block, packBlock, unpackBlock } from './log-block.ts'
 import { orderedKey, type Reader } from './table.ts'
@@ -112,6 +112,5 @@ export class LogRows {
 }
 
 function lost(index: number): never {
-  const remedy = 'Forget this node on a peer, and join again from a new state folder'
-  throw new BerthError('damaged', `the state folder has lost part of a log, at entry ${index}. ${remedy}`)
+  throw lostRow(`part of a log, at entry ${index}`)
 }

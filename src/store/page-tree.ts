@@ -1,7 +1,6 @@
 import { Cache } from '../util/cache.ts'
-import { BerthError } from '../util/errors.ts'
 import { decodeTrusted, encode } from '../wire/codec.ts'
-import type { Change, Range } from './disk.ts'
+import { type Change, lostRow, type Range } from './disk.ts'
 import { filterOf, firstWhere, mayHold, Page, type Row } from './page.ts'
 import { orderedKey, type Reader } from './table.ts'
 import type { Transaction } from './transaction.ts'
@@ -135,8 +134,7 @@ export class PageTree {
     if (known) return known
     const bytes = this.reader.get(key)
     if (bytes) return cache.set(key, parse(bytes))
-    const remedy = 'Forget this node on a peer, and join again from a new state folder'
-    throw new BerthError('damaged', `the state folder has lost the record "${key}". ${remedy}`)
+    throw lostRow(`the record "${key}"`)
   }
 
   private write(tx: Transaction, id: number, bytes: Uint8Array | undefined): void {

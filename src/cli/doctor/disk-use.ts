@@ -47,7 +47,7 @@ export function checkLogRetention(log: LogCheckup | undefined): CheckResult[] {
           )
         : warning(
             `${node} does not witness this log, since the checkpoint that it holds is in the pruned part and can no longer be checked`,
-            `One of the two may have been restored from a backup. Forget that one, and join it from a new state folder`,
+            `One of the two may have been restored from a backup. There run "berth node reset", forget it on a peer, and join again`,
           ),
     ),
   ]
