@@ -179,9 +179,7 @@ export class Pruner {
   private sizesToKeep({ tree, to }: Cut): number[] {
     const { roster, publisher } = this.parts
     const sizes = roster.members.filter(isWitness).flatMap(({ id }) => publisher.offered.of(id) ?? [])
-    return [...new Set(sizes)]
-      .filter((size) => size < to && tree.reaches(size))
-      .slice(0, limits.keptCheckpoints)
+    return [...new Set(sizes)].filter((size) => size < to && tree.reaches(size)).slice(0, limits.keptCheckpoints)
   }
 
   /** Removes the rows of pruned entries, up to `before` in each log. Returns whether any are left. */
