@@ -115,6 +115,7 @@ function sampleOf(route: Route, name: string): RequestParts {
   const samples: Record<string, RequestParts> = {
     'POST /v1/invites': { body: { role: 'worker' } },
     'POST /v1/tokens': { body: { name: 'sample', key: node, scope: 'a-' } },
+    'POST /v1/audit/prune': { body: { before: '2020-01-01T00:00:00Z' } },
     'POST /v1/records': { body: ['AAAA'] },
     'PATCH /v1/nodes/:name/labels': { body: { zone: 'a' } },
     'PATCH /v1/quotas/:prefix': { body: { instances: 0 } },
@@ -225,8 +226,10 @@ describe('over all routes', () => {
   test('a name outside the scope is refused wherever a client daemon refuses it', async () => {
     // These read a log by position, and a client has a log of its own. They are tried below.
     // Only a token hands in records, and test/sim/tokens.test.ts holds those to its scope.
-    // A client may reload its own node file, which no principal may.
-    const compared = all.filter(({ path }) => !/^\/v1\/(audit\/(proofs|logs)\/|records|self\/reload)/.test(path))
+    // A client may reload its own node file and prune its own log, which no principal may.
+    const compared = all.filter(
+      ({ path }) => !/^\/v1\/(audit\/(proofs\/|logs\/|prune)|records|self\/reload)/.test(path),
+    )
     const open = await openTo(laptop.dir, compared, 'zz-web')
     expect(open.filter((route) => route.includes(':name'))).toEqual([])
     for (const dir of [dirs.scoped, dirs.token]) expect(await openTo(dir, compared, 'zz-web')).toEqual(open)
@@ -252,6 +255,7 @@ describe('over all routes', () => {
       'GET /v1/invites',
       'POST /v1/nodes/:name/forget',
       'POST /v1/self/reload',
+      'POST /v1/audit/prune',
       'POST /v1/workloads/:name/forward',
     ]
     const among = all.filter((route) => route.access === 'node')

@@ -163,6 +163,10 @@ const uses: Record<string, [type: string, use: (client: BerthClient) => Promise<
   'POST /v1/nodes/:name/drain': ['node.changed', (c) => c.call('POST /v1/nodes/:name/drain', onN2)],
   'POST /v1/nodes/:name/uncordon': ['node.changed', (c) => c.call('POST /v1/nodes/:name/uncordon', onN2)],
   'POST /v1/nodes/:name/forget': ['node.forgotten', (c) => c.call('POST /v1/nodes/:name/forget', onN2)],
+  'POST /v1/audit/prune': [
+    'log.pruned',
+    (c) => c.call('POST /v1/audit/prune', { body: { before: new Date().toISOString(), unwitnessed: true } }),
+  ],
 }
 
 /** Routes that are no GET, and decide nothing themselves. */
