@@ -45,7 +45,7 @@ test('a mesh prunes, frees the space, takes back a worker and a new witness, and
   expect((await n1.log('a-0')).length + (await n1.log('b-4')).length).toBe(0)
   expect((await n1.cli('audit', 'prove', '3')).stderr).toContain('entry 3 is pruned')
   const proof = cluster.file('proof', await n1.ok('audit', 'prove', String((await n1.log('c-0'))[0]?.index)))
-  expect(await n1.ok('audit', 'check', proof)).toContain('witnessed by n2')
+  expect(await n1.ok('audit', 'check', proof, '--roster', join(old, '_roster'))).toContain('witnessed by n2')
   expect(await n1.ok('audit', 'why', 'c-0')).toContain('c-0')
   expect((await n1.workloads()).filter(({ status }) => status.slots.succeeded === 1)).toHaveLength(68)
 
@@ -82,7 +82,7 @@ test('a node that is alone keeps its entries and says why, until its node file t
   writeFileSync(`${n1.dir}.json`, JSON.stringify({ ...config, retain: { log: '30s', unwitnessed: true } }))
   await n1.ok('node', 'reload')
   await cluster.until(async () => ((await n1.log())[0]?.index ?? 0) > 0)
-  expect(await n1.ok('audit', 'log')).toContain('without waiting for a witness')
+  expect((await n1.log()).at(-1)).toMatchObject({ type: 'log.pruned', node: 'n1', unwitnessed: true })
 }, 120_000)
 
 describe.skipIf(oldRelease.isMissing)('with the old release (needs the git history)', () => {
