@@ -13,6 +13,7 @@ import type { Roster } from '../mesh/roster.ts'
 import { isHost } from '../model/node.ts'
 import type { Cipher } from '../model/secret.ts'
 import type { InstanceView } from '../model/views.ts'
+import { serveGenerations } from '../requests/generations.ts'
 import { nodePrincipal, type Principal } from '../requests/principal.ts'
 import { serveQueries } from '../requests/query-server.ts'
 import { serveQuotas } from '../requests/quota-server.ts'
@@ -100,6 +101,7 @@ export class BerthNode extends Requests {
     if (controller) serveQueries({ ...shared, nodeViews: this.nodeViews, controller })
     if (controller) serveQuotas({ ...shared, controller })
     if (controller) serveUsage(shared)
+    if (controller) serveGenerations(shared)
     inBackground(env, 'indexing workloads', () => replicated.catalog.index.ready(this.readSlicer))
   }
 

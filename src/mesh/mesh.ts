@@ -41,6 +41,7 @@ import { Positions } from './witness/positions.ts'
 import { Pruner } from './witness/pruner.ts'
 import { Publisher } from './witness/publisher.ts'
 import { ReadHolds } from './witness/read-holds.ts'
+import { Refusals } from './witness/refusals.ts'
 import { summariseStrangers } from './witness/strangers.ts'
 
 export interface MeshOptions {
@@ -93,6 +94,7 @@ export class Mesh {
   readonly exporter: Exporter
   readonly packer: Packer
   readonly pruner: Pruner
+  readonly refusals: Refusals
   private facts: MeshOptions['facts'] | undefined
   private publishInfo: (() => void) | undefined
 
@@ -184,6 +186,7 @@ export class Mesh {
     this.exporter = new Exporter(env, this)
     this.packer = new Packer(env, store, async () => (await this.mirrors.allTrees()).map(([, tree]) => tree))
     this.pruner = new Pruner(env, this, retention)
+    this.refusals = new Refusals(env, this)
     summariseStrangers(env, this)
   }
 
