@@ -87,6 +87,11 @@ export const limits = {
   /** Failed hooks that a host remembers, and that are shown for one workload. */
   hookFailures: 256,
   hookFailuresShown: 20,
+  /** The nodes that one list in a status names. */
+  statusNames: 256,
+  /** The hosts that one `run --all` is on at a time, and what its JSON has of each one's stdout and of its stderr. */
+  nodesAtOnce: 256,
+  keptOutputBytes: 32 * KiB,
   ports: 1000,
   replicas: 10_000,
   /** The names and values of one combination of a `matrix`. */
