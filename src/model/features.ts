@@ -21,6 +21,7 @@ export const features = [
   'tokens',
   'quotas',
   'devices',
+  'job-pruning',
   'sweeps',
   'update-shares',
   'pruned-logs',

@@ -8,6 +8,7 @@ import type { Transaction } from './transaction.ts'
 export const packedTables = [
   'closed-decision',
   'closed-instance',
+  'closed-workload',
   'collect',
   'feed',
   'history',

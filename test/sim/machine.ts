@@ -104,10 +104,10 @@ export class Machine {
       identity,
       cipher: fakeCipher(identity.id),
       facts: this.facts(),
-      retention: () => retentionOf(this.nodeFile.retain),
       disk: this.disk.open(life),
       network: this.network,
       invite: this.invite === undefined ? undefined : parseInvite(this.invite),
+      retention: () => retentionOf(this.nodeFile.retain),
       hosting: () => ({
         nodeFile: () => this.nodeFile,
         runtime,

@@ -2,6 +2,7 @@ import * as z from 'zod'
 import { diskUseSchema } from '../../model/disk-use.ts'
 import { timing } from '../../model/limits.ts'
 import { isTrusted } from '../../model/node.ts'
+import { jobPruningSchema } from '../../model/pruning.ts'
 import { sharingReportSchema } from '../../model/sharing.ts'
 import { nextEvent } from '../../util/emitter.ts'
 import { taskFailures } from '../../util/environment.ts'
@@ -33,6 +34,8 @@ const checkupSchema = z.object({
       }),
     )
     .optional(),
+  /** If the node file has `retain.jobs`. */
+  jobPruning: jobPruningSchema.optional(),
   ingress: ingressCheckupSchema.optional(),
   diskUse: diskUseSchema.optional(),
   log: logCheckupSchema.optional(),
@@ -61,6 +64,7 @@ export const checkupRoutes = [
         failingTasks: seesAll ? taskFailures(node.env).failing() : undefined,
         diskUse: seesAll ? await daemon.diskMeter.measure() : undefined,
         log: seesAll ? checkLog(node) : undefined,
+        jobPruning: seesAll ? node.jobPruner.report() : undefined,
         ingress: await checkIngress(daemon, principal),
         sharing: principal.kind === 'node' ? daemon.shared?.report : undefined,
       }

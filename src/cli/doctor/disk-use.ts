@@ -32,7 +32,7 @@ function checkGrowth({ growth: { bytes, overMs }, freeBytes }: DiskUse): CheckRe
 }
 
 export function checkLogRetention(log: LogCheckup | undefined): CheckResult[] {
-  if (!log) return []
+  if (!log || (log.first === 0 && log.retainMs === undefined)) return []
   const { first, size, retainMs, heldBack, stranded } = log
   const kept = retainMs === undefined ? 'nothing is pruned by age' : `entries are kept for ${formatDuration(retainMs)}`
   return [

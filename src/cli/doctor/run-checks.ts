@@ -13,6 +13,7 @@ import { checkCaddy, checkIngress } from './ingress.ts'
 import { checkCgroups, checkDaemonDisk, checkDisk, checkRuntimes, probeAbilities } from './machine.ts'
 import { checkClocks, checkLinks, checkVersions, checkZoneRules } from './mesh.ts'
 import { checkInviter, checkListenAddress } from './ports.ts'
+import { checkJobPruning } from './pruning.ts'
 import { checkSupervisors } from './supervisors.ts'
 import { checkTasks } from './tasks.ts'
 
@@ -59,8 +60,8 @@ export async function runChecks(context: Context, flags: DoctorFlags): Promise<F
         ? checkDaemonDisk(checkup?.diskFailure, checkup?.reserveProblem)
         : checkDisk(dir, checkup?.diskFailure, checkup?.reserveProblem)),
       ...checkDiskUse(checkup?.diskUse),
-      ...checkLogRetention(checkup?.log),
     ],
+    pruning: [...checkLogRetention(checkup?.log), ...checkJobPruning(checkup?.jobPruning, self?.role === 'peer')],
     cgroups: isHost ? checkCgroups(abilities) : [],
     runtimes: isHost ? checkRuntimes(abilities) : [],
     // The folder of a daemon that is shared or remote is not known here.
