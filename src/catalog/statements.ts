@@ -95,7 +95,7 @@ export class Statements {
     if (!revision.statement) return undefined
     const isLogged = this.needsNoRow(workload, revision)
       ? !isFirst
-      : this.logged.get(workload.uid)?.some(([id]) => id === idOf(revision))
+      : this.logged.get(workload.uid)?.some(([id, index]) => id === idOf(revision) && index >= this.store.log.first)
     return isLogged ? undefined : this.signed(workload, revision)
   }
 

@@ -10,7 +10,7 @@ export const isPruningSeed = (seed: number): boolean => seed % 20 === 19
 /** The keys of the rows, other than those of logs, that hold any of these words. */
 export function tracesOn({ disk }: Machine, words: string[]): string[] {
   return disk.rows().flatMap(([key, value]) => {
-    if (/^(log|mirror|tree)/.test(key) || key.startsWith('position/')) return []
+    if (/^(log|mirror|tree|block)/.test(key) || key.startsWith('position/')) return []
     const bytes = Buffer.from(value)
     return words.some((word) => key.includes(word) || bytes.includes(word)) ? [key] : []
   })
