@@ -24,7 +24,9 @@ async function runJobs(cluster: Cluster, on: TestNode, prefix: string, count: nu
 
 async function diskFindings(node: TestNode) {
   const findings: Finding[] = JSON.parse((await node.cli('doctor', '--json')).stdout)
-  return findings.filter(({ check }) => check === 'disk' || check === 'pruning').map(({ status, message }) => `${status} ${message}`)
+  return findings
+    .filter(({ check }) => check === 'disk' || check === 'pruning')
+    .map(({ status, message }) => `${status} ${message}`)
 }
 
 test('a mesh prunes, frees the space, takes back a worker and a new witness, and its exports chain', async () => {

@@ -63,6 +63,7 @@ const observed = [
   'pruned a job',
   'some slots restarted',
   'sweep ended early',
+  'a queue at rest',
 ]
 
 /** Every path that a batch of seeds must reach. */

@@ -7,6 +7,7 @@ import { expectNoFalseAlarm } from './liveness.ts'
 import { isLogPruningSeed, pruneLogs } from './log-pruning-run.ts'
 import type { Machine } from './machine.ts'
 import { isPruningSeed, pruneJobs } from './pruning-run.ts'
+import { isQueueSeed, runQueue } from './queue-run.ts'
 import { unrest } from './rest.ts'
 import { isSweepSeed, runSweep } from './sweep-run.ts'
 import { isTokenSeed, useToken } from './token-run.ts'
@@ -29,6 +30,7 @@ export async function run(world: World): Promise<void> {
   if (isLogPruningSeed(world.seed)) return pruneLogs(world)
   if (isPruningSeed(world.seed)) return pruneJobs(world)
   if (isLabSeed(world.seed)) return runLab(world)
+  if (isQueueSeed(world.seed)) return runQueue(world)
   const late = await build(world, 0.3)
   // In a storm nothing gets far, so most runs leave time for things to go wrong slowly.
   const pace = world.dice.weighted([

@@ -9,6 +9,7 @@ import { lines } from './lines.ts'
 import { ownership } from './ownership.ts'
 import { prunedLogs } from './pruned-logs.ts'
 import { pruning } from './pruning.ts'
+import { queue } from './queue.ts'
 import { quotas } from './quotas.ts'
 import { rollouts } from './rollouts.ts'
 import { schedules } from './schedules.ts'
@@ -27,6 +28,7 @@ export const chapters = {
   ownership,
   leases,
   scheduling,
+  queue,
   schedules,
   sweeps,
   rollouts,

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { misread } from '../log-invariants.ts'
-import type { Machine } from '../machine.ts'
 import { append } from '../log-pruning-run.ts'
+import type { Machine } from '../machine.ts'
 import { mesh, type Scenarios, type Stage } from '../stage.ts'
 
 const logOf = ({ berth }: Machine) => berth.mesh.store.log
