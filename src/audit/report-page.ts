@@ -28,7 +28,7 @@ dl { display: grid; grid-template-columns: max-content 1fr; gap: 0 1rem } dt { f
 table { border-collapse: collapse; width: 100%; font-size: 13px }
 th, td { border-bottom: 1px solid #d0d7de; padding: 0.3rem 0.6rem; text-align: left; vertical-align: top }
 th { background: #f6f8fa } td, dd, li { unicode-bidi: isolate } td { white-space: pre-wrap; overflow-wrap: break-word }
-td:last-child { overflow-wrap: anywhere; min-width: 20ch } tr { break-inside: avoid }
+td:first-child { white-space: nowrap } td:last-child { overflow-wrap: anywhere; min-width: 20ch } tr { break-inside: avoid }
 @page { size: landscape } @media print { body { margin: 0; font-size: 11px } table { font-size: 9px } }
 `
 

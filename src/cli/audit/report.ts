@@ -23,6 +23,9 @@ import { type VerifyFlags, verifyFlags } from './verify-flags.ts'
 
 type Options = ReportFilter & VerifyFlags & { mesh?: string; by?: Section; csv?: boolean; html?: boolean }
 
+const onAuthors =
+  'Each is proved by its own signature, but for those marked "author reported", whom only the nodes name'
+
 async function write(pieces: Iterable<string>): Promise<void> {
   for (const piece of pieces) if (!process.stdout.write(piece)) await once(process.stdout, 'drain')
 }
@@ -90,8 +93,13 @@ export const report: Command<Options, [dir: string]> = {
     for (const line of [...findingsOf(verdict), ...notes]) note(line)
     if (html) {
       const tables = verdict.ok ? wanted.map((one) => tableOf(one, found, facts.length > 0)) : []
-      const made: [string, string] = ['Made', new Date().toISOString()]
-      await write(pagePieces({ summary: summarize(verdict), facts: [['Export', dir], made, ...facts], notes, tables }))
+      const about: [string, string][] = [
+        ['Export', dir],
+        ['Made', new Date().toISOString()],
+        ...facts,
+        ['Authors', onAuthors],
+      ]
+      await write(pagePieces({ summary: summarize(verdict), facts: about, notes, tables }))
     }
     if (!verdict.ok) return exit.failed
     if (json) printJson(section === 'runs' ? found.runs : found.events.get(section))
