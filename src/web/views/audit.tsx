@@ -30,6 +30,7 @@ const topics = [
   'owner',
   'place',
   'quota',
+  'requests',
   'secret',
   'strangers',
   'token',
