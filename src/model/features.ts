@@ -21,7 +21,9 @@ export const features = [
   'tokens',
   'quotas',
   'devices',
+  'job-pruning',
   'sweeps',
+  'update-shares',
 ] as const
 export type Feature = (typeof features)[number]
 

@@ -92,6 +92,8 @@ export class Changes {
       if (names.has(name)) throw new BerthError('invalid', `two workloads are called "${name}". Rename one`)
       names.add(name)
     }
+    if (options.recreate && !options.dryRun)
+      throw new BerthError('invalid', '"recreate" only checks. Add "dryRun", or use: berth apply --recreate')
     if (!options.dryRun) this.components.store.requireRoom()
     await replication.refresh()
     if (specs.some((spec) => spec.secrets ?? spec.secretFiles ?? spec.pullSecret))
@@ -146,8 +148,10 @@ export class Changes {
     await replication.refresh()
     const { uid, sealed } = await this.components.locks.holding([name], async () => {
       const { uid, version } = requireUid(authorizer.find(name), ifUid)
-      const known = force ? undefined : catalog.tombstone(uid)
-      const tombstone = { kind: 'tombstone', origin: version.origin, final: force ?? false, user } as const
+      // A closed job runs nowhere, and its owner may have pruned it.
+      const final = force || catalog.closings.isClosed({ uid })
+      const known = final ? undefined : catalog.tombstone(uid)
+      const tombstone = { kind: 'tombstone', origin: version.origin, final, user } as const
       return { uid, sealed: known?.sealed ?? (await writer.commit(tombstone)) }
     })
     return { name, uid, storedOn: await writer.replicate([sealed]), peers: roster.peers.length }
@@ -202,6 +206,7 @@ export class Changes {
     const { queries, readSlicer } = this.components
     const plan = async (draft: Draft): Promise<Applied> => ({
       ...this.describe(draft, 0),
+      recreates: draft.recreates,
       plan: await readSlicer.run(() => queries.explainVersion(draft.version)),
     })
     const planned: Applied[] = []

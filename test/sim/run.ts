@@ -5,6 +5,7 @@ import { isLabSeed, runLab } from './lab.ts'
 import { anyLineShape } from './line.ts'
 import { expectNoFalseAlarm } from './liveness.ts'
 import type { Machine } from './machine.ts'
+import { isPruningSeed, pruneJobs } from './pruning-run.ts'
 import { unrest } from './rest.ts'
 import { isSweepSeed, runSweep } from './sweep-run.ts'
 import { isTokenSeed, useToken } from './token-run.ts'
@@ -24,6 +25,7 @@ export async function run(world: World): Promise<void> {
   if (isSweepSeed(world.seed)) return runSweep(world)
   if (isEnrolmentSeed(world.seed)) return enrol(world)
   if (isTokenSeed(world.seed)) return useToken(world)
+  if (isPruningSeed(world.seed)) return pruneJobs(world)
   if (isLabSeed(world.seed)) return runLab(world)
   const late = await build(world, 0.3)
   // In a storm nothing gets far, so most runs leave time for things to go wrong slowly.

@@ -1,11 +1,13 @@
 import { after } from './after.ts'
 import { decisions } from './decisions.ts'
 import { devices } from './devices.ts'
+import { fleets } from './fleets.ts'
 import { health } from './health.ts'
 import { hosts } from './hosts.ts'
 import { leases } from './leases.ts'
 import { lines } from './lines.ts'
 import { ownership } from './ownership.ts'
+import { pruning } from './pruning.ts'
 import { quotas } from './quotas.ts'
 import { rollouts } from './rollouts.ts'
 import { schedules } from './schedules.ts'
@@ -27,6 +29,7 @@ export const chapters = {
   schedules,
   sweeps,
   rollouts,
+  fleets,
   after,
   status,
   lines,
@@ -34,4 +37,5 @@ export const chapters = {
   volumes,
   scopes,
   quotas,
+  pruning,
 }
