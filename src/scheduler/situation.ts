@@ -49,6 +49,9 @@ export interface QuotaState {
   held: ReadonlyMap<string, Share>
 }
 
+/** What the jobs that come first leave of a node: nothing that would do, or room but for some of its devices. */
+export type Leftover = { fits: false } | { fits: true; avoid: string[] }
+
 export interface Situation {
   workload: ReadableWorkload
   deleted: boolean
@@ -64,8 +67,10 @@ export interface Situation {
   results: Map<string, Result | undefined>
   /** Why the slot may not be filled if it is empty; without a slot, why not all of them may. */
   obstacle(slot?: string): Obstacle | undefined
-  /** Why the node is passed over for now: it refused this workload, or is held for a job that comes first. */
+  /** Why the node is passed over for now: it refused this workload. */
   avoided(host: HostState, fitsWithout: (devices: string[]) => boolean): Refusal | undefined
+  /** What the jobs that come first leave of the node. Absent while none waits. */
+  leftover?(host: HostState, load: Load, template: Template): Leftover
   /** Why the node last failed to start it or to fetch for it, though it may be tried again by now. */
   lastRefusal(node: NodeId): Refusal | undefined
   /** Why some node could not fetch its files or image. */
