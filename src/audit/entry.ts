@@ -56,6 +56,7 @@ export type EntryType =
   | 'requests.refused'
   | 'strangers.refused'
   | 'log.forked'
+  | 'log.pruned'
 
 /** What is passed to `tx.log`. SPEC.md lists each type's further fields. */
 export interface Event {

@@ -26,6 +26,7 @@ export const features = [
   'takeovers',
   'update-shares',
   'queue',
+  'pruned-logs',
 ] as const
 export type Feature = (typeof features)[number]
 

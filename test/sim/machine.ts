@@ -134,6 +134,7 @@ export class Machine {
     this.nodeFile = nodeFileSchema.parse(nodeFile)
     this.node?.host?.devices.announce()
     this.node?.mesh.changeFacts(this.facts())
+    this.node?.mesh.pruner.reconsider()
   }
 
   private facts(): Omit<Facts, 'addresses'> {

@@ -4,6 +4,7 @@ import { Faults } from './faults.ts'
 import { isLabSeed, runLab } from './lab.ts'
 import { anyLineShape } from './line.ts'
 import { expectNoFalseAlarm } from './liveness.ts'
+import { isLogPruningSeed, pruneLogs } from './log-pruning-run.ts'
 import type { Machine } from './machine.ts'
 import { isPruningSeed, pruneJobs } from './pruning-run.ts'
 import { isQueueSeed, runQueue } from './queue-run.ts'
@@ -26,6 +27,7 @@ export async function run(world: World): Promise<void> {
   if (isSweepSeed(world.seed)) return runSweep(world)
   if (isEnrolmentSeed(world.seed)) return enrol(world)
   if (isTokenSeed(world.seed)) return useToken(world)
+  if (isLogPruningSeed(world.seed)) return pruneLogs(world)
   if (isPruningSeed(world.seed)) return pruneJobs(world)
   if (isLabSeed(world.seed)) return runLab(world)
   if (isQueueSeed(world.seed)) return runQueue(world)

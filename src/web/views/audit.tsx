@@ -31,6 +31,7 @@ const topics = [
   'owner',
   'place',
   'quota',
+  'requests',
   'secret',
   'strangers',
   'token',

@@ -7,6 +7,7 @@ import { hosts } from './hosts.ts'
 import { leases } from './leases.ts'
 import { lines } from './lines.ts'
 import { ownership } from './ownership.ts'
+import { prunedLogs } from './pruned-logs.ts'
 import { pruning } from './pruning.ts'
 import { queue } from './queue.ts'
 import { quotas } from './quotas.ts'
@@ -42,4 +43,5 @@ export const chapters = {
   scopes,
   quotas,
   pruning,
+  prunedLogs,
 }
