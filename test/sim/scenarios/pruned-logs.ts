@@ -87,7 +87,7 @@ export const prunedLogs: Scenarios = {
     n3.crash()
     stop()
     await s.restart(n1)
-    for (const count of [70, 3]) {
+    for (const count of [70, 3, 1, 1, 1]) {
       append(n1, count)
       await s.pass(1000)
       await witnessed(s, n2, n1)
