@@ -22,7 +22,7 @@ test(
     const tally = cluster.tally()
     await n1.apply({ name: 'web', command: tally.command(), nodes: ['worker'] })
     await n1.apply({ name: 'once', kind: 'job', command: 'echo done', nodes: ['worker'] })
-    await n1.ok('wait', 'once', '--for', 'complete')
+    await n1.ok('wait', 'once', '--for', 'condition=Complete')
     await cluster.until(() => tally.nodes().length === 1)
     await keeper.stop()
     await n1.ok('delete', 'web', '--wait')
@@ -70,7 +70,7 @@ describe.skipIf(oldRelease.isMissing)('beside the old release (needs the git his
       )
       await old.stop()
       await cluster.until(async () => !(await n1.sees(old))?.online)
-      await n1.ok('node', 'forget', 'old')
+      await n1.ok('node', 'forget', 'old', '--yes')
       await cluster.until(async () => (await n1.workloads()).length === 0)
     },
     storyMs,
