@@ -1,7 +1,7 @@
 import type { Records, SignedRecord } from '../mesh/records.ts'
 import type { Roster } from '../mesh/roster.ts'
-import type { Workload } from '../model/workload.ts'
-import { type Closing, refuseLate, type VersionId, withholdClosed } from '../protocol/pruning.ts'
+import { parseOrigin, uidOf, type Workload } from '../model/workload.ts'
+import { belowHorizon, type Closing, refuseLate, type VersionId, withholdClosed } from '../protocol/pruning.ts'
 import type { Store } from '../store/store.ts'
 import type { Table } from '../store/table.ts'
 import type { Transaction } from '../store/transaction.ts'
@@ -41,7 +41,7 @@ export class Closings {
   constructor(
     clock: Clock,
     private readonly store: Store,
-    records: Records,
+    private readonly records: Records,
     private readonly roster: Roster,
   ) {
     this.marks = new Remembered(clock)
@@ -50,6 +50,7 @@ export class Closings {
     this.storedHorizon = this.meta.get('horizon')
     records.pruning = {
       withholds: (kind, key) => workloadKinds.includes(kind) && withholdClosed(kind, this.stateOf(uidIn(key))),
+      mayPassOn: (record) => record.kind !== 'workload' || !this.isClosedOrPruned(record.origin),
       refuses: (record, key) => workloadKinds.includes(record.value.kind) && this.refuses(record, uidIn(key)),
     }
   }
@@ -115,6 +116,12 @@ export class Closings {
   /** A node that was never asked has no row, and is spared the read. */
   private row(uid: string): Row | undefined {
     return this.storedHorizon === undefined ? undefined : this.rows.get(uid)
+  }
+
+  private isClosedOrPruned(origin: string): boolean {
+    const uid = uidOf(origin)
+    if (this.records.get('workload', uid)) return this.isClosed({ uid })
+    return belowHorizon(parseOrigin(origin), this.storedHorizon)
   }
 
   private markOf(uid: string): Mark | undefined {

@@ -59,6 +59,7 @@ export class Records {
   /** Set by the catalog: which records are of workloads that this node has closed for pruning. */
   pruning?: {
     withholds(kind: RecordKind, key: string): boolean
+    mayPassOn(record: MeshRecord): boolean
     /** Such a record counts as beaten. */
     refuses(record: SignedRecord, key: string): boolean
   }
@@ -179,11 +180,9 @@ export class Records {
     return this.item(`${record.value.kind}/${this.ruleOf(record.value.kind).key(record)}`)
   }
 
-  /** Whether a record that was read earlier may still be sent. A version may not once its workload is closed or gone. */
+  /** Whether a record that was read earlier may still be sent. */
   mayPassOn(sealed: Uint8Array): boolean {
-    if (readSigned<MeshRecord>(sealed).value.kind !== 'workload') return true
-    const item = this.itemFor(sealed)
-    return item !== undefined && !this.isWithheld(item)
+    return this.pruning?.mayPassOn(readSigned<MeshRecord>(sealed).value) ?? true
   }
 
   isVisible(item: FeedItem, member: Member): boolean {
