@@ -73,7 +73,7 @@ export async function checkLog(parts: LogCheckParts, log: OpenedLog): Promise<Ch
     collectProblem(violations, { log: name, index: reading }, () => replay.take(entry, leaf))
     resumeAt(reading + 1)
     mentions.take(entry)
-    if ((entry.type as string) === 'log.pruned') notePruned(members, pruned, entry)
+    if (entry.type === 'log.pruned') notePruned(members, pruned, entry)
     options.visit?.(entry, summary)
   }
   async function* chunks(): AsyncGenerator<Uint8Array> {

@@ -78,6 +78,8 @@ const sentences: Partial<Record<EntryType, (entry: Entry) => string>> = {
   'decisions.pruned': (e) => `pruned closed decisions: ${asText(e.count)}`,
   'instances.pruned': (e) => `pruned ended instances: ${asText(e.count)}`,
   'owner.changed': (e) => `${asText(e.owner)} took over the decisions for ${asText(e.workload ?? e.uid)}`,
+  'owner.surveyed': (e) =>
+    `learnt that ${asText(e.owner)} took over the decisions for ${asText(e.workloads)} workloads`,
   'decision.made': (e) =>
     `decided to run ${slotOnNode(e)}${Number(asText(e.try)) > 1 ? `, as try ${asText(e.try)}` : ''}`,
   'decision.unsettled': (e) => `does not know whether ${slotOnNode(e)} runs${why(e)}`,
@@ -146,6 +148,11 @@ const sentences: Partial<Record<EntryType, (entry: Entry) => string>> = {
   'volume.imported': (e) =>
     `${actorName(e.actor)} imported the volume ${asText(e.volume)}${e.replaced ? ', in place of what it held' : ''}`,
   'volume.seeded': (e) => `filled the new volume ${asText(e.volume)} with ${asText(e.seed)}`,
+  'log.pruned': (e) => {
+    const logs = (Array.isArray(e.logs) ? e.logs : [e]) as (Record<string, unknown> | null)[]
+    const starts = logs.map((log) => `${asText(log?.node)} from entry ${asText(log?.first)}`)
+    return `now holds the log of ${starts.join(', of ')}${e.unwitnessed ? ', without waiting for a witness' : ''}${why(e)}`
+  },
   'log.forked': (e) => `${asText(e.node)} is out${why(e)}`,
 }
 

@@ -22,7 +22,7 @@ export function findingsOf(parts: TakeoverParts, intent: Intent, awaited: NodeId
     ({ decision }) => presence.isWritable(decision.node) && decision.report?.state !== 'stopping',
   )
   const needsAllSlots = situation.deleted || (dueTimes?.run.length ?? 0) > 0
-  const obstacle = situation.obstacle()
+  const obstacle = needsAllSlots ? situation.obstacle() : undefined
   return {
     stillAsking: awaited.some((node) => presence.isWritable(node)),
     hasWork: plan.place.length + plan.prefetch.size > 0 || canUnload || rollBack !== undefined,
