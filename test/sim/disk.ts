@@ -1,4 +1,6 @@
 import type { Change, Disk, Range } from '../../src/store/disk.ts'
+import { PageCaches, PageTree } from '../../src/store/page-tree.ts'
+import { packedTables } from '../../src/store/pages.ts'
 import { BerthError } from '../../src/util/errors.ts'
 import type { Dice } from './random.ts'
 import type { Life, Scheduler } from './scheduler.ts'
@@ -41,9 +43,14 @@ export class FakeDisk {
     }
   }
 
-  /** Every row that is synced. */
+  /** Every row that is synced, with those that are packed under their own keys. */
   rows(): [string, Uint8Array][] {
-    return [...this.values]
+    const packed = packedTables.flatMap((table) => [
+      ...new PageTree(this.values, table, new PageCaches()).range({ gte: `${table}/`, lt: `${table}/\x7f` }),
+    ])
+    return [...new Map([...packed, ...this.values])].filter(
+      ([key, { length }]) => length > 0 && !key.startsWith('page/'),
+    )
   }
 
   /** Takes a backup, and returns a function that restores it. */

@@ -59,6 +59,8 @@ export const command: Command<DaemonFlags> = {
     const hangUps = reloadSignals()
     // Loading alone would grow the young generation to 32 MB, which V8 then keeps.
     process.getBuiltinModule('node:v8').setFlagsFromString('--semi-space-growth-factor=1')
+    // Packing and pruning make much garbage, which V8 would otherwise let grow to several times the live heap.
+    process.getBuiltinModule('node:v8').setFlagsFromString('--heap-growing-percent=50')
     const { runDaemon } = await import('../run-daemon.ts')
     await runDaemon(context, flags, stopped, hangUps)
   },
