@@ -13,8 +13,7 @@ const emptyRoot = hash('sha256', '', 'hex')
 const pair = Buffer.alloc(65, 1)
 
 export function nodeHash(left: string, right: string): string {
-  pair.write(left, 1, 'hex')
-  pair.write(right, 33, 'hex')
+  pair.write(left + right, 1, 'hex')
   return hash('sha256', pair, 'hex')
 }
 
