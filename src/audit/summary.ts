@@ -5,7 +5,6 @@ import type { LogSummary, Verdict } from './verdict.ts'
 export interface VerdictSummary {
   status: 'verified' | 'caveats' | 'failed'
   headline: string
-  /** None if there are problems. */
   logs: { name: string; entries: string; complete: string; witnesses: string }[]
   problems: string[]
   caveats: string[]
@@ -13,14 +12,16 @@ export interface VerdictSummary {
 
 export function summarize(verdict: Verdict): VerdictSummary {
   const { ok, problems, caveats } = verdict
+  const failed = new Set(problems.map(({ log }) => log))
   return {
     status: !ok ? 'failed' : caveats.length > 0 ? 'caveats' : 'verified',
     headline: headlineOf(verdict),
-    logs: (problems.length > 0 ? [] : verdict.logs).map((log) => ({
+    logs: verdict.logs.map((log) => ({
       name: log.name,
       entries: describeEntries(log),
-      complete: describeCompleteness(log),
-      witnesses: log.completeBy.join(', ') || 'nobody',
+      ...(failed.has(log.name)
+ ? { complete: 'failed', witnesses: '' }
+ : { complete: describeCompleteness(log), witnesses: log.completeBy.join(', ') || 'nobody' }),
     })),
     problems: problems.map(describeProblem),
     caveats,

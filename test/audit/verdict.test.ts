@@ -66,6 +66,8 @@ describe('a log that is swapped, with its notes, for an earlier one', () => {
     await expectCaveats(files, /^the log of w is known to be complete only up to 2026-05-02T12:00:00Z, 30d before/)
     const within = (days: number) => ({ strict: true, maxAge: { ms: days * dayMs, nowMs: cosignedAtMs } })
     expect(await problemsOf(files, within(29))).toEqual([expect.stringMatching(/^w: it was last witnessed .* 30d ago/)])
+    const { logs } = summarize(await verify(files, within(29)))
+    expect(logs.map(({ complete }) => complete)).toEqual([...Array(2).fill('entry 0, 2026-06-01T12:00:00Z'), 'failed'])
     expect((await verify(files, within(30))).ok).toBe(true)
   })
 
