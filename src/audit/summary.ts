@@ -20,8 +20,8 @@ export function summarize(verdict: Verdict): VerdictSummary {
       name: log.name,
       entries: describeEntries(log),
       ...(failed.has(log.name)
- ? { complete: 'failed', witnesses: '' }
- : { complete: describeCompleteness(log), witnesses: log.completeBy.join(', ') || 'nobody' }),
+        ? { complete: 'failed', witnesses: '' }
+        : { complete: describeCompleteness(log), witnesses: log.completeBy.join(', ') || 'nobody' }),
     })),
     problems: problems.map(describeProblem),
     caveats,
