@@ -8,6 +8,7 @@ import type { Results } from '../catalog/results.ts'
 import { SecretRekeyer } from '../catalog/secret-rekeyer.ts'
 import type { Secrets } from '../catalog/secrets.ts'
 import { StoredBytes } from '../catalog/stored-bytes.ts'
+import type { Takeovers } from '../catalog/takeovers.ts'
 import type { Caller } from '../mesh/caller.ts'
 import type { Dialer } from '../mesh/dialer.ts'
 import type { Directory } from '../mesh/directory.ts'
@@ -76,6 +77,7 @@ export interface ControllerParts {
   hostNames: HostNames
   results: Results
   secrets: Secrets
+  takeovers: Takeovers
   quotas: Quotas
 }
 
@@ -285,7 +287,8 @@ export class Controller {
   }
 
   private nodeChanged(node: NodeId): void {
-    this.enqueue([...this.wakeups.watchingNodes, ...this.decisions.on(node).map(({ uid }) => uid)])
+    const there = [...this.decisions.on(node), ...this.polls.observedOn(node)]
+    this.enqueue([...this.wakeups.watchingNodes, ...there.map(({ uid }) => uid)])
   }
 
   private enqueue(uids: Iterable<string>): void {

@@ -1,4 +1,5 @@
 import type { Emitter } from '../util/emitter.ts'
+import { BerthError } from '../util/errors.ts'
 
 /** A value of `undefined` deletes the key. */
 export type Change = [key: string, value: Uint8Array | undefined]
@@ -39,12 +40,25 @@ export interface Disk {
    * After a failure the changes may or may not be there, reads go on working, and a later write may succeed.
    */
   write(changes: Change[]): Promise<void>
+  /** Gives back the space of the rows that have been deleted or replaced. Reads and writes go on meanwhile. */
+  compact?(): Promise<void>
 }
 
-/** The rows of logs and of their trees. They are numbered without gaps and never change, so a missing one shows. */
-const logPrefixes = ['log/', 'mirror/', 'tree/']
+/** The rows of logs and of their trees. They are numbered without gaps and a line never changes, so a missing one shows. */
+const logPrefixes = ['log/', 'mirror/', 'tree/', 'block/']
 
 /** Nothing for a key that is not of a log. */
 export function logPrefixOf(key: string): string | undefined {
   return logPrefixes.find((prefix) => key.startsWith(prefix))
+}
+
+/** Whether the row is one line of a log. */
+export function isLineKey(key: string): boolean {
+  return key.startsWith('log/') || key.startsWith('mirror/')
+}
+
+/** For a row that others show to have been written. */
+export function lostRow(what: string): BerthError {
+  const remedy = 'Run "berth node reset", forget this node on a peer, and join again'
+  return new BerthError('damaged', `the state folder has lost ${what}. ${remedy}`)
 }
