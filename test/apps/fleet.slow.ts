@@ -2,7 +2,8 @@ import { execFile } from 'node:child_process'
 import { cpSync, mkdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { promisify } from 'node:util'
-import { describe, expect, test } from 'vitest'
+import { beforeAll, describe, expect, test } from 'vitest'
+import { buildMs, oldRelease } from '../compat/release.ts'
 import { type Cluster, program, type TestNode, testCluster } from '../support/cluster.ts'
 import { Holder } from '../support/holder.ts'
 import type { Spec } from '../support/node.ts'
@@ -174,5 +175,22 @@ describe('apply --recreate', () => {
     expect(await hub.workload('db')).toMatchObject({ uid, generation: 1, deleting: false })
     await hub.ok('apply', '-f', file, '--recreate', '--wait')
     expect(await hub.ok('logs', 'db')).toBe('start\nstart\n')
+  })
+})
+
+describe.skipIf(oldRelease.isMissing)('with a box of release 0.1 (needs the git history)', () => {
+  beforeAll(() => oldRelease.build(), buildMs)
+
+  test('run --all skips it, and the new fields of update are refused, naming it', async () => {
+    const [cluster, hub] = await fleet(1)
+    await cluster.add('old', { role: 'worker', labels: { site: 'north' }, program: oldRelease.program })
+    expect(await hub.cli('run', '--all', '--selector', 'site', '--', 'true')).toMatchObject({
+      status: 1,
+      stdout: expect.stringMatching(/box1 +succeeded.*\nold +skipped .*later release of Berth on old/),
+    })
+    const spec = { name: 'agent', kind: 'system', command: 'exec sleep 600' }
+    await expect(hub.apply({ ...spec, update: { stages: ['10%'] } })).rejects.toThrow('later release of Berth on old')
+    await hub.apply(spec)
+    expect(await hub.ok('restart', 'agent', '--online')).toContain('3 of 3 healthy')
   })
 })

@@ -15,7 +15,7 @@ import { type AllOptions, defaultAtOnce } from './flags.ts'
 import { NodeRun, type RunTerms } from './node-run.ts'
 import { type Kept, keptOutput, printedOutput } from './output.ts'
 import { interruptedEarly, type NodeResult, type Outcome, printResults } from './result.ts'
-import { jobName, targetsOf, whyPassedOver } from './targets.ts'
+import { checkPrefix, jobName, targetsOf, whyPassedOver } from './targets.ts'
 
 /** Runs one job once on every matching host: a job for each, pinned to it, some at a time. */
 export class FleetRun {
@@ -48,6 +48,7 @@ export class FleetRun {
 
   /** Resolves with the exit status. */
   async run(): Promise<number> {
+    checkPrefix(this.spec.name)
     const targets = await targetsOf(this.client, this.spec)
     this.handleSignals()
     const [names, shared] = [new Set<string>(), new Set<string>()]

@@ -25,9 +25,19 @@ export function whyPassedOver({ online, cordoned, reason }: NodeView): Outcome |
   return cordoned ? { result: 'skipped', message: `it is ${reason || 'cordoned'}` } : undefined
 }
 
+const idDigits = 12
+
+/** So that no node is refused for its job's name after others have run. */
+export function checkPrefix(prefix: string): void {
+  const most = limits.nameLength - idDigits - 1
+  if (prefix.length <= most) return
+  const why = `with --all each job is named after its node too, so ${quote(prefix)} is too long`
+  throw new BerthError('invalid', `${why}. Give a --name of at most ${most} characters`)
+}
+
 /** With the node's id where its name would not do. The prefix is kept whole, since it has the scope. */
 export function jobName(prefix: string, { name, id }: NodeView, isShared: boolean): string {
   const named = `${prefix}-${name}`
   const fits = named.length <= limits.nameLength && /^[a-z0-9-]*[a-z0-9]$/.test(name)
-  return fits && !isShared ? named : `${prefix}-${id.slice(0, 12)}`
+  return fits && !isShared ? named : `${prefix}-${id.slice(0, idDigits)}`
 }

@@ -93,6 +93,20 @@ export const fleets: Scenarios = {
     match(String((await s.get(n1, 'agent')).rolledBack), /no progress within 10s/)
   },
 
+  async 'too many failures halt it although parallel has room'() {
+    const [s, n1] = await fleet()
+    let broken: string | undefined
+    for (const { name, runtime } of s.machines) {
+      runtime.program = ({ env }) => {
+        broken ??= name
+        return name === broken && env.V === '2' ? ['missing'] : undefined
+      }
+    }
+    await s.apply(n1, agent('2', { parallel: 2, maxFailures: 0 }))
+    await s.pass(9000)
+    deepEqual([on(s, '1').length, on(s, '2').length], [2, 1])
+  },
+
   async 'a first stage that fails everywhere is rolled back, whatever maxFailures allows'() {
     const [s, n1] = await fleet()
     breakBoxes(s, 'n2')
