@@ -19,10 +19,12 @@ const parts = {
   workloads: { sizes: [1000, 10_000], of: 'workloads on one owner' },
   waiting: { sizes: [1000, 10_000], of: 'jobs that wait for room' },
   quota: { sizes: [1000, 10_000], of: 'jobs that wait for a quota' },
+  queue: { sizes: [1000, 10_000], of: "slots in each of two peers' sweeps" },
   replicas: { sizes: [1000, 10_000], of: 'replicas of one service' },
   history: { sizes: [10_000, 100_000], of: 'finished jobs', real: startUp },
   planning: { sizes: [100, 1000], of: 'nodes, with ten instances each' },
   fleet: { sizes: [100, 1000], of: 'workers, with five peers' },
+  takeover: { sizes: [100, 1000], of: 'workers, with ten services each' },
   daemons: { sizes: [10, 50], of: 'real daemons', real: daemons, simulated: false },
 }
 

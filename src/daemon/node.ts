@@ -11,12 +11,12 @@ import { reportOf } from '../host/instance.ts'
 import { Mesh, type MeshOptions } from '../mesh/mesh.ts'
 import type { Roster } from '../mesh/roster.ts'
 import { isHost } from '../model/node.ts'
-import type { Retention } from '../model/retention.ts'
 import type { Cipher } from '../model/secret.ts'
 import type { InstanceView } from '../model/views.ts'
 import { serveGenerations } from '../requests/generations.ts'
 import { nodePrincipal, type Principal } from '../requests/principal.ts'
 import { serveQueries } from '../requests/query-server.ts'
+import { serveQueue } from '../requests/queue-server.ts'
 import { serveQuotas } from '../requests/quota-server.ts'
 import { TokenGate } from '../requests/token-gate.ts'
 import { serveUsage } from '../requests/usage-server.ts'
@@ -32,8 +32,6 @@ import { Requests, type SharedParts, sharedParts } from './requests.ts'
 export interface NodeOptions extends Omit<MeshOptions, 'store'> {
   disk: Disk
   cipher?: Cipher
-  /** The setting in force, which a reload may change. Without it everything is kept. */
-  retention?(): Retention
   /** Called only on a peer or a worker. */
   hosting(): HostOptions
 }
@@ -115,6 +113,7 @@ export class BerthNode extends Requests {
     this.jobPruner = new JobPruner(pruning, () => retention?.().jobsMs)
     if (controller) serveQueries({ ...shared, nodeViews: this.nodeViews, controller })
     if (controller) serveQuotas({ ...shared, controller })
+    if (controller) serveQueue({ ...shared, controller })
     if (controller) serveUsage(shared)
     if (controller) serveGenerations(shared)
     inBackground(env, 'indexing workloads', () => replicated.catalog.index.ready(this.readSlicer))

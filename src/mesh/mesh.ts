@@ -1,6 +1,8 @@
 import { timing } from '../model/limits.ts'
 import type { Facts, NodeId } from '../model/node.ts'
+import type { Retention } from '../model/retention.ts'
 import type { Disk } from '../store/disk.ts'
+import { Packer } from '../store/packer.ts'
 import type { Store } from '../store/store.ts'
 import type { MemoryTable } from '../store/table.ts'
 import { randomId } from '../util/clock.ts'
@@ -36,7 +38,9 @@ import { Exporter } from './witness/exporter.ts'
 import { Forks } from './witness/forks.ts'
 import { Mirrors } from './witness/mirrors.ts'
 import { Positions } from './witness/positions.ts'
+import { Pruner } from './witness/pruner.ts'
 import { Publisher } from './witness/publisher.ts'
+import { ReadHolds } from './witness/read-holds.ts'
 import { Refusals } from './witness/refusals.ts'
 import { summariseStrangers } from './witness/strangers.ts'
 
@@ -48,6 +52,8 @@ export interface MeshOptions {
   name: string
   invite?: Invite
   facts: Omit<Facts, 'addresses'>
+  /** The setting in force, which a reload may change. Without it everything is kept. */
+  retention?(): Retention
 }
 
 /** Whether the node has founded or joined a mesh. */
@@ -84,7 +90,10 @@ export class Mesh {
   readonly forks: Forks
   readonly mirrors: Mirrors
   readonly publisher: Publisher
+  readonly readHolds: ReadHolds
   readonly exporter: Exporter
+  readonly packer: Packer
+  readonly pruner: Pruner
   readonly refusals: Refusals
   private facts: MeshOptions['facts'] | undefined
   private publishInfo: (() => void) | undefined
@@ -141,7 +150,7 @@ export class Mesh {
 
   private constructor(
     private readonly env: Environment,
-    { store, network }: MeshOptions,
+    { store, network, retention = () => ({}) }: MeshOptions,
     messageSigner: MessageSigner,
     cursors: MemoryTable<StoredCursor>,
   ) {
@@ -173,7 +182,10 @@ export class Mesh {
     this.joinServer = new JoinServer(env, this)
     this.mirrors = new Mirrors(env, this, this.server)
     this.publisher = new Publisher(env, this, this.caller)
+    this.readHolds = new ReadHolds(env.clock)
     this.exporter = new Exporter(env, this)
+    this.packer = new Packer(env, store, async () => (await this.mirrors.allTrees()).map(([, tree]) => tree))
+    this.pruner = new Pruner(env, this, retention)
     this.refusals = new Refusals(env, this)
     summariseStrangers(env, this)
   }
@@ -183,6 +195,7 @@ export class Mesh {
     this.heartbeats.start()
     this.dialer.start()
     this.joinServer.start()
+    this.pruner.start()
   }
 
   private async foundOrJoin({ invite, name, network }: MeshOptions): Promise<void> {

@@ -124,6 +124,15 @@ export const limits = {
   quotaPortRanges: 64,
   /** The blobs of one scope with a quota of storage that are kept although no workload names them. */
   recentUploads: 1024,
+  /** What one peer tells another of the queue: lines of like jobs, the nodes of all lines, running jobs, and accounts. */
+  queueLines: 256,
+  queueNodes: 16_384,
+  queueRunning: 1024,
+  queueAccounts: 256,
+  /** The nodes that one line of jobs has cleared at once. */
+  reservations: 64,
+  /** Waiting jobs that one listing shows. */
+  queueListed: 1000,
   secrets: 10_000,
   secretBytes: 64 * KiB,
   noncesPerMember: 200_000,
@@ -137,6 +146,10 @@ export const limits = {
   /** Records or workloads in one message. */
   page: 256,
   pageBytes: 1 * MiB,
+  /** The workloads in one survey. For each job a host reads its disk. */
+  surveyed: 4096,
+  surveyedJobs: 1024,
+  takeoversPerAnswer: 4,
   /** What a compressed page of records or log lines expands to. */
   compressedPageBytes: 256 * KiB,
   /** A page of records that is not compressed, and so not sized to the link. */
@@ -159,6 +172,10 @@ export const limits = {
   begunLineBytes: 16 * MiB,
   /** What a witness mirrors at once, and then in a day, of the log of a member that is not trusted. */
   mirrorBytesPerDay: 1024 * MiB,
+  /** The separate runs of earlier entries in one mirror, between which its node had pruned. */
+  mirrorGaps: 1024,
+  /** The checkpoints in the pruned part of its own log from which a node can still lead a witness on. */
+  keptCheckpoints: 256,
   /** Written in one checkpoint. With the log's own that makes 16 signatures, all that a C2SP verifier must accept. */
   noteCosignatures: 15,
   /** A file of an export other than the entries. */

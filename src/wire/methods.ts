@@ -1,10 +1,12 @@
 import * as z from 'zod'
+import { deviceKeys } from '../model/devices.ts'
 import * as field from '../model/fields.ts'
 import { imagePinSchema } from '../model/image.ts'
 import { limits } from '../model/limits.ts'
 import { loadSchema, type Role } from '../model/node.ts'
 import { reportSchema, slotSchema } from '../model/report.ts'
 import { originJson } from '../model/workload.ts'
+import { surveySchema } from './survey.ts'
 
 export interface Method<Request, Answer> {
   name: string
@@ -59,9 +61,15 @@ export const place = method({
   durable: true,
   /**
    * `previous`: run the version's previous spec, on a node outside the stages so far. `image`: what its tag stands
-   * for, if a host has resolved it.
+   * for, if a host has resolved it. `avoid`: the devices to grant last, since jobs that come first wait for them.
    */
-  request: z.object({ version: field.bytes, previous: z.boolean(), claim, image: imagePinSchema.optional() }),
+  request: z.object({
+    version: field.bytes,
+    previous: z.boolean(),
+    claim,
+    image: imagePinSchema.optional(),
+    avoid: deviceKeys.optional(),
+  }),
   answer: outcome,
 })
 
@@ -96,12 +104,16 @@ export const status = method({
   priority: 'control',
   from: ['peer'],
   durable: true,
-  request: z.object({ workloads: page(question), inventory: z.boolean() }),
-  repeatable: ({ workloads }) => workloads.length === 0,
+  request: z.object({ workloads: page(question), inventory: z.boolean(), survey: surveySchema.optional() }),
+  repeatable: ({ workloads, survey }) => workloads.length === 0 && !survey,
   answer: z.object({
     /** For as many of the questions, from the first, as fit in a page. */
     workloads: page(newsSchema),
     inventory: inventory.optional(),
+    /** The places in the survey of the workloads that it knows anything of. */
+    named: z.array(field.count).max(limits.surveyed).optional(),
+    /** Those that have raised an epoch of the questions' workloads above the claim in its news. */
+    takeovers: z.array(field.bytes).max(limits.takeoversPerAnswer).optional(),
     load: loadSchema,
     roster: z.object({ digest: z.string().max(64), head: field.count }),
   }),

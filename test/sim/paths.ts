@@ -44,9 +44,11 @@ const shown: Record<string, [path: string, test?: Test][]> = {
     ['halted', ({ action }) => action === 'halt'],
   ],
   'owner.changed': [['second takeover', ({ epoch }) => Number(epoch) > 2], ['takeover']],
+  'owner.surveyed': [['fenced by a survey']],
   'workload.applied': [['rolled back by itself', because('no progress')]],
   'workload.superseded': [['same generation on both sides']],
   'node.flagged': [['joined with a revoked invite', because('InviteRevoked')], ["joined beyond an invite's uses"]],
+  'log.pruned': [['witnessed past a pruning', because('before this witness')], ['log pruned']],
   'workload.deleted': [['one name on both sides', because('also given')]],
 }
 
@@ -62,6 +64,7 @@ const observed = [
   'pruned a job',
   'some slots restarted',
   'sweep ended early',
+  'a queue at rest',
 ]
 
 /** Every path that a batch of seeds must reach. */

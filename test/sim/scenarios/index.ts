@@ -7,7 +7,9 @@ import { hosts } from './hosts.ts'
 import { leases } from './leases.ts'
 import { lines } from './lines.ts'
 import { ownership } from './ownership.ts'
+import { prunedLogs } from './pruned-logs.ts'
 import { pruning } from './pruning.ts'
+import { queue } from './queue.ts'
 import { quotas } from './quotas.ts'
 import { rollouts } from './rollouts.ts'
 import { schedules } from './schedules.ts'
@@ -15,6 +17,7 @@ import { scheduling } from './scheduling.ts'
 import { scopes } from './scopes.ts'
 import { shutdowns } from './shutdowns.ts'
 import { status } from './status.ts'
+import { surveys } from './surveys.ts'
 import { sweeps } from './sweeps.ts'
 import { volumes } from './volumes.ts'
 
@@ -26,7 +29,9 @@ export const chapters = {
   ownership,
   leases,
   scheduling,
+  queue,
   schedules,
+  surveys,
   sweeps,
   rollouts,
   fleets,
@@ -38,4 +43,5 @@ export const chapters = {
   scopes,
   quotas,
   pruning,
+  prunedLogs,
 }
