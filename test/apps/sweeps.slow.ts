@@ -1,0 +1,97 @@
+import { execFile } from 'node:child_process'
+import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { promisify } from 'node:util'
+import { beforeAll, describe, expect, test } from 'vitest'
+import { buildMs, oldRelease } from '../compat/release.ts'
+import { program, testCluster } from '../support/cluster.ts'
+import { Holder } from '../support/holder.ts'
+import { blocksOf, expectInOrder } from '../support/pages.ts'
+import { launch, noBrowser, startUi } from '../ui/browser.ts'
+
+const root = join(import.meta.dirname, '../..')
+
+test('the commands of the guide for a GPU group print what it shows', async ({ signal }) => {
+  const cluster = testCluster()
+  const cwd = join(cluster.dir, 'example')
+  cpSync(join(root, 'examples/gpu-group'), cwd, { recursive: true })
+  const page = readFileSync(join(root, 'docs/gpu-group.md'), 'utf8')
+  const files = ['node.yaml', 'sweep.yaml'].map((name) => readFileSync(join(cwd, name), 'utf8')).join()
+  for (const excerpt of blocksOf(page, 'yaml')) expect(files).toContain(excerpt)
+  const [daemon = '', ...commands] = blocksOf(page, 'sh')
+  const node = await cluster.add('gpu1', { flags: daemon.trim().split(' ').slice(2), prefix: ['env', '-C', cwd] })
+
+  const script = ['exec 2>&1', `berth() { "${process.execPath}" "${program}" "$@"; }`, ...commands].join('\n')
+  const env = { PATH: process.env.PATH, BERTH_DIR: node.dir, HOME: cwd }
+  const { stdout } = await promisify(execFile)('bash', ['-e', '-c', script], { cwd, env, signal })
+  console.log(stdout)
+  expectInOrder(stdout, blocksOf(page, 'text').join('').trim().split('\n'))
+  const starts = (await node.log('alice-sweep')).filter(({ type }) => type === 'instance.started')
+  expect(starts).toHaveLength(6 + 1 + 2)
+})
+
+test('cp --all goes on after a kill, replaces only its own copies, and says what is missing', async () => {
+  const cluster = testCluster()
+  const n1 = await cluster.add('n1')
+  const n2 = await cluster.add('n2', { role: 'worker' })
+  const team = await Holder.create(cluster, n1, 'team', '--scope', 'team-')
+  const matrix = { data: ['a', 'b', 'sets/c.csv', '../../d'] }
+  const command = 'echo "$data $BERTH_DECISION" >out'
+  await team.ok('run', '-f', cluster.file('s.json', JSON.stringify({ name: 'team-s', kind: 'job', command, matrix, spread: 'name' })))
+  expect(await team.ok('ps', 'team-s')).toMatch(/data=sets_c\.csv@[0-9a-f]{12} .* data="sets\/c\.csv"/)
+  const instances = await n1.instances('team-s')
+  const dest = join(cluster.dir, 'results')
+  const fileOf = ({ slot }: { slot: unknown }) => join(dest, String(slot), 'out')
+  const copy = () => team.cli('cp', 'team-s:out', dest, '--all')
+  const [near, far] = ['n1', 'n2'].map((name) => instances.filter(({ node }) => node === name))
+
+  n2.freeze()
+  const first = n1.begin(['cp', 'team-s:out', dest, '--all'])
+  const finished = () => readFileSync(join(dest, '.berth-cp/journal'), 'utf8').match(/"final":true/g)
+  await cluster.until(() => finished()?.length === near.length)
+  first.child.kill('SIGKILL')
+  await first.done
+  expect(far.map(fileOf).filter(existsSync)).toEqual([])
+  await n2.stop()
+  expect(await copy()).toMatchObject({ status: 1, stderr: expect.stringContaining('2 there already, 2 not copied') })
+  await cluster.restore(n1, n2)
+
+  mkdirSync(join(dest, String(far[0].slot)))
+  writeFileSync(fileOf(far[0]), 'mine')
+  expect(await copy()).toMatchObject({ status: 1, stderr: expect.stringContaining('is in the way') })
+  expect(readFileSync(fileOf(far[0]), 'utf8')).toBe('mine')
+  expect(readFileSync(fileOf(far[1]), 'utf8')).toBe(`${far[1].matrix?.data} ${far[1].id}\n`)
+
+  await team.ok('restart', 'team-s', '--slot', String(near[0].slot), '--wait')
+  expect((await copy()).stderr).toContain('1 of 4 slots copied, 2 there already, 1 not copied')
+  expect(readFileSync(fileOf(near[0]), 'utf8')).not.toContain(near[0].id)
+  expect(readdirSync(dest).sort()).toEqual(['.berth-cp', ...instances.map(({ slot }) => slot)].sort())
+
+  await n1.ok('run', '--name', 'other', '--', 'touch', 'out')
+  const [other] = await n1.instances('other')
+  await expect(n1.api('GET', `/v1/workloads/team-s/files?instance=${other.id}`)).rejects.toThrow('has no instance')
+  await n1.ok('audit', 'export', join(cluster.dir, 'export'))
+  expect(await n1.json('audit', 'verify', join(cluster.dir, 'export'))).toMatchObject({ problems: [] })
+})
+
+describe('beside release 0.1', () => {
+  beforeAll(() => oldRelease.build(), buildMs)
+
+  test('what it would misread is refused, and a sweep runs on the hosts that can read it', async () => {
+    const cluster = testCluster()
+    const n1 = await cluster.add('n1')
+    const old = await cluster.add('old', { role: 'client', program: oldRelease.program })
+    await cluster.add('box', { role: 'worker', program: oldRelease.program })
+    const job = { kind: 'job', command: 'exit $BERTH_SLOT' }
+    const sweep = { ...job, name: 'sweep', command: 'exit $code', matrix: { code: [0, 1] } }
+    await expect(n1.apply(sweep)).rejects.toThrow('"matrix" needs a later release of Berth on box')
+    await n1.apply({ ...sweep, nodes: ['n1'] })
+    await n1.apply({ ...job, name: 'plain', replicas: 2 })
+    for (const name of ['sweep', 'plain']) await n1.ok('wait', name, '--for', 'condition=Finished')
+    expect((await n1.cli('restart', 'plain', '--failed')).stderr).toContain('needs a later release of Berth on old')
+    await n1.ok('restart', 'sweep', '--failed')
+    await cluster.until(async () => (await old.workload('sweep'))?.generation === 2)
+    expect((await old.cli('restart', 'sweep')).stderr).toContain('was applied by a later release')
+    expect(await old.ok('ps', 'sweep')).toContain('code=0')
+  })
+})
