@@ -1,3 +1,4 @@
+import { slotCountOf } from '../model/matrix.ts'
 import { beyondAuthor } from '../catalog/authors.ts'
 import type { Catalog } from '../catalog/catalog.ts'
 import type { Quotas } from '../catalog/quotas.ts'
@@ -169,7 +170,7 @@ export class VersionBuilder {
     const rest = (one: Spec): string => canonicalJson({ ...one, matrix: null, parallel: null, maxFailures: null })
     const warnings =
       once && !spec.rerun && !isSame && rest(spec) !== rest(workload.template.spec)
-        ? [`a change to a job applies only to tries that are still to come. To run it again: berth restart ${name}`]
+        ? [`a change to a job applies only to tries that are still to come. To run it again: berth restart ${name}${slotCountOf(spec) > 1 ? ', with --failed for only the slots that failed' : ''}`]
         : []
     const version = revised(workload, 'apply', user, { spec: json, restarts, author }, isHeld)
     return { ...updated(workload, version), priority: spec.priority ?? 0, warnings }

@@ -207,6 +207,25 @@ describe('a system workload', () => {
   ])
 })
 
+describe('a sweep', () => {
+  const slots = (results: (object | undefined)[], more = {}) => ({ results: { ...[0, 1, 2].map((at) => results[at]) }, ...more })
+  const census = { obstacle: () => ({ type: 'census' }) }
+  const stopped = exited(143, { exit: { reason: 'Stopped' } })
+  // biome-ignore format: a table
+  table({ kind: 'job', replicas: 3, parallel: 2 }, [
+    ['starts as many as parallel allows', {}, [], slots([]), 'place 0 a, place 1 b', 'working Placing'],
+    ['holds the rest back', {}, ['0 a placed running', '1 b placed running'], slots([]), '', 'working ParallelLimit'],
+    ['counts a copy that is stopping, of whichever slot', {}, ['0 a placed running', '7 b unloading stopping'], slots([]), '', 'working ParallelLimit'],
+    ['stops none when parallel is lowered', { parallel: 1 }, ['0 a placed running', '1 b placed running'], slots([]), '', 'working ParallelLimit'],
+    ['is in trouble if none finds room', {}, [], slots([], { a: full, b: full }), '', 'troubled NotAvailable'],
+    ['goes on at maxFailures', { maxFailures: 1 }, ['1 b placed running'], slots([exited(1)]), 'place 2 a', 'working Placing'],
+    ['stops past it', { maxFailures: 0 }, ['1 b placed running'], slots([exited(1)]), 'unload 1 b', 'working Stopping'],
+    ['and has then ended', { maxFailures: 0 }, [], slots([exited(1), stopped]), '', 'failed TooManyFailures'],
+    ['but for a later owner only after a census', { maxFailures: 0 }, [], slots([exited(1)], census), '', 'working Census'],
+    ['takes a stopped slot for no failure', { maxFailures: 1 }, [], slots([exited(1), stopped]), 'place 2 a', 'working Placing'],
+  ])
+})
+
 describe('a job', () => {
   const slot = (result?: object, more = {}) => ({ results: { 0: result }, ...more })
   const forgotten = { obstacle: () => ({ type: 'forgotten-runner', node: 'x' }) }
