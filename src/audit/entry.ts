@@ -8,6 +8,7 @@ export const entryVersion = 1
 
 export type EntryType =
   | 'workload.applied'
+  | 'workload.stated'
   | 'workload.superseded'
   | 'workload.released'
   | 'workload.deleted'
@@ -34,9 +35,11 @@ export type EntryType =
   | 'node.accepted'
   | 'node.changed'
   | 'node.reloaded'
+  | 'node.reset'
   | 'node.forgotten'
   | 'quota.changed'
   | 'secret.changed'
+  | 'secret.delivered'
   | 'access.granted'
   | 'exec.started'
   | 'exec.exited'
@@ -45,6 +48,7 @@ export type EntryType =
   | 'volume.imported'
   | 'volume.seeded'
   | `volume.${Exclude<Phase, 'taking'>}`
+  | 'requests.refused'
   | 'strangers.refused'
   | 'log.forked'
 
