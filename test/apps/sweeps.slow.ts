@@ -24,7 +24,6 @@ test('the commands of the guide for a GPU group print what it shows', async ({ s
   const script = ['exec 2>&1', `berth() { "${process.execPath}" "${program}" "$@"; }`, ...commands].join('\n')
   const env = { PATH: process.env.PATH, BERTH_DIR: node.dir, HOME: cwd }
   const { stdout } = await promisify(execFile)('bash', ['-e', '-c', script], { cwd, env, signal }).catch((error) => expect.fail(error.stdout))
-  console.log(stdout)
   expectInOrder(stdout, blocksOf(page, 'text').join('').trim().split('\n'))
   const starts = (await node.log('alice-sweep')).filter(({ type }) => type === 'instance.started')
   expect(starts).toHaveLength(6 + 1 + 2)

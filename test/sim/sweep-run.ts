@@ -1,3 +1,4 @@
+import { timing } from '../../src/model/limits.ts'
 import type { BerthNode } from '../../src/daemon/node.ts'
 import { slotsOfSpec } from '../../src/model/matrix.ts'
 import { roundOf, slotLabel } from '../../src/model/workload.ts'
@@ -54,7 +55,8 @@ export async function runSweep(world: World): Promise<void> {
 
   for (const deadlineMs = world.nowMs + restMs; ; ) {
     for (const machine of world.machines) machine.start()
-    await world.pass(2000)
+    // Each look is bulk traffic, which restarts the time-out of a call on that link whose answer a fault has lost.
+    await world.pass(3 * timing.callMs)
     const why = await unrest(world, peers)
     if (!why) return
     if (world.nowMs > deadlineMs) world.fail(`${restMs / 1000} s after the faults stopped, ${why}`, 'sweep')

@@ -1,3 +1,4 @@
+import { check } from '../../model/document/check.ts'
 // The holder's side of signing: it checks that each draft is what it asked for, as far as it can tell.
 
 import type { Duplex } from 'node:stream'
@@ -127,9 +128,10 @@ export class Signatory {
     ensure(isSame === true, `another spec of ${name} than was sent`)
   }
 
-  /** As the peer reads it, with its defaults. */
+  /** As the peer reads it, with its defaults, and with numbers where flags gave text. */
   private sentSpec(name: string, asked: Asked): Spec | undefined {
-    return specSchema.safeParse(JSON.parse(JSON.stringify(this.specsOf(asked).get(name)))).data
+    const checked = check(specSchema, JSON.parse(JSON.stringify(this.specsOf(asked).get(name))))
+    return checked.problems ? undefined : checked.value
   }
 
   private isAbout(name: unknown, asked: Asked): boolean {
