@@ -17,6 +17,7 @@ import type { InstanceView } from '../model/views.ts'
 import { serveGenerations } from '../requests/generations.ts'
 import { nodePrincipal, type Principal } from '../requests/principal.ts'
 import { serveQueries } from '../requests/query-server.ts'
+import { serveQueue } from '../requests/queue-server.ts'
 import { serveQuotas } from '../requests/quota-server.ts'
 import { TokenGate } from '../requests/token-gate.ts'
 import { serveUsage } from '../requests/usage-server.ts'
@@ -115,6 +116,7 @@ export class BerthNode extends Requests {
     this.jobPruner = new JobPruner(pruning, () => retention?.().jobsMs)
     if (controller) serveQueries({ ...shared, nodeViews: this.nodeViews, controller })
     if (controller) serveQuotas({ ...shared, controller })
+    if (controller) serveQueue({ ...shared, controller })
     if (controller) serveUsage(shared)
     if (controller) serveGenerations(shared)
     inBackground(env, 'indexing workloads', () => replicated.catalog.index.ready(this.readSlicer))

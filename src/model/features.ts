@@ -24,6 +24,7 @@ export const features = [
   'job-pruning',
   'sweeps',
   'update-shares',
+  'queue',
 ] as const
 export type Feature = (typeof features)[number]
 

@@ -33,6 +33,8 @@ export interface Place {
   node: NodeId
   try: number
   template: Template
+  /** The devices that its host should grant last. */
+  avoid?: string[]
 }
 
 export interface Unload {
@@ -62,6 +64,8 @@ export interface Plan {
   waitsForCapacity: boolean
   /** How many slots may start now, within `parallel`, and lack only a node or room in a quota. */
   waitingSlots: number
+  /** Why slots that could go to any node found none. */
+  noNode?: Remark
   /** An update waits for `promote`. */
   paused: boolean
   /** When it could come out differently with nothing else changed. */

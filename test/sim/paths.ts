@@ -62,6 +62,7 @@ const observed = [
   'pruned a job',
   'some slots restarted',
   'sweep ended early',
+  'a queue at rest',
 ]
 
 /** Every path that a batch of seeds must reach. */

@@ -6,6 +6,7 @@ import { anyLineShape } from './line.ts'
 import { expectNoFalseAlarm } from './liveness.ts'
 import type { Machine } from './machine.ts'
 import { isPruningSeed, pruneJobs } from './pruning-run.ts'
+import { isQueueSeed, runQueue } from './queue-run.ts'
 import { unrest } from './rest.ts'
 import { isSweepSeed, runSweep } from './sweep-run.ts'
 import { isTokenSeed, useToken } from './token-run.ts'
@@ -27,6 +28,7 @@ export async function run(world: World): Promise<void> {
   if (isTokenSeed(world.seed)) return useToken(world)
   if (isPruningSeed(world.seed)) return pruneJobs(world)
   if (isLabSeed(world.seed)) return runLab(world)
+  if (isQueueSeed(world.seed)) return runQueue(world)
   const late = await build(world, 0.3)
   // In a storm nothing gets far, so most runs leave time for things to go wrong slowly.
   const pace = world.dice.weighted([
