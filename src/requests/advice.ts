@@ -1,3 +1,4 @@
+import { slotCountOf } from '../model/matrix.ts'
 import type { Directory } from '../mesh/directory.ts'
 import type { Roster } from '../mesh/roster.ts'
 import { hasTag } from '../model/image.ts'
@@ -42,7 +43,7 @@ export function warningsAbout(
 
 /** Names the nodes that would not hold its tag to one digest, as its owner or as its host. */
 function unpinnedWarning(roster: Roster, directory: Directory, spec: Spec): string | undefined {
-  if (!hasTag(spec) || (spec.kind !== 'system' && (spec.replicas ?? 1) < 2)) return undefined
+  if (!hasTag(spec) || (spec.kind !== 'system' && slotCountOf(spec) < 2)) return undefined
   const old = roster.hosts.filter(({ id, role }) => {
     const facts = directory.facts(id)
     return facts && !facts.features?.includes('image-pins') && (role === 'peer' || facts.runtimes.includes('container'))

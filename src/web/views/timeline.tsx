@@ -132,7 +132,7 @@ export function Timeline(props: Props): JSX.Element {
       <ul class="timeline">
         {shown.map(({ slot, decisions, cut }) => (
           <li key={slot}>
-            <h3>{`Slot ${slot}`}</h3>
+            <h3 class={props.view.spec.matrix ? 'whole' : undefined}>{`Slot ${slot}`}</h3>
             <div>
               {cut && <small>{`For earlier decisions: berth audit why ${props.view.name}`}</small>}
               {decisions.map((decision) => (
