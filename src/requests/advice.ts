@@ -1,7 +1,7 @@
-import { slotCountOf } from '../model/matrix.ts'
 import type { Directory } from '../mesh/directory.ts'
 import type { Roster } from '../mesh/roster.ts'
 import { hasTag } from '../model/image.ts'
+import { slotCountOf } from '../model/matrix.ts'
 import { formatInZone, parseSchedule } from '../model/schedule.ts'
 import { ambiguityOf, differenceFromCron } from '../model/schedule-advice.ts'
 import { type Labels, matches } from '../model/selector.ts'

@@ -1,4 +1,3 @@
-import { slotCountOf } from '../model/matrix.ts'
 import { beyondAuthor } from '../catalog/authors.ts'
 import type { Catalog } from '../catalog/catalog.ts'
 import type { Quotas } from '../catalog/quotas.ts'
@@ -9,6 +8,7 @@ import type { Authorship } from '../model/author.ts'
 import { requireFeature } from '../model/features.ts'
 import { listsSigner } from '../model/fit.ts'
 import { laterFields } from '../model/later-fields.ts'
+import { slotCountOf } from '../model/matrix.ts'
 import { type Facts, isHost, type Member, type NodeId, requireUse, withArticle } from '../model/node.ts'
 import { revised, runsAgain, withStoredAmounts } from '../model/revisions.ts'
 import { ambiguityOf } from '../model/schedule-advice.ts'
@@ -182,7 +182,9 @@ export class VersionBuilder {
     const rest = (one: Spec): string => canonicalJson({ ...one, matrix: null, parallel: null, maxFailures: null })
     const warnings =
       once && !spec.rerun && !isSame && rest(spec) !== rest(workload.template.spec)
-        ? [`a change to a job applies only to tries that are still to come. To run it again: berth restart ${name}${slotCountOf(spec) > 1 ? ', with --failed for only the slots that failed' : ''}`]
+        ? [
+            `a change to a job applies only to tries that are still to come. To run it again: berth restart ${name}${slotCountOf(spec) > 1 ? ', with --failed for only the slots that failed' : ''}`,
+          ]
         : []
     const version = revised(workload, 'apply', user, { spec: json, restarts, author }, isHeld)
     return { ...updated(workload, version), priority: spec.priority ?? 0, warnings }

@@ -23,7 +23,9 @@ test('the commands of the guide for a GPU group print what it shows', async ({ s
 
   const script = ['exec 2>&1', `berth() { "${process.execPath}" "${program}" "$@"; }`, ...commands].join('\n')
   const env = { PATH: process.env.PATH, BERTH_DIR: node.dir, HOME: cwd }
-  const { stdout } = await promisify(execFile)('bash', ['-e', '-c', script], { cwd, env, signal }).catch((error) => expect.fail(error.stdout))
+  const { stdout } = await promisify(execFile)('bash', ['-e', '-c', script], { cwd, env, signal }).catch((error) =>
+    expect.fail(error.stdout),
+  )
   expectInOrder(stdout, blocksOf(page, 'text').join('').trim().split('\n'))
   const starts = (await node.log('alice-sweep')).filter(({ type }) => type === 'instance.started')
   expect(starts).toHaveLength(6 + 1 + 2)
@@ -36,7 +38,11 @@ test('cp --all goes on after a kill, replaces only its own copies, and says what
   const team = await Holder.create(cluster, n1, 'team', '--scope', 'team-')
   const matrix = { data: ['a', 'b', 'sets/c.csv', '../../d'] }
   const command = 'echo "$data $BERTH_DECISION" >out'
-  await team.ok('run', '-f', cluster.file('s.json', JSON.stringify({ name: 'team-s', kind: 'job', command, matrix, spread: 'name' })))
+  await team.ok(
+    'run',
+    '-f',
+    cluster.file('s.json', JSON.stringify({ name: 'team-s', kind: 'job', command, matrix, spread: 'name' })),
+  )
   expect(await team.ok('ps', 'team-s')).toMatch(/data=sets_c\.csv@[0-9a-f]{12} .* data="sets\/c\.csv"/)
   const instances = await n1.instances('team-s')
   const dest = join(cluster.dir, 'results')
@@ -73,32 +79,38 @@ test('cp --all goes on after a kill, replaces only its own copies, and says what
   expect(await n1.json('audit', 'verify', join(cluster.dir, 'export'))).toMatchObject({ problems: [] })
 })
 
-test.skipIf(noBrowser)('the dashboard shows a sweep that ended early, and restarts its failed slots (needs chromium)', async ({ onTestFinished }) => {
-  const cluster = testCluster()
-  const n1 = await cluster.add('n1')
-  const command = `test $lr != 0.1 || test -e ${cluster.dir}/mended`
-  const matrix = { lr: ['0.01', '0.1', '<b>1</b>'], seed: [1] }
-  await n1.apply({ name: 'sweep', kind: 'job', command, matrix, parallel: 1, maxFailures: 0 })
-  const browser = await launch()
-  onTestFinished(() => browser.close())
-  const page = await browser.newPage()
-  await page.goto((await startUi(cluster, n1)).url)
-  await page.getByRole('link', { name: 'sweep' }).first().click()
-  await page.getByText('1 of 3 succeeded, 1 failed, 1 cancelled').waitFor()
-  await page.getByText('lr: 0.01, 0.1, <b>1</b>; seed: 1').waitFor()
-  await page.getByRole('region', { name: 'Instances' }).getByRole('row', { name: /lr=0\.1,seed=1.*exited 1/ }).waitFor()
-  for (const width of [360, 1280]) {
-    await page.setViewportSize({ width, height: 720 })
-    const folder = process.env.SCREENSHOTS
-    if (folder) await page.screenshot({ path: join(folder, `sweep-${width}.png`), fullPage: true })
-    expect(await page.evaluate('document.documentElement.scrollWidth > innerWidth'), `at ${width}`).toBe(false)
-  }
-  cluster.file('mended', '')
-  await page.getByRole('button', { name: 'Restart failed' }).click()
-  await page.getByRole('dialog').getByRole('button', { name: 'Restart failed' }).click()
-  await page.getByText('3 of 3 succeeded').first().waitFor()
-  expect((await n1.log('sweep')).filter(({ type }) => type === 'instance.started')).toHaveLength(4)
-})
+test.skipIf(noBrowser)(
+  'the dashboard shows a sweep that ended early, and restarts its failed slots (needs chromium)',
+  async ({ onTestFinished }) => {
+    const cluster = testCluster()
+    const n1 = await cluster.add('n1')
+    const command = `test $lr != 0.1 || test -e ${cluster.dir}/mended`
+    const matrix = { lr: ['0.01', '0.1', '<b>1</b>'], seed: [1] }
+    await n1.apply({ name: 'sweep', kind: 'job', command, matrix, parallel: 1, maxFailures: 0 })
+    const browser = await launch()
+    onTestFinished(() => browser.close())
+    const page = await browser.newPage()
+    await page.goto((await startUi(cluster, n1)).url)
+    await page.getByRole('link', { name: 'sweep' }).first().click()
+    await page.getByText('1 of 3 succeeded, 1 failed, 1 cancelled').waitFor()
+    await page.getByText('lr: 0.01, 0.1, <b>1</b>; seed: 1').waitFor()
+    await page
+      .getByRole('region', { name: 'Instances' })
+      .getByRole('row', { name: /lr=0\.1,seed=1.*exited 1/ })
+      .waitFor()
+    for (const width of [360, 1280]) {
+      await page.setViewportSize({ width, height: 720 })
+      const folder = process.env.SCREENSHOTS
+      if (folder) await page.screenshot({ path: join(folder, `sweep-${width}.png`), fullPage: true })
+      expect(await page.evaluate('document.documentElement.scrollWidth > innerWidth'), `at ${width}`).toBe(false)
+    }
+    cluster.file('mended', '')
+    await page.getByRole('button', { name: 'Restart failed' }).click()
+    await page.getByRole('dialog').getByRole('button', { name: 'Restart failed' }).click()
+    await page.getByText('3 of 3 succeeded').first().waitFor()
+    expect((await n1.log('sweep')).filter(({ type }) => type === 'instance.started')).toHaveLength(4)
+  },
+)
 
 describe.skipIf(oldRelease.isMissing)('beside release 0.1 (needs the git history)', () => {
   beforeAll(() => oldRelease.build(), buildMs)

@@ -208,7 +208,10 @@ describe('a system workload', () => {
 })
 
 describe('a sweep', () => {
-  const slots = (results: (object | undefined)[], more = {}) => ({ results: { ...[0, 1, 2].map((at) => results[at]) }, ...more })
+  const slots = (results: (object | undefined)[], more = {}) => ({
+    results: { ...[0, 1, 2].map((at) => results[at]) },
+    ...more,
+  })
   const census = { obstacle: () => ({ type: 'census' }) }
   const stopped = exited(143, { exit: { reason: 'Stopped' } })
   // biome-ignore format: a table

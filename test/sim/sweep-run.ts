@@ -1,5 +1,5 @@
-import { timing } from '../../src/model/limits.ts'
 import type { BerthNode } from '../../src/daemon/node.ts'
+import { timing } from '../../src/model/limits.ts'
 import { slotsOfSpec } from '../../src/model/matrix.ts'
 import { roundOf, slotLabel } from '../../src/model/workload.ts'
 import { endOf, slotTotal } from '../../src/model/workload-state.ts'
