@@ -41,8 +41,11 @@ export class Census {
       polls.end(uid)
       return []
     }
-    const { answered } = polls.start(uid, isStandIn)
-    const awaited = censusNodes(origin, custody, roster).filter((node) => !answered.has(node))
+    const poll = polls.start(uid, isStandIn)
+    const awaited =
+      typeof poll.way === 'object'
+        ? poll.way.awaitedBy(poll, roster)
+        : censusNodes(origin, custody, roster).filter((node) => !poll.answered.has(node))
     if (!isStandIn && awaited.length === 0) {
       store.commitUnder({ uid, epoch: custody.epoch }, (tx) => this.table.put(tx, afterCensus(custody)))
       polls.end(uid)

@@ -20,6 +20,7 @@ import { Libp2pNetwork } from './adapters/libp2p-network.ts'
 import type { TlsUser } from './adapters/network/tls-acceptor.ts'
 import { systemClock, systemRandom } from './adapters/system.ts'
 import { nodeName } from './defaults.ts'
+import { DiskMeter } from './disk-meter.ts'
 import { watchEngine } from './engine-watch.ts'
 import { factsOf } from './facts.ts'
 import { BerthNode } from './node.ts'
@@ -49,6 +50,7 @@ export interface Daemon {
   node: BerthNode
   runtime: SupervisedRuntime
   dataplane: Dataplane
+  diskMeter: DiskMeter
   /** The port that other nodes connect to. */
   port: number
   /** From now on the port takes TLS too, which the holders of tokens speak. */
@@ -128,6 +130,7 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
     file.changed.on(() => {
       runtime.allowPaths(file.current.allow.paths)
       node.host?.devices.announce()
+      node.mesh.pruner.reconsider()
       node.mesh.changeFacts(facts())
     })
     reportDisk(node.mesh.store, diagnostics)
@@ -150,6 +153,7 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
       node,
       runtime,
       dataplane,
+      diskMeter: new DiskMeter(node.env, { dir, level, store: node.mesh.store }),
       port: network.port,
       acceptTls: (user) => network.acceptTls(user),
       reload: (user) => reload(node, file, user),

@@ -23,8 +23,10 @@ export const features = [
   'devices',
   'job-pruning',
   'sweeps',
+  'takeovers',
   'update-shares',
   'queue',
+  'pruned-logs',
 ] as const
 export type Feature = (typeof features)[number]
 
