@@ -155,3 +155,23 @@ test('a cursor is read as an editor saved it, and another file is refused and le
   expect(await n1.cli('audit', 'log', '--cursor', join(cursor, 'below'))).toMatchObject({ status: 2, stdout: '' })
   expect(await w1.cli('audit', 'log', '--all')).toMatchObject({ status: 1, stderr: expect.stringContaining('of n1') })
 })
+
+test('pruning is told by a stream and by a report, and a later run still has its author proved', async () => {
+  const cursor = join(cluster.dir, 'before-pruning')
+  const next = linesOf(await n1.ok('audit', 'log', '--cursor', cursor)).length
+  await n1.ok('run', '--name', 'unread', '--', 'true')
+  await n1.ok('audit', 'prune', '--before', new Date().toISOString(), '--unwitnessed')
+  await n1.ok('restart', 'web', '--wait')
+  const { status, stdout, stderr } = await n1.cli('audit', 'log', '--cursor', cursor)
+  const [gap, first] = linesOf(stdout)
+  expect([status, gap]).toMatchObject([1, { type: 'stream.gap', log: 'n1', from: next, to: first.index - 1 }])
+  expect(stderr).toContain('were pruned before they were read')
+  expect(await n1.cli('audit', 'log', '--cursor', cursor)).toMatchObject({ status: 0, stderr: '' })
+
+  const dir = join(cluster.dir, 'pruned')
+  await n1.ok('audit', 'export', dir)
+  const report = await n1.cli('audit', 'report', dir, '--workload', 'web', '--json')
+  expect(report.stderr).toContain(`the log of n1 is pruned and starts with entry ${first.index}`)
+  expect(JSON.parse(report.stdout).at(-1)).toMatchObject({ state: 'running', authorProof: 'proved' })
+  expect((await n1.cli('audit', 'why', 'web')).stderr).toContain('the log of n1 is pruned')
+}, 120_000)
