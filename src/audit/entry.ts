@@ -18,6 +18,7 @@ export type EntryType =
   | 'decisions.pruned'
   | 'instances.pruned'
   | 'owner.changed'
+  | 'owner.surveyed'
   | 'decision.made'
   | `decision.${Exclude<DecisionState, 'sent'>}`
   | 'image.pinned'

@@ -23,6 +23,7 @@ export const features = [
   'devices',
   'job-pruning',
   'sweeps',
+  'takeovers',
   'update-shares',
   'queue',
   'pruned-logs',

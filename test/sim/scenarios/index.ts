@@ -17,6 +17,7 @@ import { scheduling } from './scheduling.ts'
 import { scopes } from './scopes.ts'
 import { shutdowns } from './shutdowns.ts'
 import { status } from './status.ts'
+import { surveys } from './surveys.ts'
 import { sweeps } from './sweeps.ts'
 import { volumes } from './volumes.ts'
 
@@ -30,6 +31,7 @@ export const chapters = {
   scheduling,
   queue,
   schedules,
+  surveys,
   sweeps,
   rollouts,
   fleets,
