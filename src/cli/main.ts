@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import { exitStatusOf } from './command.ts'
-import { allCommands, commands } from './commands/index.ts'
+import { allCommands, commands, taskOf } from './commands/index.ts'
 import { runProgram } from './program.ts'
 import { endOnClosedPipe, flushed, printError } from './terminal.ts'
 
@@ -12,7 +12,7 @@ const load = Object.hasOwn(commands, name) && !helpFirst ? commands[name] : unde
 let status: number
 try {
   endOnClosedPipe()
-  status = await runProgram(load ? [(await load()).command] : await allCommands(), words)
+  status = await runProgram(load ? [(await load()).command] : await allCommands(), words, taskOf)
 } catch (error) {
   printError(error, words.slice(0, words.includes('--') ? words.indexOf('--') : undefined).includes('--debug'))
   status = exitStatusOf(error)

@@ -17,14 +17,19 @@ export const globalFlags: Flag[] = [
 ]
 
 /** Parses `words`, runs the command that they name, and resolves with its exit status. */
-export async function runProgram(commands: (Command | Group)[], words: string[]): Promise<number> {
+export async function runProgram(
+  commands: (Command | Group)[],
+  words: string[],
+  taskOf?: (name: string) => string | undefined,
+): Promise<number> {
   let status: number = exit.done
   const program = new Parser('berth')
     .description('Runs workloads on a group of machines that has no server.')
     .version(version, '-V, --version', 'print the version')
     .helpOption('-h, --help', 'print this help')
+    .commandsGroup('Help:')
     .helpCommand('help [command]', 'print the help of a command')
-    .configureHelp({ showGlobalOptions: true })
+    .configureHelp({ showGlobalOptions: true, subcommandTerm: (command) => command.name() })
     .configureOutput({ outputError: (text, write) => write(printableLines(text.replace(/^error:/, 'berth:'))) })
     .exitOverride()
   for (const flag of globalFlags) program.addOption(optionOf(flag))
@@ -32,6 +37,7 @@ export async function runProgram(commands: (Command | Group)[], words: string[])
   const add = (parent: Parser, command: Command | Group, path: string): void => {
     const { usage, summary, details, examples } = command
     const parser = parent.command(usage).summary(summary)
+    if (parent === program && taskOf) parser.helpGroup(`${taskOf(parser.name())}:`)
     parser.description(details ? `${summary}.\n\n${details}` : `${summary}.`)
     parser.addHelpText('after', `\nExamples:\n${examples.map((line) => `  ${line}`).join('\n')}`)
     parser.showHelpAfterError(`See: ${path} ${parser.name()} --help`)

@@ -20,7 +20,7 @@ import type { Method } from '../wire/methods.ts'
 import type { MessageSigner } from '../wire/signing.ts'
 import type { Tickets } from '../wire/tickets.ts'
 import type { LinkState, Links } from './links.ts'
-import { notPending, type OutgoingFrame } from './network.ts'
+import { notPending, type OutgoingFrame, type Priority } from './network.ts'
 import type { Pings } from './pings.ts'
 import type { Presence } from './presence.ts'
 import { isRepeatable, RememberedCalls, repeatKey } from './repeats.ts'
@@ -142,7 +142,7 @@ export class Caller {
         )
       return notPending
     }
-    const outcome = await this.outcomeOf(node, state, sha256(request.header), send, exchange)
+    const outcome = await this.outcomeOf(node, state, priority, sha256(request.header), send, exchange)
     if (outcome === 'same') throw new BerthError('malformed', 'the call was no repeat, and needs an answer')
     return outcome
   }
@@ -162,7 +162,7 @@ export class Caller {
       const nonce = randomId(this.env.random, 12)
       const frame = { t: 'repeat', method: name, key: last.key, at: this.ticketOf(state.node).at, nonce } as const
       state.liveness.expectWithin(timing.heartbeatMs)
-      const outcome = await this.outcomeOf(state.node, state, sha256(nonce), () =>
+      const outcome = await this.outcomeOf(state.node, state, priority, sha256(nonce), () =>
         this.parts.links.send(state, frame, priority),
       )
       if (outcome === 'same') return last
@@ -179,6 +179,7 @@ export class Caller {
   private outcomeOf(
     node: NodeId,
     state: LinkState | undefined,
+    priority: Priority,
     key: string,
     send: (finish: Finish) => OutgoingFrame,
     exchange?: Exchange,
@@ -197,9 +198,10 @@ export class Caller {
         if (outcome instanceof Error) reject(outcome)
         else resolve(outcome)
       }
-      // Which call a partial frame answers is not known yet, so it counts for all of them.
+      // Which call a partial frame answers is not known yet, so it counts for all that it may answer or hold up.
+      const received = priority === 'bulk' ? 'receivedBulkBytes' : 'receivedControlBytes'
       const progress = (): number =>
-        exchange?.progress() ?? (sent.pending ? sent.progress + 1 : 0) + (state?.link.receivedBulkBytes ?? 0)
+        exchange?.progress() ?? (sent.pending ? sent.progress + 1 : 0) + (state?.link[received] ?? 0)
       const cancel = onStall(this.env.clock, { timeoutMs: () => callTimeoutMs(state), progress }, (waitedMs) =>
         finish(new BerthError('no-answer', `${name} did not answer within ${Math.round(waitedMs / 1000)} s`)),
       )

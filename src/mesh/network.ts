@@ -58,6 +58,8 @@ export interface Link {
    * awaited may be on its way. Heartbeats do not raise it.
    */
   readonly receivedBulkBytes: number
+  /** Those of them that an answer of higher priority than bulk may be, or may wait behind. */
+  readonly receivedControlBytes: number
   /** Never throws or waits. A link with too much unsent is closed. The default priority is `control`. */
   send(frame: Uint8Array, priority?: Priority): OutgoingFrame
   /** A stream of bulk beside the frames, with back-pressure and half-close. It is destroyed when the link closes. */

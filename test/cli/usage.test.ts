@@ -50,6 +50,9 @@ describe('help', () => {
     const help = await berth(dir, 'node', 'drain', '--help')
     expect(help).toMatchObject({ status: 0, stderr: '' })
     expect(help.stdout).toMatch(/--timeout.*--dir.*Examples:\n {2}berth node drain n2/s)
+    expect((await berth(dir, '--help')).stdout).toMatch(
+      /^Set up:\n {2}demo .*^Run work:\n {2}run .*^Help:\n {2}completion /ms,
+    )
     const { version } = JSON.parse(readFileSync('package.json', 'utf8'))
     expect(await berth(dir, '--version')).toEqual({ status: 0, stdout: `${version}\n`, stderr: '' })
   })

@@ -113,7 +113,7 @@ export function networkContract(name: string, create: () => NetworkHarness | Pro
       expect(far.link.receivedBulkBytes).toBe(0)
       const sent = [near.link.send(Buffer.alloc(20_000), 'control'), near.link.send(Buffer.alloc(30_000), 'bulk')]
       await until(() => far.frames.length === 4)
-      expect(far.link.receivedBulkBytes).toBe(50_000)
+      expect([far.link.receivedBulkBytes, far.link.receivedControlBytes]).toEqual([50_000, 20_000])
       expect(sent.map(({ pending }) => pending)).toEqual([false, false])
     })
 

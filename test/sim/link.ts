@@ -52,6 +52,7 @@ export class End implements Link {
   roundTripMs: number | undefined
   bytesPerSecond: number | undefined
   receivedBulkBytes = 0
+  receivedControlBytes = 0
   other!: End
   private listener?: LinkListener
   private readonly station: Station
@@ -171,6 +172,7 @@ export class End implements Link {
         const rate = route && (1000 * route.bytesPerMs * packetBytes) / (packetBytes + headerBytes)
         this.bytesPerSecond = this.other.bytesPerSecond = rate ?? fastBytesPerSecond
       }
+      if (priority !== 'bulk') this.other.receivedControlBytes += bulkBytes
       this.other.receive(bulkBytes, isLast ? frame : undefined)
     })
   }

@@ -52,6 +52,16 @@ test('a call that stops advancing fails, and its request is dropped', async () =
   expect(ms).toBeLessThan(10_100 + 2 * timing.callMs)
 })
 
+test('bulk that keeps arriving does not keep a control call open', async () => {
+  const { world, ended } = await heldCall()
+  const [peer, worker] = world.machines
+  const { link } = peer.berth.mesh.links.best(worker.identity.id)
+  for (let second = 0; second < 10; second++) await world.pass(1000).then(() => link.receivedBulkBytes++)
+  const { code, ms } = await world.finish(ended)
+  expect(code).toBe('no-answer')
+  expect(ms).toBeLessThan(100 + 2 * timing.callMs)
+})
+
 test('a call that advances for ever is still bounded', async () => {
   const { ended, advance } = await heldCall()
   await advance(timing.longestCallMs + 2000)

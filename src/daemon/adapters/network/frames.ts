@@ -15,7 +15,7 @@ export interface FrameSink {
   frame(bytes: Uint8Array): void
   oversized(): void
   /** That many bytes of a bulk frame or a large one have been read. */
-  bulk?(count: number): void
+  bulk?(count: number, isControl: boolean): void
 }
 
 /** Cuts a byte stream into frames, and holds at most one frame of it. */
@@ -39,7 +39,7 @@ export class FrameReader {
         this.part.set(chunk.subarray(offset, offset + count), this.part.length - this.missingBytes)
       }
       if (this.reading === 'frame' && (this.isBulk || this.part.length > limits.smallFrameBytes))
-        this.sink.bulk?.(count)
+        this.sink.bulk?.(count, !this.isBulk)
       offset += count
       this.missingBytes -= count
       if (this.missingBytes > 0) continue

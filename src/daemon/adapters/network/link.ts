@@ -35,6 +35,7 @@ export class Libp2pLink implements Link {
   readonly relayed: boolean
   maxFrameBytes: number = limits.strangerFrameBytes
   receivedBulkBytes: number = 0
+  receivedControlBytes: number = 0
   readonly connection: Connection
   readonly bypass: Bypass | undefined
   /** Resolves once the connection is gone and `closed` has been reported. */
@@ -51,7 +52,8 @@ export class Libp2pLink implements Link {
     maxFrameBytes: () => this.maxFrameBytes,
     frame: (bytes) => this.open && this.listener.frame(bytes),
     oversized: () => this.open && this.listener.oversized(),
-    bulk: (count) => {
+    bulk: (count, isControl) => {
+      if (isControl) this.receivedControlBytes += count
       this.receivedBulkBytes += count
     },
   }

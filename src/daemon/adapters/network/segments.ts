@@ -46,8 +46,8 @@ export class SegmentReader {
     private readonly onSignal: (signal: Signal, value: number) => void,
   ) {
     const small: FrameSink = { ...sink, maxFrameBytes: () => Math.min(sink.maxFrameBytes(), limits.smallFrameBytes) }
-    this.readers = lanes.map((lane) =>
-      lane === 'control' || lane === 'bulk' ? new FrameReader(small, lane === 'bulk') : new FrameReader(sink),
+    this.readers = lanes.map(
+      (lane) => new FrameReader(lane === 'control' || lane === 'bulk' ? small : sink, lane.endsWith('bulk')),
     )
   }
 
