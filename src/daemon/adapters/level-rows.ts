@@ -45,14 +45,32 @@ export async function readRange(db: Db, range: Range, indexed: boolean): Promise
   const snapshot = db.snapshot()
   try {
     const [stored, index] = await Promise.all([
-      db.iterator({ ...range, snapshot }).all(),
-      indexed ? db.iterator({ ...range, gte: indexKey(range.gte), lt: indexKey(range.lt), snapshot }).all() : undefined,
+      rowsOf(db, { ...range, snapshot }),
+      indexed ? rowsOf(db, { ...range, gte: indexKey(range.gte), lt: indexKey(range.lt), snapshot }) : undefined,
     ])
     const rows = stored.map(([key, bytes]): Row => [key, withoutChecksum(key, bytes)])
     if (index) compare(stored, index, stored.length === range.limit)
     return rows
   } finally {
     await snapshot.close()
+  }
+}
+
+/**
+ * An iterator sets room aside for as many rows as it is asked for, and keeps it until it is garbage collected. Most ranges
+ * are empty, and `all` would take 64 kB for each.
+ */
+async function rowsOf(db: Db, range: Range & { snapshot: ReturnType<Db['snapshot']> }): Promise<Row[]> {
+  const iterator = db.iterator(range)
+  const rows: Row[] = []
+  try {
+    for (;;) {
+      const more = await iterator.nextv(Math.min(Math.max(8, 8 * rows.length), 1000))
+      if (more.length === 0) return rows
+      rows.push(...more)
+    }
+  } finally {
+    await iterator.close()
   }
 }
 

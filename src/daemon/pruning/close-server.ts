@@ -29,6 +29,8 @@ export function serveClosing(parts: PruningParts): void {
       for (const closing of agreed) closings.close(tx, closing, catalog.get(closing.uid) !== undefined)
       // A node that is restored from a backup has forgotten this promise, and its log must show that.
       if (jobs.length > 0) tx.log({ type: 'jobs.closed', actor: roster.actor(from.id), count: jobs.length })
+      // An earlier release would take a closed job for an open one.
+      if (jobs.length > 0) store.raiseFormat(tx)
       for (const { uid } of jobs) if (parts.controller?.active.get(uid)) catalog.touch(tx, uid)
       return { closed, moment }
     })
