@@ -13,7 +13,6 @@ const padded = { env: { PAD: 'x'.repeat(1700) } }
 const pruneMs = 42_000
 
 const holdUps = ({ berth }: Machine) => berth.jobPruner.report().holdUps.map(({ node, reason }) => `${node} ${reason}`)
-const rowsIn = ({ disk }: Machine, table: string) => disk.rows().filter(([key]) => key.startsWith(`${table}/`)).length
 
 function delayFirst(s: Stage, method: string, ms: number, ends = {}): void {
   let count = 0
@@ -236,6 +235,8 @@ export const pruning: Scenarios = {
     await s.pass(pruneMs)
     ok(s.starts('once').length > 45)
     const tables = ['closed-instance', 'papers', 'job-result', 'kept']
-    deepEqual([rowsIn(n1, 'closed-decision'), ...tables.map((table) => rowsIn(n2, table))], [20, 21, 21, 21, 0])
+    const rowsIn = async ({ berth }: Machine, table: string) => (await berth.mesh.store.table(table).scan()).length
+    const counts = Promise.all([rowsIn(n1, 'closed-decision'), ...tables.map((table) => rowsIn(n2, table))])
+    deepEqual(await s.finish(counts), [20, 21, 21, 21, 0])
   },
 }
