@@ -34,6 +34,8 @@ export async function runDaemon(
   const invite = flags.join?.join('')
   const { labels, nodeFile, metrics } = await checkDaemonFlags(flags)
   if (nodeFile.share) requireRootToShare()
+  // V8 would let garbage reach several times what is live, and under steady work a peer would double in size.
+  if (nodeFile.retain?.jobs) process.getBuiltinModule('node:v8').setFlagsFromString('--heap-growing-percent=15')
   // Loaded first, so that the counting begins as the node does.
   const monitoring = metrics && (await import('../daemon/metrics/server.ts'))
   const starting = startOnLastPort({

@@ -73,12 +73,12 @@ function isBehindOn({ catalog, controller }: PruningParts, { uid, version }: Clo
 }
 
 async function holdsAnything(
-  { roster, catalog, claims, records, host }: PruningParts,
+  { store, roster, catalog, records, host }: PruningParts,
   { uid, version }: Closing,
 ): Promise<boolean> {
   // It was deleted after it was closed. Those that keep it must still get the tombstone, which is pruned in its turn.
   if (version && catalog.isGone(uid) && roster.thisNode.role !== 'worker') return false
-  if (catalog.get(uid) ?? catalog.tombstone(uid) ?? claims.get(uid)) return true
+  if (catalog.get(uid) || catalog.tombstone(uid) || store.epoch(uid).counter > 1) return true
   const results = (await host?.instances.resultsOf(uid, 1)) ?? []
   return results.length > 0 || (await records.lastSeq('result', `${uid}/`)) > 0
 }
