@@ -31,6 +31,7 @@ export function outcomeOfExit(exit: Exit): Outcome {
   if (succeeded(exit)) return { result: 'succeeded', exitCode: 0 }
   const message = `it ${describeExit(exit)}`
   if (exit.reason === 'Unknown') return { result: 'unknown', message }
+  if (exit.reason === 'NeverStarted') return { result: 'skipped', message }
   if (exit.reason === 'Stopped' || exit.callerGone) return { result: 'cancelled', message }
   return { result: 'failed', exitCode: exit.code, message }
 }
