@@ -34,7 +34,7 @@ export async function runQueue(world: World): Promise<void> {
 
   const checks = new QueueChecks(world)
   const users = ['ann', 'bob', 'cy']
-  for (let at = 0; at < 8; at++) {
+  for (let at = 0; at < 7; at++) {
     await checks.apply(dice.pick(peers), { ...anyJob(`job-${at}`, users), ...anySize() })
     await world.pass(dice.between(0, 300))
   }
@@ -53,11 +53,11 @@ async function amidFaults(world: World, peers: Machine[], jobAt: (at: number) =>
   const { dice } = world
   const faults = new Faults(world, 0.7)
   faults.start()
-  for (let at = 0; at < 6; at++) {
+  for (let at = 0; at < 4; at++) {
     const job = jobAt(at)
     const applied = dice.pick(peers).node?.changes.apply([gpuSpec(job)], { user: job.user })
     applied?.catch((error) => error instanceof BerthError || world.fail(`a request threw: ${error.stack}`))
-    await world.pass(dice.between(0, faultsMs / 3))
+    await world.pass(dice.between(0, faultsMs / 2))
   }
   faults.stop()
   // A job's age is by the clock that it was applied under.

@@ -20,7 +20,7 @@ const started = (s: Stage, q: QueueChecks, name: string, withinMs: number) =>
 export const queue: Scenarios = {
   async "a job of a higher priority passes another peer's, and starts as soon as there is room"() {
     const [s, q, n1, n2] = await cluster()
-    await q.apply(n1, { name: 'sweep', user: 'ann', runMs: 3000, replicas: 8 })
+    await q.apply(n1, { name: 'sweep', user: 'ann', runMs: 4000, replicas: 8 })
     await s.pass(1100)
     await q.apply(n2, { name: 'older', user: 'ann', runMs: 100 })
     await q.apply(n2, { name: 'urgent', user: 'ann', runMs: 100, priority: 1000 })
@@ -28,7 +28,7 @@ export const queue: Scenarios = {
     for (const peer of [n1, n2]) deepEqual(await places(s, peer), ['1 urgent', '2 sweep', '3 older'])
     await s.until(() => q.waitingSlots === 0)
     q.expectNoInversion()
-    ok(q.startsOf('urgent')[0] - q.startsOf('sweep')[0] < 3200)
+    ok(q.startsOf('urgent')[0] - q.startsOf('sweep')[0] < 4200)
     deepEqual([order(s).at(-1), [n1, n2].flatMap((peer) => s.entries(peer, 'decision.refused'))], ['older', []])
   },
 
