@@ -1,4 +1,4 @@
-import { readFileSync } from 'node:fs'
+import { chmodSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { type Cluster, testCluster } from '../support/cluster.ts'
@@ -26,7 +26,7 @@ test("a team's large job passes another peer's sweep, and a short job fills the 
   const placed = async () =>
     (await p1.client.call('GET /v1/queue')).jobs.map(({ name, reserved }) => [name, ...reserved])
   const starts = (count: number) => cluster.until(() => startsIn(cluster).length === count, `${count} starts`)
-  cluster.file('starts', '')
+  chmodSync(cluster.file('starts', ''), 0o666)
 
   await p1.apply(gated(cluster, 'sweep', 1, { replicas: 10_000, timeout: '1h' }))
   await starts(4)

@@ -25,7 +25,7 @@ export async function runQueue(world: World): Promise<void> {
   }
   const anySize = (): Partial<GpuJob> => ({
     gpus: dice.pick([1, 1, 2, gpusPerHost]),
-    replicas: dice.pick([1, 1, 3]),
+    replicas: dice.pick([1, 1, 2]),
     priority: dice.pick([0, 0, 0, 5]),
     zone: dice.pick([undefined, undefined, 'a']),
   })
@@ -33,17 +33,15 @@ export async function runQueue(world: World): Promise<void> {
     await amidFaults(world, peers, (at) => ({ ...anyJob(`early-${at}`, ['dan', 'eve']), ...anySize() }))
 
   const checks = new QueueChecks(world)
-  const users = ['ann', 'bob', 'cy']
-  for (let at = 0; at < 7; at++) {
-    await checks.apply(dice.pick(peers), { ...anyJob(`job-${at}`, users), ...anySize() })
-    await world.pass(dice.between(0, 300))
-  }
-  await world.until(() => checks.waitingSlots < 3, 'the queue is short')
+  const small = (name: string, replicas = 1) => checks.apply(dice.pick(peers), { ...anyJob(name, ['cy']), replicas })
+  for (let at = 0; at < gpusPerHost; at++) await small(`first-${at}`, 2)
   // Its user has used nothing, or as much as the stream's, which it is older than.
   await checks.apply(dice.pick(peers), { ...anyJob('large', ['cy', 'new']), gpus: gpusPerHost })
-  await checks.expectNoStarvation('large', 4 * longestMs + 4000, (at) =>
-    checks.apply(dice.pick(peers), anyJob(`small-${at}`, ['cy'])),
-  )
+  await checks.expectNoStarvation('large', 2 * longestMs, (at) => small(`small-${at}`))
+  for (let at = 0; at < 6; at++) {
+    await checks.apply(dice.pick(peers), { ...anyJob(`job-${at}`, ['ann', 'bob', 'cy']), ...anySize() })
+    await world.pass(dice.between(0, 300))
+  }
   await world.until(() => checks.waitingSlots === 0, 'every job has started')
   checks.expectNoInversion()
   world.reach('a queue at rest')
