@@ -38,15 +38,16 @@ export class Wakeups {
   /** Returns in how many milliseconds to reconcile again. `awaited` are the nodes that have yet to answer a poll. */
   update(intent: Intent, isOwner: boolean, awaited: NodeId[]): number {
     const { situation, plan, dueTimes } = intent
-    const { active, backoffs, waiting } = this.parts
+    const { presence, active, backoffs, waiting } = this.parts
     const { workload, deleted } = situation
     const { uid, origin } = workload
     const kind = kindOf(origin)
+    // A stand-in needs no answer from a host that is away, and compares inventories with one that comes.
+    const hasHeard = isOwner
+      ? awaited.length === 0
+      : !origin.scheduled && !awaited.some((node) => presence.isWritable(node))
     const atRest =
-      isOwner &&
-      !deleted &&
-      awaited.length === 0 &&
-      plan.slots.every(({ state, holdsUpDrain }) => state === 'resting' && !holdsUpDrain)
+      hasHeard && !deleted && plan.slots.every(({ state, holdsUpDrain }) => state === 'resting' && !holdsUpDrain)
     // Its next run needs those nodes. Any other schedule looks at the nodes on its timer.
     const isPinnedSchedule = origin.scheduled && origin.nodes !== undefined
     const dependsOnNodes = !atRest || kind.slotIsNode || isPinnedSchedule || origin.lease !== undefined
@@ -59,7 +60,7 @@ export class Wakeups {
     const timers = [
       dueTimes?.nextInMs ?? never,
       waiting.isNext(uid) ? replanMs : never,
-      this.lostInMs(awaited, workload),
+      atRest ? never : this.lostInMs(awaited, workload),
     ]
     return Math.min(plan.wakeInMs, backoffMs, ...timers)
   }
@@ -75,9 +76,10 @@ export class Wakeups {
     for (const other of jobQueue.update(uid, job, wait?.shape)) if (other !== uid) queue.add(other)
   }
 
-  /** When the next of the nodes will count as lost. */
+  /** A time before which the nodes cannot all count as lost. */
   private lostInMs(nodes: NodeId[], { template }: ReadableWorkload): number {
-    const waits = nodes.map((node) => template.lostAfterMs - this.parts.presence.silentMs(node))
-    return waits.reduce((least, ms) => (ms > 0 ? Math.min(least, ms) : least), never)
+    const waitOf = (node: NodeId): number => template.lostAfterMs - this.parts.presence.silentMs(node)
+    const heard = nodes.find((node) => waitOf(node) > 0)
+    return heard === undefined ? never : waitOf(heard)
   }
 }

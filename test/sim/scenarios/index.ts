@@ -7,6 +7,7 @@ import { hosts } from './hosts.ts'
 import { leases } from './leases.ts'
 import { lines } from './lines.ts'
 import { ownership } from './ownership.ts'
+import { prunedLogs } from './pruned-logs.ts'
 import { pruning } from './pruning.ts'
 import { queue } from './queue.ts'
 import { quotas } from './quotas.ts'
@@ -16,6 +17,7 @@ import { scheduling } from './scheduling.ts'
 import { scopes } from './scopes.ts'
 import { shutdowns } from './shutdowns.ts'
 import { status } from './status.ts'
+import { surveys } from './surveys.ts'
 import { sweeps } from './sweeps.ts'
 import { volumes } from './volumes.ts'
 
@@ -29,6 +31,7 @@ export const chapters = {
   scheduling,
   queue,
   schedules,
+  surveys,
   sweeps,
   rollouts,
   fleets,
@@ -40,4 +43,5 @@ export const chapters = {
   scopes,
   quotas,
   pruning,
+  prunedLogs,
 }
