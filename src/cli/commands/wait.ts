@@ -67,7 +67,9 @@ function isMet(view: WorkloadView, { type, status }: Wanted): boolean {
   if (type === 'Complete' && status === 'True' && isCurrent(view) && view.status.slots.failed > 0) {
     throw never(`a slot has failed: ${trueCondition(view, 'Degraded')?.message ?? describeProgress(view)}`)
   }
-  if (type === 'Complete' && status === 'True' && isCurrent(view) && view.status.slots.cancelled)
+  // A job that is cancelled as a whole wants no slot, and says so itself once it has stopped.
+  const { wanted, cancelled } = view.status.slots
+  if (type === 'Complete' && status === 'True' && isCurrent(view) && wanted > 0 && cancelled)
     throw never('a slot was cancelled. Wait for condition=Finished instead')
   return false
 }
