@@ -29,6 +29,8 @@ export function serveClosing(parts: PruningParts): void {
       for (const closing of agreed) closings.close(tx, closing, catalog.get(closing.uid) !== undefined)
       // A node that is restored from a backup has forgotten this promise, and its log must show that.
       if (jobs.length > 0) tx.log({ type: 'jobs.closed', actor: roster.actor(from.id), count: jobs.length })
+      // An earlier release would take a closed job for an open one.
+      if (jobs.length > 0) store.raiseFormat(tx)
       for (const { uid } of jobs) if (parts.controller?.active.get(uid)) catalog.touch(tx, uid)
       return { closed, moment }
     })
@@ -71,12 +73,12 @@ function isBehindOn({ catalog, controller }: PruningParts, { uid, version }: Clo
 }
 
 async function holdsAnything(
-  { roster, catalog, claims, records, host }: PruningParts,
+  { store, roster, catalog, records, host }: PruningParts,
   { uid, version }: Closing,
 ): Promise<boolean> {
   // It was deleted after it was closed. Those that keep it must still get the tombstone, which is pruned in its turn.
   if (version && catalog.isGone(uid) && roster.thisNode.role !== 'worker') return false
-  if (catalog.get(uid) ?? catalog.tombstone(uid) ?? claims.get(uid)) return true
+  if (catalog.get(uid) || catalog.tombstone(uid) || store.epoch(uid).counter > 1) return true
   const results = (await host?.instances.resultsOf(uid, 1)) ?? []
   return results.length > 0 || (await records.lastSeq('result', `${uid}/`)) > 0
 }
