@@ -6,7 +6,6 @@ import { LevelDisk } from '../../src/daemon/adapters/level-disk.ts'
 import { type InUseFlag, ReservedDisk } from '../../src/daemon/adapters/reserved-disk.ts'
 import { systemClock } from '../../src/daemon/adapters/system.ts'
 import { markMember, reserveFlag } from '../../src/daemon/state-folder.ts'
-import { checkFormat } from '../../src/store/store.ts'
 import { diskContract } from '../contract/disk.ts'
 import { smallDisk } from './folders.ts'
 import { until } from './nodes.ts'
@@ -52,8 +51,8 @@ test('its rows and deletions lie over those of LevelDB, and move there once ther
   await disk.write([['A', undefined]])
   await tick()
   expect([await keysOf(disk, { limit: 2 }), await keysOf(disk, { limit: 2, reverse: true })]).toEqual(['BC', 'DC'])
-  // This is how a release that knows no reserve reads it.
-  expect(() => checkFormat(format())).toThrow('Upgrade Berth')
+  // Release 0.1, which knows no reserve, refuses any format above its own.
+  expect(format()).toBeGreaterThan(1)
   free()
   await tick()
   expect([disk.shortage, format()]).toEqual([undefined, 1])

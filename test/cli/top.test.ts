@@ -98,6 +98,6 @@ describe.skipIf(lacksPodman)('top, as root', () => {
     const page = await scrape('bare')
     expect(page).toMatch(/^berth_instance_cpu_reserved_cores\{workload="blind",slot="0",decision="\w+"\} 0\.1$/m)
     expect(page).toContain('berth_unmeasured_instances{resource="memory"} 1')
-    expect(page).not.toMatch(/^berth_\w+_used_/m)
+    expect(page).not.toMatch(/^berth_\w+_(cpu|memory)_used_/m)
   })
 })

@@ -1,4 +1,5 @@
 import { beforeAll, describe, expect, test } from 'vitest'
+import type { WorkloadView } from '../../src/model/views.ts'
 import { program, type TestNode, testCluster } from '../support/cluster.ts'
 import { buildMs, oldRelease } from './release.ts'
 
@@ -28,8 +29,9 @@ describe.skipIf(oldRelease.isMissing)('listings beside the old release (needs th
       (await node.begin(args, { program: berth }).done).stdout
     const whole = await peer.ok('get', '--json')
     expect(await run(peer, program, 'get', '--json')).toBe(whole)
-    // A new daemon adds who wrote each.
-    const viaClient: Record<string, unknown>[] = JSON.parse(await run(client, oldRelease.program, 'get', '--json'))
+    // A new daemon adds who wrote each, and to a job one more condition, after the others.
+    const viaClient: WorkloadView[] = JSON.parse(await run(client, oldRelease.program, 'get', '--json'))
+    expect(viaClient.map(({ status }) => status.conditions.pop()?.type)).toEqual(Array(4).fill('Finished'))
     expect(viaClient.map(({ author: _, changedBy: __, ...rest }) => rest)).toEqual(JSON.parse(whole))
     for (const command of ['get', 'ps', 'decisions']) expect(await run(peer, program, command)).toContain('first')
 

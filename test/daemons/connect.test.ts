@@ -140,7 +140,9 @@ describe('rights', () => {
     ]
     await Promise.all(knocks(own))
     expect(await Promise.allSettled(knocks(other))).toMatchObject(Array(3).fill({ reason: { code: 'forbidden' } }))
-    const logged = (await far.log()).filter(({ actor }) => (actor as { node?: string })?.node === 'laptop')
+    const logged = (await far.log()).filter(
+      ({ type, actor }) => type !== 'requests.refused' && (actor as { node?: string })?.node === 'laptop',
+    )
     expect(logged.map(({ type, workload, access }) => `${type} ${workload} ${access}`).sort()).toEqual(
       ['cp', 'forward', 'logs'].map((access) => `access.granted a-db ${access}`),
     )

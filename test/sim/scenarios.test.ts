@@ -1,5 +1,8 @@
 import { describe, test } from 'vitest'
-import { chapters } from './scenarios/index.ts'
+import { importTypeScript } from '../../scripts/sim-bundle.mjs'
+
+// As one bundle they run much faster than through vitest's loader.
+const { chapters } = (await importTypeScript('test/sim/scenarios/index.ts')) as typeof import('./scenarios/index.ts')
 
 for (const [chapter, scenarios] of Object.entries(chapters)) {
   describe(chapter, () => {

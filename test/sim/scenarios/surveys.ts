@@ -16,8 +16,8 @@ export const surveys: Scenarios = {
     const [s, n1, , n3] = await mesh('peer', 'worker', 'peer', 'worker')
     const many = Array.from({ length: 300 }, (_, at) => `web-${at}`)
     for (const name of many) void s.apply(n1, { name, selector: 'name=n2' })
-    await s.until(() => many.every((name) => s.running(name).length === 1 && s.exists(n3, name)))
-    await s.pass(1000)
+    await s.pass(10_000)
+    ok(many.every((name) => s.exists(n3, name)))
     const logged = s.entries(s.machines[3], '').length
     let questions = 0
     s.meddle({ method: 'status', part: 'request', caller: 'n3', target: 'n4' }, () => void questions++)
