@@ -472,6 +472,20 @@ export const mutants = [
     'mesh/join-server',
     "role === 'peer' ? this.horizon() :",
   ),
+  mutant(
+    'belowHorizon: from a host',
+    'brings back a pruned',
+    'catalog/repairs',
+    '!catalog.closings.isReplay(record) &&',
+  ),
+  mutant(
+    'belowHorizon: from a client',
+    'brings back a pruned',
+    'mesh/replication/merger',
+    'records.pruning?.isReplay(record, from)',
+    'false',
+  ),
+  mutant('mayClose: during a move', 'pruned out of a move', 'daemon/pruning/close-server', 'isMoving ||'),
   mutant('mayDropDecision', 'for a census to find', 'protocol/pruning', '!answersCensus &&'),
   mutant(
     'a sweep ignores parallel',

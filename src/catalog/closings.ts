@@ -1,6 +1,7 @@
-import type { Records, SignedRecord } from '../mesh/records.ts'
+import { isKind, type Records, type SignedRecord } from '../mesh/records.ts'
 import type { Roster } from '../mesh/roster.ts'
-import { parseOrigin, uidOf, type Workload } from '../model/workload.ts'
+import type { NodeId } from '../model/node.ts'
+import { authorOf, parseOrigin, readWorkload, uidOf, type Workload } from '../model/workload.ts'
 import { belowHorizon, type Closing, refuseLate, type VersionId, withholdClosed } from '../protocol/pruning.ts'
 import type { Store } from '../store/store.ts'
 import type { Table } from '../store/table.ts'
@@ -35,6 +36,8 @@ export class Closings {
   /** Also those of which this node holds nothing, or nothing any more. */
   readonly marks: Remembered<Mark>
   readonly rows: Table<Row>
+  /** Set once replication exists: whether this node has had the live records of some peer. */
+  hasReadPeer: () => boolean = () => false
   private readonly meta: Table<number>
   private storedHorizon: number | undefined
 
@@ -51,6 +54,7 @@ export class Closings {
     records.pruning = {
       withholds: (kind, key) => workloadKinds.includes(kind) && withholdClosed(kind, this.stateOf(uidIn(key))),
       mayPassOn: (record) => record.kind !== 'workload' || !this.isClosedOrPruned(record.origin),
+      isReplay: (record, from) => isKind(record, 'workload') && this.isReplay(record, from),
       refuses: (record, key) => workloadKinds.includes(record.value.kind) && this.refuses(record, uidIn(key)),
     }
   }
@@ -74,6 +78,19 @@ export class Closings {
   isLate(uid: string, arrived: () => VersionId): boolean {
     const mark = this.markOf(uid)
     return mark !== undefined && refuseLate(mark, arrived())
+  }
+
+  /**
+   * Whether a version from a host or a scoped client may be of a pruned workload. Either can keep the signed bytes that
+   * it was given, whatever it has agreed to. It is believed only about what is wholly its own, which it could make anew.
+   */
+  isReplay(record: SignedRecord<'workload'>, from?: NodeId): boolean {
+    // A peer whose inviter is lost just after the join has only those members to learn the workloads from.
+    const horizon = this.storedHorizon !== undefined || this.hasReadPeer() ? this.horizon : undefined
+    const { origin } = record.value
+    if (!belowHorizon(parseOrigin(origin), horizon) || this.records.get('workload', uidOf(origin))) return false
+    const workload = readWorkload(record)
+    return [workload.signer, workload.author.id, authorOf(workload, workload.previous).id].some((key) => key !== from)
   }
 
   raiseHorizon(tx: Transaction, time: number): void {

@@ -30,7 +30,9 @@ export class Repairs {
   recoverVersion(sealed: Uint8Array): void {
     const { records, roster, catalog, replication, store } = this.parts
     const record = records.open(sealed)
-    if (!isKind(record, 'workload') || records.merge(record, false) || roster.signer(record.signer, false)) return
+    if (!isKind(record, 'workload')) return
+    const isHeld = !catalog.closings.isReplay(record) && records.merge(record, false)
+    if (isHeld || roster.signer(record.signer, false)) return
     if (!roster.isOut(record.signer) && !roster.known(record.signer)) return
     const uid = uidOf(record.value.origin)
     const others = roster.peers.filter(({ id }) => id !== roster.thisNode.id)

@@ -5,7 +5,8 @@ import type { Store } from '../store/store.ts'
 import type { Table } from '../store/table.ts'
 import { BerthError } from '../util/errors.ts'
 import { sha256 } from '../util/hash.ts'
-import type { MessageSigner } from '../wire/signing.ts'
+import type { TimeSlicer } from '../util/time-slicer.ts'
+import { type MessageSigner, readSigned } from '../wire/signing.ts'
 import { packUids, takeoverSchema, unpackUids } from '../wire/survey.ts'
 import type { Catalog } from './catalog.ts'
 
@@ -49,7 +50,8 @@ export class Takeovers {
       this.table.put(tx, hash, sealed)
       for (const uid of raised) {
         store.raiseEpoch(tx, uid, { ...epoch, takeover: hash })
-        if (this.catalog.get(uid)) this.catalog.touch(tx, uid)
+        // One that is gone may still have open decisions here.
+        if (this.catalog.get(uid) ?? this.catalog.tombstone(uid)) this.catalog.touch(tx, uid)
       }
       const owner = roster.nameOf(signer)
       tx.log({
@@ -61,6 +63,17 @@ export class Takeovers {
       })
     })
     return { epoch, uids }
+  }
+
+  /** Removes those that no epoch names any more, since claims have taken their place or the workloads are pruned. */
+  async prune(slicer: TimeSlicer): Promise<void> {
+    for await (const rows of this.table.pages()) {
+      await slicer.map(rows, ([hash, sealed]) => {
+        const uids = unpackUids(readSigned<{ uids: Uint8Array }>(sealed).value.uids)
+        if (!uids.some((uid) => this.hashFor(uid) === hash))
+          this.parts.store.commit((tx) => this.table.delete(tx, hash))
+      })
+    }
   }
 
   /** What proves the workload's epoch, where this node has no claim that does. */

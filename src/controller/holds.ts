@@ -102,10 +102,14 @@ export class Holds {
 
   private dependency(name: string): Dependency {
     const { catalog, results } = this.parts
-    const workload = catalog.named(name)
+    const named = catalog.named(name)
+    // A node that has pruned it gives the next workload of its name an incarnation that this one seems to have reached.
+    const closed = named !== undefined && catalog.closings.isClosed(named)
+    const workload = closed ? undefined : named
     return {
       name,
       workload,
+      closed,
       deleting: workload !== undefined && catalog.tombstone(workload.uid) !== undefined,
       incarnation: catalog.nextIncarnation(name) - 1,
       results: workload?.origin.kind === 'job' ? results.of(workload) : new Map(),

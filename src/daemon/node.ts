@@ -61,6 +61,7 @@ export class BerthNode extends Requests {
     await replicated.quotas.load()
     mesh.joinServer.laterNeeds.push(() => ['quotas', replicated.quotas.size > 0, 'quotas'])
     const { closings } = replicated.catalog
+    closings.hasReadPeer = () => mesh.replication.hasReadPeer
     mesh.joinServer.horizon = () => closings.horizon
     mesh.joinServer.laterNeeds.push(() => [
       'job-pruning',

@@ -49,6 +49,11 @@ export class VolumeStates {
     return this.moves.values().find(({ move }) => move.volumes.some(({ name }) => name === volume))
   }
 
+  /** Whether an unfinished move has the workload. */
+  isMoving(uid: string): boolean {
+    return this.moves.values().some(({ move }) => move.workloads.some((workload) => workload.uid === uid))
+  }
+
   put(tx: Transaction, stored: StoredMove): void {
     const { move, phase } = stored
     if (isOver(phase)) {

@@ -60,6 +60,8 @@ export class Records {
   pruning?: {
     withholds(kind: RecordKind, key: string): boolean
     mayPassOn(record: MeshRecord): boolean
+    /** For one from a member that is not trusted. */
+    isReplay(record: SignedRecord, from: NodeId): boolean
     /** Such a record counts as beaten. */
     refuses(record: SignedRecord, key: string): boolean
   }

@@ -98,6 +98,11 @@ export class Replication {
     return [...this.pullingSinceMs.values()].some((sinceMs) => this.env.clock.now() - sinceMs > catchUpMs)
   }
 
+  /** Whether it has had the live records of some peer, which come before its cursor moves. */
+  get hasReadPeer(): boolean {
+    return this.parts.roster.peers.some(({ id }) => this.cursors.get(id).work > 0)
+  }
+
   /** Whether this node has merged the roster that the other had when it reported this digest and head. */
   hasRosterOf(node: NodeId, said: { digest: string; head: number }): boolean {
     return said.digest === this.parts.records.heads.digests.roster || this.cursorOf(node).roster >= said.head

@@ -26,7 +26,7 @@ export interface Closing {
 /** What a member has of the workload. */
 export interface Holding {
   version?: VersionId
-  /** An open decision, an instance that is live or unrecorded, a deletion or a user's change that is under way. */
+  /** An open decision, an instance that is live or unrecorded, a deletion, a move or a user's change that is under way. */
   isInUse: boolean
 }
 

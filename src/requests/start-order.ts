@@ -34,7 +34,10 @@ export async function markDependencies(
   const batch = new Map(drafts.map((draft) => [draft.name, draft]))
   const find = (name: string): Named | undefined => {
     const draft = batch.get(name)
-    return draft ? { ...draft, origin: parseOrigin(draft.version.origin) } : authorizer.named(name)
+    if (draft) return { ...draft, origin: parseOrigin(draft.version.origin) }
+    const stored = authorizer.named(name)
+    // Its successor may come from a node that has pruned it, and counts the name's incarnations anew.
+    return stored && !catalog.closings.isClosed(stored) ? stored : undefined
   }
   const sorted = startOrder(waiting, (name) => (batch.get(name) ?? authorizer.named(name))?.template?.spec.after)
   if (sorted.cycle) throw new BerthError('invalid', describeCycle(sorted.cycle))

@@ -97,7 +97,7 @@ export async function workloadsOn(
   const found: ReadableWorkload[] = []
   const consider = ({ uid }: { uid: string }): void => {
     const workload = catalog.get(uid)
-    if (!workload || catalog.tombstone(uid)) return
+    if (!workload || catalog.tombstone(uid) || catalog.closings.isClosed(workload)) return
     const { nodes, kind } = workload.origin
     if (kind === 'system' ? nodes?.includes(node.id) === false : String(nodes) !== node.id) return
     if (!isReadable(workload)) {

@@ -12,6 +12,8 @@ export interface Dependency {
   name: string
   workload?: Workload
   deleting: boolean
+  /** Only a job that is closed for pruning has the name, and that counts as none. */
+  closed?: boolean
   /** What the author of the waiting spec knew of it, or applied along with that. */
   mark?: Mark
   /** The last incarnation of its name that this peer has heard of, or 0. */
@@ -55,7 +57,8 @@ export function holdOf(dependencies: Dependency[], cycle: () => string[] | undef
 }
 
 function causeOf(dependency: Dependency): Cause | undefined {
-  const { name, workload, mark, incarnation, deleting } = dependency
+  const { name, workload, mark, incarnation, deleting, closed } = dependency
+  if (closed) return ['DependencyBlocked', 'is past retain.jobs on a peer. Apply it again, or take it out of "after"']
   if (mark && (workload ? !hasReached(workload, mark) : incarnation < mark.incarnation)) {
     return ['Waiting', `is not known here in generation ${mark.generation} yet. If that stays so, apply both again`]
   }

@@ -1,7 +1,7 @@
 import { workloadKinds } from '../../catalog/closings.ts'
 import { runsOnce } from '../../catalog/workload-index.ts'
 import { limits } from '../../model/limits.ts'
-import { parseOrigin } from '../../model/workload.ts'
+import { type Origin, parseOrigin } from '../../model/workload.ts'
 import type { RecordKind } from '../../wire/records.ts'
 import type { Candidate } from './agreement.ts'
 import type { PruningParts } from './parts.ts'
@@ -18,10 +18,13 @@ export async function* candidatesOf(
   last: number,
   awaited: Set<string>,
 ): AsyncGenerator<Candidate[]> {
-  const { records, unfinishedJobs, slicer } = parts
+  const { records, catalog, unfinishedJobs, slicer } = parts
   let unfinished: Set<string> | undefined
   const isOver = async ({ uid, version, origin }: Candidate): Promise<boolean> => {
-    if (!version || !origin) return true
+    if (!origin) return true
+    if (isPostdated(parts, origin)) return false
+    // A client would count the name's incarnations anew, and the next would never reach the mark of the one that waits.
+    if (!version) return !awaited.has(origin.name) || catalog.nextIncarnation(origin.name) > origin.incarnation + 1
     if (awaited.has(origin.name) || (await records.lastSeq('result', `${uid}/`)) > last) return false
     unfinished ??= new Set((await unfinishedJobs.find()).map((job) => job.uid))
     return !unfinished.has(uid)
@@ -36,6 +39,11 @@ export async function* candidatesOf(
     }
   }
   if (page.length > 0) yield page
+}
+
+/** A scoped client may write any time in an origin, and must not carry the horizon of the whole mesh into the future. */
+function isPostdated({ env, roster }: PruningParts, { name, time }: Origin): boolean {
+  return time > env.clock.wall() && roster.scopes.some((scope) => name.startsWith(scope))
 }
 
 function candidateAt({ records, catalog }: PruningParts, seq: number, path: string): Candidate | undefined {

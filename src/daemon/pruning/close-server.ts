@@ -1,4 +1,5 @@
 import { messageLifeMs } from '../../catalog/remembered.ts'
+import { type Instance, owesHook } from '../../host/instance.ts'
 import type { Workload } from '../../model/workload.ts'
 import { agreedThroughout, type Closing, type Holding, mayClose, sameMembers } from '../../protocol/pruning.ts'
 import { mayEndEarly } from '../../protocol/slot-states.ts'
@@ -39,6 +40,9 @@ export function serveClosing(parts: PruningParts): void {
     const held = await Promise.all(workloads.map((closing) => holdsAnything(parts, closing)))
     store.commit((tx) => {
       for (const [at, closing] of workloads.entries()) {
+        const instances = parts.host?.instances
+        for (const instance of instances?.of(closing.uid) ?? [])
+          if (instance.phase === 'ended') instances?.put(tx, { ...instance, recorded: true })
         closings.allowPruning(tx, closing, overForMs, held[at] === true)
       }
     })
@@ -50,11 +54,20 @@ function holdingOf(parts: PruningParts, uid: string, awaited: Set<string>): Hold
   const { catalog, host, controller } = parts
   // A job that it only keeps to be read is in nobody's way.
   const workload = catalog.closings.stateOf(uid) === 'prunable' ? undefined : catalog.get(uid)
-  const runs = (controller?.decisions.of(uid).length ?? 0) + (host?.instances.of(uid).length ?? 0) > 0
+  const instances = (host?.instances.of(uid) ?? []).filter((instance) => !isStranded(parts, instance))
+  const runs = (controller?.decisions.of(uid).length ?? 0) + instances.length > 0
+  // No driver can finish a move without the version or the tombstone of each of its workloads.
+  const isMoving = host?.volumes.isMoving(uid) ?? false
   return {
     version: workload && { generation: workload.version.generation, hash: workload.hash },
-    isInUse: runs || (workload !== undefined && isWanted(parts, workload, awaited)),
+    isInUse: runs || isMoving || (workload !== undefined && isWanted(parts, workload, awaited)),
   }
+}
+
+/** It has ended, and waits for an owner that is out to say so. Nobody takes over a job that has finished. */
+function isStranded({ roster, claims }: PruningParts, instance: Instance): boolean {
+  const { uid, phase, controller } = instance
+  return phase === 'ended' && !owesHook(instance) && roster.isOut(claims.ownerOf(uid, controller))
 }
 
 function isWanted(parts: PruningParts, { uid, name }: Workload, awaited: Set<string>): boolean {

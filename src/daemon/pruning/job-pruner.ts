@@ -77,6 +77,7 @@ export class JobPruner {
       const awaited = await awaitedNames(parts)
       if (controller) await this.makePrunable(old?.seq ?? 0, retainMs, awaited)
       await this.removePrunable(retainMs, awaited)
+      await parts.takeovers.prune(parts.slicer)
       if (controller && old) await pruneDecisions({ ...parts, decisions: controller.decisions }, old.entries)
       const { instances, collector } = host ?? {}
       if (instances && collector) this.overdue = await pruneInstances({ ...parts, instances, collector }, retainMs)

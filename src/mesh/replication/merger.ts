@@ -1,5 +1,5 @@
 import { limits } from '../../model/limits.ts'
-import type { NodeId } from '../../model/node.ts'
+import { isTrusted, type NodeId } from '../../model/node.ts'
 import type { Store } from '../../store/store.ts'
 import type { Table } from '../../store/table.ts'
 import type { Transaction } from '../../store/transaction.ts'
@@ -22,7 +22,7 @@ interface Usage {
 
 interface MergerParts {
   store: Store
-  records: Pick<Records, 'open' | 'merge' | 'itemFor'>
+  records: Pick<Records, 'open' | 'merge' | 'itemFor' | 'pruning'>
   roster: Pick<Roster, 'member'>
 }
 
@@ -93,8 +93,12 @@ export class Merger {
     if (store.shortage?.isSevere && record.value.kind !== 'tombstone' && !records.itemFor(record.sealed)) {
       store.requireRoom()
     }
-    if (roster.member(from)?.role === 'client') this.requireRoomFor(record)
-    return records.merge(record, roster.member(from)?.role === 'peer')
+    const sender = roster.member(from)
+    const role = sender?.role
+    // A trusted client may have moved volumes, and the successors that it made have their predecessors' times.
+    if (!(sender && isTrusted(sender)) && records.pruning?.isReplay(record, from)) return false
+    if (role === 'client') this.requireRoomFor(record)
+    return records.merge(record, role === 'peer')
   }
 
   private setAside(row: Unreadable): void {

@@ -1,5 +1,7 @@
 import { deepEqual, equal, match, ok, rejects } from 'node:assert/strict'
 import type { Role } from '../../../src/model/node.ts'
+import { tell } from '../../../src/wire/methods.ts'
+import { offer } from '../../../src/wire/replicating.ts'
 import { Holder } from '../holder.ts'
 import type { Machine, MachineOptions } from '../machine.ts'
 import { tracesOn } from '../pruning-run.ts'
@@ -202,6 +204,101 @@ export const pruning: Scenarios = {
     for (const peer of [n1, n2]) await rejects(s.finish(holder.resubmit(peer, signed)), /have been pruned/)
     await s.finish(holder.apply(n1, job({ name: 'ci-next' })))
     await s.finish(holder.resubmit(n2, signed))
+  },
+
+  async 'neither a worker nor a scoped client brings back a pruned workload with the version that it was given'() {
+    const [s, n1, n2, n3] = await mesh(pruner('peer'), 'worker', { role: 'client', scope: 'lab-' })
+    await s.deploy(n1, { name: 'lab-db', nodes: ['n2'] })
+    const { uid, sealed } = n1.berth.catalog.named('lab-db')
+    await s.delete(n1, 'lab-db')
+    await s.logs(n1, 'workload.pruned')
+    await s.restart(n1)
+    await s.apply(n1, { name: 'stays', replicas: 0 })
+    const n4 = s.add('n4', { role: 'peer' })
+    await s.join(n4, n1)
+    await s.linked()
+    await s.pass(3000)
+    const { caller, tickets } = n2.berth.mesh
+    const news = { workloads: [{ uid, reports: [], version: sealed }], run: tickets.run, load: n2.berth.host.load() }
+    for (const peer of [n1, n4]) {
+      await s.finish(caller.call(peer.berth.mesh.id, tell, news))
+      equal(s.exists(peer, 'lab-db'), false, 'from the worker')
+      await s.finish(n3.berth.mesh.caller.call(peer.berth.mesh.id, offer, { records: [sealed] }))
+      equal(s.exists(peer, 'lab-db'), false, 'from the client')
+    }
+    // What is the client's own is taken, however far behind its clock is.
+    n3.wallOffsetMs = -3_600_000
+    await s.deploy(n3, { name: 'lab-web' })
+  },
+
+  async 'a scoped client that postdates a workload does not carry the horizon into the future'() {
+    const [s, n1, n2] = await mesh(pruner('peer'), { role: 'client', scope: 'lab-' })
+    await s.apply(n2, job({ name: 'lab-now' }))
+    const { time } = n2.berth.catalog.named('lab-now').origin
+    n2.wallOffsetMs = 365 * 86_400_000
+    await s.apply(n2, job({ name: 'lab-later' }))
+    await s.pass(pruneMs)
+    equal(n1.berth.catalog.closings.horizon, time)
+    deepEqual([s.exists(n1, 'lab-now'), s.exists(n1, 'lab-later')], [false, true])
+  },
+
+  async 'a job that a peer only keeps to read does not stand for its successor in after'() {
+    const [s, n1, n2] = await mesh(pruner('peer'), 'peer')
+    await s.apply(n1, job())
+    await s.logs(n1, 'workload.pruned')
+    const web = { name: 'web', after: ['once'] }
+    const { warnings } = await s.apply(n2, { ...web, replicas: 0 })
+    // The owner of web gets its new version ahead of the new job.
+    const mends = ['offer', 'announce', 'pull'].map((method) => s.lose(method, 'request'))
+    await s.apply(n1, job({ nodes: ['n1'], command: ['exit', '0', '20000'] }))
+    await s.apply(n1, web)
+    const { records } = n2.berth.mesh
+    records.merge(records.open(n1.berth.catalog.named('web').sealed), true)
+    await s.pass(3000)
+    deepEqual(s.states(n2, 'web'), [])
+    match(warnings.join(), /there is no workload "once"/)
+    match(await s.message(n2, 'web'), /once, which is past retain.jobs/)
+    for (const mend of mends) mend()
+    await s.until(() => s.running('web').length === 1)
+  },
+
+  async 'a deleted workload that after names can be applied again on a client that prunes'() {
+    const [s, n1, n2] = await mesh(pruner('peer'), pruner('client'))
+    await s.apply(n1, job({ command: ['serve'] }))
+    await s.delete(n1, 'once', true)
+    await s.apply(n1, job({ command: ['serve'] }))
+    await s.apply(n1, { name: 'web', after: ['once'] })
+    await s.delete(n1, 'once', true)
+    await s.pass(pruneMs)
+    await s.apply(n2, job())
+    await s.until(() => s.running('web').length === 1, 'web runs', 10_000)
+    equal(s.entries(n1, 'workload.pruned').length, 1)
+  },
+
+  async 'a takeover is pruned with its workloads'() {
+    const [s, n1, n2, n3] = await mesh('peer', pruner('peer'), pruner('worker'))
+    const names = ['a', 'b']
+    for (const name of names) await s.deploy(n1, { name, selector: 'name=n2' })
+    const { store } = n2.berth.mesh
+    const uids = names.map((name) => n2.berth.catalog.named(name).uid)
+    for (const uid of uids) store.commitUnder(store.fence(uid), (tx) => n2.berth.claims.take(tx))
+    await s.pass(5000)
+    equal(tracesOn(n3, ['takeover/']).length, 1)
+    for (const name of names) await s.delete(n2, name)
+    await s.pass(pruneMs)
+    deepEqual(tracesOn(n3, ['takeover/', ...uids]), [])
+  },
+
+  async 'a job is pruned whose owner was lost before it told the host that it had the result'() {
+    const [s, n1, n2] = await mesh('peer', pruner('peer'), 'worker')
+    s.lose('tell', 'answer', { target: 'n1' })
+    await s.apply(n1, job({ nodes: ['n3'], command: ['exit', '0', '1000'] }))
+    await s.logs(n1, 'decision.ended')
+    await s.pass(2000)
+    n1.destroy()
+    await s.forget(n2, n1)
+    await s.pass(pruneMs + 10_000)
+    deepEqual([s.exists(n2, 'once'), holdUps(n2), s.starts('once')], [false, [], ['n3']])
   },
 
   async 'a worker keeps the outcome of a job that the peers keep, for a census to find'() {

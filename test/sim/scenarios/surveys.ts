@@ -1,4 +1,5 @@
 import { deepEqual, equal, ok } from 'node:assert/strict'
+import { Takeovers } from '../../../src/catalog/takeovers.ts'
 import type { Machine } from '../machine.ts'
 import { mesh, type Scenarios } from '../stage.ts'
 
@@ -90,6 +91,19 @@ export const surveys: Scenarios = {
       [1, 1, 1],
     )
     equal((await s.conditions(n3, 'a')).Complete, 'True Completed')
+  },
+
+  async 'a takeover makes the old owner drop its decisions of a workload that it has deleted by force'() {
+    const [s, n1, n2, n3] = await mesh('peer', 'worker', 'peer')
+    for (const name of names) await s.deploy(n1, { name, selector: 'name=n2' })
+    const { uid } = n1.berth.catalog.named('a')
+    s.split([n1])
+    await s.delete(n1, 'a', true)
+    equal(n1.berth.controller.decisions.of(uid).length, 1)
+    // As a host gives it, when the claim itself is lost with its signer.
+    const [old, next] = [n1, n3].map(({ berth }) => new Takeovers(berth.mesh, berth.catalog))
+    old.learn(next.sign(2, [uid]))
+    deepEqual([n1.berth.controller.decisions.of(uid), s.running('a')], [[], [n2.name]])
   },
 
   async 'an owner that a survey has deposed unheard learns so from a host, and outlives its successor'() {

@@ -2,11 +2,13 @@ import { deepEqual, equal, match, ok, rejects } from 'node:assert/strict'
 import { HostNames } from '../../../src/catalog/host-names.ts'
 import { askForVolumes, asVolumeList } from '../../../src/requests/volume-lists.ts'
 import { VolumeMover } from '../../../src/requests/volume-move.ts'
-import type { Machine } from '../machine.ts'
+import type { Machine, MachineOptions } from '../machine.ts'
 import { mesh, type Scenarios, type Stage } from '../stage.ts'
 import { specOf } from '../world.ts'
 
 const db = { name: 'db', nodes: ['n3'], volumes: { data: '/data' }, command: ['serve', '300'] }
+const migration = { ...db, name: 'migrate', kind: 'job', command: ['exit', '0', '10'] }
+const pruningPeer: MachineOptions = { role: 'peer', nodeFile: { retain: { jobs: '30s' } } }
 
 const componentsOf = ({ berth }: Machine) => ({ ...berth.mesh, ...berth })
 const move = (on: Machine, to: Machine, from?: string) =>
@@ -71,6 +73,28 @@ export const volumes: Scenarios = {
     await s.pass(5000)
     deepEqual((await listed(s, n1)).slice(0, 3), ['data n3 active', 'data n4 moved', 'data.old n3 moved'])
     deepEqual([s.running('web'), s.starts('migrate')], [['n3'], ['n3']])
+  },
+
+  async 'a job is not pruned out of a move that has stopped'() {
+    const [s, n1, n2, n3] = await mesh(pruningPeer, 'worker', 'worker')
+    await s.deploy(n1, { ...db, nodes: ['n2'] })
+    await s.apply(n1, { ...migration, nodes: ['n2'] })
+    await s.pass(3000)
+    await moveUntil(s, n1, n3, n2, 'volume.released')
+    await s.pass(45_000)
+    await s.finish(move(n1, n3))
+    await runsOn(s, n3, n2)
+    deepEqual(s.starts('migrate'), ['n2'])
+  },
+
+  async 'a client moves a service that is older than a pruned job, and leaves that job out'() {
+    const [s, n1, n2, n3, n4] = await mesh(pruningPeer, 'worker', 'worker', 'client')
+    await s.deploy(n1, { ...db, nodes: ['n2'] })
+    await s.apply(n1, { ...migration, nodes: ['n2'] })
+    await s.pass(45_000)
+    deepEqual([s.exists(n1, 'migrate'), s.exists(n4, 'migrate')], [false, true])
+    await s.finish(move(n4, n3))
+    await runsOn(s, n3, n2)
   },
 
   async 'a schedule that moves goes on there, and repeats no due time'() {
