@@ -250,12 +250,12 @@ export const pruning: Scenarios = {
     const { warnings } = await s.apply(n2, { ...web, replicas: 0 })
     // The owner of web gets its new version ahead of the new job.
     const mends = ['offer', 'announce', 'pull'].map((method) => s.lose(method, 'request'))
-    await s.apply(n1, job({ nodes: ['n1'], command: ['exit', '0', '20000'] }))
+    await s.apply(n1, job())
     await s.apply(n1, web)
     const { records } = n2.berth.mesh
     records.merge(records.open(n1.berth.catalog.named('web').sealed), true)
     await s.pass(3000)
-    deepEqual(s.states(n2, 'web'), [])
+    deepEqual(s.starts('web'), [])
     match(warnings.join(), /there is no workload "once"/)
     match(await s.message(n2, 'web'), /once, which is past retain.jobs/)
     for (const mend of mends) mend()
