@@ -384,7 +384,7 @@ export const mutants = [
     'this.ended.with([],',
   ),
   mutant(
-    'starvation: no room is reserved',
+    'no room is reserved for a job that waits',
     'outlasts another peer',
     'scheduler/reservations',
     'demand.reservations.has(node)',
