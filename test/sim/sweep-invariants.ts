@@ -10,6 +10,8 @@ export class SweepInvariants {
   private readonly grants = new Map<string, number>()
   /** For each `UID/SLOT`, the decisions that an owner has recorded as a success. */
   private readonly successes = new Map<string, Set<unknown>>()
+  /** What each decision really ran. An owner that finds one whose combination has left the matrix cannot name it. */
+  private readonly combinations = new Map<unknown, string>()
 
   constructor(private readonly world: World) {}
 
@@ -26,8 +28,10 @@ export class SweepInvariants {
   }
 
   logged({ type, uid, slotLabel, decision, outcome, exitCode }: Entry): void {
-    if (type !== 'decision.ended' || !slotLabel || outcome !== 'Exited' || exitCode !== 0) return
-    const key = `${uid}/${slotLabel}`
+    const ran = this.combinations.get(decision)
+    if (type !== 'decision.ended' || !ran || outcome !== 'Exited' || exitCode !== 0) return
+    if ((slotLabel ?? ran) !== ran) this.world.fail(`${ran} is logged as ${slotLabel}`)
+    const key = `${uid}/${ran}`
     this.successes.set(key, (this.successes.get(key) ?? new Set()).add(decision))
   }
 
@@ -37,6 +41,7 @@ export class SweepInvariants {
     if (Number.isFinite(parallel) && this.world.processes(name).length > parallel)
       fail(`starts although ${parallel} run, which is all that "parallel" allows`)
     if (!slot.includes('=')) return
+    this.combinations.set(env.BERTH_DECISION, slot)
     for (const [variable, value] of slot.split(',').map((pair) => pair.split('=')))
       if (env[variable] !== value) fail(`has ${variable}=${env[variable]}`)
     if ((this.successes.get(`${uid}/${slot}`)?.size ?? 0) > this.restartsOf(uid, slot))

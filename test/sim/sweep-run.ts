@@ -55,7 +55,6 @@ export async function runSweep(world: World): Promise<void> {
 
   for (const deadlineMs = world.nowMs + restMs; ; ) {
     for (const machine of world.machines) machine.start()
-    // Each look is bulk traffic, which restarts the time-out of a call on that link whose answer a fault has lost.
     await world.pass(3 * timing.callMs)
     const why = await unrest(world, peers)
     if (!why) return
