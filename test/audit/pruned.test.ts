@@ -210,6 +210,49 @@ describe('an export after another', () => {
     )
   })
 
+  test('fails if a log began after the earlier export, and is pruned', async () => {
+    const { p, a, w, roster, exported } = firstYear()
+    const { receipt } = await verify(exported())
+    const x = new Scribe('x')
+    x.log({ type: 'node.changed' })
+    x.log({ type: 'log.pruned', nodeId: x.id, first: 1 } as unknown as Event)
+    const files = filesOf([...roster, p.admit(x, 'worker')], [a, p, w, x], exported().witnessed + x.checkpoint(a))
+    expect(await verify(files, receipt)).toMatchObject({ ok: true, caveats: [] })
+    expect((await verify(cut(files, { x: 1 }), receipt)).problems).toEqual(
+      matching(/^x: there is a gap: entry 0 of x is in neither/),
+    )
+  })
+
+  test('fails if it drops a member whose log the earlier export lacked', async () => {
+    const { p, roster, exported } = firstYear()
+    const { receipt } = await verify({ ...exported(), roster: rosterOf([...roster, p.admit(new Scribe('x'), 'worker')]) })
+    expect((await verify(exported(), receipt)).problems).toEqual(matching(/^_roster: it lacks the admission of/))
+  })
+
+  test('goes on missing a member that was left out, once the entry that admits it is pruned', async () => {
+    const { p, a, w, roster, exported, prune } = firstYear()
+    const x = new Scribe('x')
+    const record = p.admit(x, 'worker')
+    p.log({ type: 'node.admitted', actor: p.actor, node: 'x', nodeId: x.id, record })
+    let { receipt } = await verify(exported())
+    for (let year = 0; year < 2; year++) {
+      const next = await verify(prune()(), receipt)
+      expect(next.caveats).toEqual(matching(/^the roster lacks a record about/))
+      receipt = next.receipt
+    }
+    x.log({ type: 'node.changed' })
+    const whole = filesOf([...roster, record], [a, p, w, x], exported().witnessed + x.checkpoint(a))
+    expect(await verify(whole, receipt)).toMatchObject({ ok: true, caveats: [] })
+  })
+
+  test("keeps the other logs in its receipt if it is only one node's", async () => {
+    const { exported } = firstYear()
+    const files = exported()
+    const { receipt: after } = await verify(files)
+    const own = bundleOf({ ...files, logs: files.logs.slice(0, 1) })
+    expect((await verifyWithReceipt(own, { mesh, after, partial: true })).receipt).toEqual(after)
+  })
+
   test('takes a receipt as Windows saves it, and nothing else for one', async () => {
     const { receipt } = await verify(firstYear().exported())
     const text = formatReceipt(receipt as Receipt)

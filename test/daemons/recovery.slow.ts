@@ -1,5 +1,6 @@
 import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { Level } from 'level'
 import { expect, test } from 'vitest'
 import type { Reset } from '../../src/cli/reset.ts'
 import { isAlive, signalProcess } from '../../src/supervisor/processes.ts'
@@ -51,6 +52,15 @@ test.skipIf(process.getuid?.() !== 0 && !process.env.CI)(
   },
 )
 
+/** Damage that shows only once the rows are read: those with the prefix are changed to `value`, or are gone. */
+async function spoil(dir: string, prefix: string, value?: string) {
+  const db = new Level(join(dir, 'store'))
+  const keys = await db.keys({ gte: prefix, lt: `${prefix}\x7f` }).all()
+  expect(keys).not.toEqual([])
+  for (const key of keys) await (value ? db.put(key, value) : db.del(key))
+  await db.close()
+}
+
 async function stoppedWithWork(command = 'exec sleep 600', more = {}) {
   const cluster = testCluster()
   const n1 = await cluster.add('n1')
@@ -64,14 +74,42 @@ async function stoppedWithWork(command = 'exec sleep 600', more = {}) {
 test.each([
   ['a lost key', (dir: string) => rmSync(join(dir, 'key'))],
   ['a damaged store', (dir: string) => rmSync(join(dir, 'store/CURRENT'))],
+  ['a damaged row', (dir: string) => spoil(dir, 'meta/head', 'spoiled')],
 ])('with %s it still stops everything, and says that there is no log', async (_, damage) => {
   const { n1, web } = await stoppedWithWork()
-  damage(n1.dir)
+  await damage(n1.dir)
   const { status, stdout, stderr } = await n1.cli('node', 'reset', '--yes')
   expect([status, isAlive(web)]).toEqual([0, false])
   expect(stderr).toContain('its log cannot be exported')
   expect(stdout).not.toContain('audit verify')
   await n1.start()
+})
+
+test.each(['instance/', 'papers/'])('damage to the rows %s does not hold it up', async (prefix) => {
+  const { n1, web } = await stoppedWithWork()
+  await spoil(n1.dir, prefix, 'spoiled')
+  const { status, stderr } = await n1.cli('node', 'reset', '--yes', '--timeout', '20s')
+  expect([status, isAlive(web), stderr]).toEqual([0, false, expect.stringContaining('damaged')])
+})
+
+test('a damaged mirror does not cost it its own log', async () => {
+  const cluster = testCluster()
+  const [n1] = [await cluster.add('n1'), await cluster.add('n2', { role: 'worker' })]
+  await n1.ok('audit', 'export', `${n1.dir}-export`)
+  await n1.stop()
+  await spoil(n1.dir, 'mirror/')
+  const { audit = '' } = await reset(n1)
+  expect(await n1.json('audit', 'verify', audit)).toMatchObject({ ok: true, logs: [{ name: 'n1' }] })
+})
+
+test("the checked copy of an unfinished move, which may be the volume's last, outlasts the next node", async () => {
+  const { n1 } = await stoppedWithWork()
+  mkdirSync(join(n1.dir, 'volumes/.copy-0a-rows'), { recursive: true })
+  writeFileSync(join(n1.dir, 'volumes/.copy-0a-rows/table'), 'row')
+  const { former, setAside } = await reset(n1)
+  await n1.start()
+  expect(readFileSync(join(former, 'volumes/copy-0a-rows/table'), 'utf8')).toBe('row')
+  expect(setAside).toEqual(['copy-0a-rows'])
 })
 
 test.each(['SIGKILL', 'SIGSTOP'] as const)('it ends the runs of a supervisor that got %s', async (signal) => {
@@ -128,6 +166,6 @@ test('the old copy of a moved volume is not left for the next node', async () =>
   await cluster.until(() => existsSync(join(n2.dir, 'volumes/rows/row')))
   await n1.ok('volume', 'move', 'rows', '--to', 'n1')
   await n2.stop()
-  const { volumes, former } = await reset(n2)
-  expect([volumes, readdirSync(join(former, 'volumes/rows'))]).toEqual([[], ['row']])
+  const { volumes, setAside, former } = await reset(n2)
+  expect([volumes, setAside, readdirSync(join(former, 'volumes/rows'))]).toEqual([[], ['rows'], ['row']])
 })

@@ -76,6 +76,20 @@ describe('a table with packed rows', () => {
     return { ...opened, format }
   }
 
+  test('is scanned whole while a row grows too large for its page', async () => {
+    const opened = await packed()
+    const { disk, store } = opened
+    const range = disk.range.bind(disk)
+    disk.range = async (asked) => {
+      disk.range = range
+      const rows = await range(asked)
+      store.commit((tx) => store.table('status').put(tx, keyOf(1), 'x'.repeat(11_000)))
+      await pack(opened)
+      return rows
+    }
+    expect(await scan(opened)).toHaveLength(3)
+  })
+
   test('makes earlier releases refuse the store, also after a restart', async () => {
     const { disk, format } = await packed()
     await openStore(disk)
