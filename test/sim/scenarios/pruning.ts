@@ -1,5 +1,6 @@
 import { deepEqual, equal, match, ok, rejects } from 'node:assert/strict'
 import type { Role } from '../../../src/model/node.ts'
+import { storeFormat } from '../../../src/store/store.ts'
 import { Holder } from '../holder.ts'
 import type { Machine, MachineOptions } from '../machine.ts'
 import { tracesOn } from '../pruning-run.ts'
@@ -56,6 +57,15 @@ export const pruning: Scenarios = {
     await expectSilence(s)
     equal((await s.apply(n4, job())).action, 'created')
     await s.until(() => s.starts('once').length === 4)
+  },
+
+  async 'a store from which a deleted workload is pruned is refused by earlier releases'() {
+    const [s, n1] = await mesh(pruner('peer'))
+    await s.deploy(n1, { name: 'deleted' })
+    await s.delete(n1, 'deleted')
+    await s.pass(pruneMs)
+    equal(s.entries(n1, 'workload.pruned').length, 1)
+    equal(n1.berth.mesh.store.table('meta').get('format'), storeFormat)
   },
 
   async 'a node with no setting keeps a pruned job to read, and gives it to nobody'() {
