@@ -21,6 +21,8 @@ export interface OpenedLog {
   start: Edge | undefined
   /** The same log in the export before. */
   earlier: Receipt['logs'][number] | undefined
+  /** There is an export before, and its node was no member yet. */
+  isNew: boolean
 }
 
 export interface CheckedLog extends OpenedLog {
@@ -44,7 +46,7 @@ export interface LogCheckParts {
 /** All that can be checked of a log without the others. */
 export async function checkLog(parts: LogCheckParts, log: OpenedLog): Promise<CheckedLog> {
   const { members, witnesses, signatures, options } = parts
-  const { files, node, head, start, earlier } = log
+  const { files, node, head, start, earlier, isNew } = log
   const name = files.folder
   const first = start?.size ?? 0
   const follows = earlier !== undefined && earlier.size >= first
@@ -91,8 +93,8 @@ export async function checkLog(parts: LogCheckParts, log: OpenedLog): Promise<Ch
   await signatures.finish()
 
   const problems: Problem[] = fault ? [{ log: name, ...fault }] : []
-  if (earlier && !follows) {
-    const gap = `${entriesAre(name, earlier.size, first)} in neither export`
+  if (earlier ? !follows : isNew && first > 0) {
+    const gap = `${entriesAre(name, earlier?.size ?? 0, first)} in neither export`
     problems.push({ log: name, message: `there is a gap: ${gap}, so the earlier one cannot be compared with this one` })
   }
   // If the node did not sign these entries, their violations are not evidence against it.

@@ -4,8 +4,8 @@ import { LazyMap } from '../util/lazy-map.ts'
 import { fileNames } from './bundle.ts'
 import type { CheckedLog } from './check-log.ts'
 import type { Resolution } from './references.ts'
-import type { ExportRoster } from './roster.ts'
-import { entriesAre, type Verdict } from './verdict.ts'
+import type { ExportRoster, RosterRecord } from './roster.ts'
+import { entriesAre, type Verdict, type VerifyOptions } from './verdict.ts'
 
 const disagreements: Partial<Record<Resolution['outcome'], (entry: string) => string>> = {
   'other-entry': (entry) => `holds a request whose decision is not ${entry}, as its signer said that it was`,
@@ -17,12 +17,14 @@ const disagreements: Partial<Record<Resolution['outcome'], (entry: string) => st
 export class LogComparison {
   /** For each log, the first entry whose request could not be compared with its decision. */
   readonly uncomparedFrom = new Map<NodeId, number>()
+  /** What the roster lacks and a log holds, or held in an earlier export. */
+  readonly unlisted = new Map<string, RosterRecord>()
 
   constructor(
     private readonly members: ExportRoster,
     private readonly logs: Map<NodeId, CheckedLog>,
     private readonly verdict: Pick<Verdict, 'problems' | 'caveats'>,
-    private readonly partial: boolean,
+    private readonly options: Pick<VerifyOptions, 'partial' | 'after'>,
   ) {}
 
   run(): void {
@@ -67,7 +69,7 @@ export class LogComparison {
         const signed = `${members.nameOf(controller)} signed ${count} of the requests`
         if (count > 0) verdict.caveats.push(`${signed}, and its log, which holds their decisions, ${why}`)
       }
-      note(beyond, this.partial ? 'is not checked here' : 'is absent, bad, or does not stand that far')
+      note(beyond, this.options.partial ? 'is not checked here' : 'is absent, bad, or does not stand that far')
       note(pruned, 'is pruned past them')
     }
   }
@@ -127,7 +129,11 @@ export class LogComparison {
         verdict.problems.push({ log: fileNames.roster, message })
       }
     }
-    for (const node of new Set([...logs.values()].flatMap(({ replay }) => [...replay.missingFromRoster]))) {
+    const held = [...logs.values()].flatMap(({ replay }) => replay.missingFromRoster)
+    for (const record of [...(this.options.after?.unlisted ?? []), ...held]) {
+      if (!members.lists(record)) this.unlisted.set(`${record.kind} ${record.node} ${record.signer}`, record)
+    }
+    for (const node of new Set([...this.unlisted.values()].map((record) => record.node))) {
       if (!forgotten.has(node))
         verdict.caveats.push(`the roster lacks a record about ${members.nameOf(node)} that a log holds`)
     }

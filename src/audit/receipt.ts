@@ -22,6 +22,10 @@ const receiptSchema = z.object({
   mesh: field.hex16,
   out: z.array(field.hex32),
   forked: z.array(field.hex32),
+  /** The members whose logs it does not have. */
+  absent: z.array(field.hex32),
+  /** The records that a log held and the roster did not. */
+  unlisted: z.array(z.object({ kind: text, node: text, signer: text.optional() })),
   logs: z.array(
     z.object({
       name: text,

@@ -10,7 +10,7 @@ import type { Entry, EntryType } from './entry.ts'
 import type { ReplayState } from './receipt.ts'
 import { RecentSet } from './recent-set.ts'
 import { digestOf, References, textOf } from './references.ts'
-import type { ExportRoster } from './roster.ts'
+import type { ExportRoster, RosterRecord } from './roster.ts'
 import { holdsStatement, statementRecordOf, statementRecordSchema } from './statements.ts'
 import { TokenEntries, tokenStatementSchema } from './token-entries.ts'
 
@@ -43,8 +43,8 @@ export class Replay {
   readonly references = new References()
   /** How many signed requests and records it has checked. */
   signatures = 0
-  /** Nodes whose admission, forget or fork this log holds and the roster does not. */
-  readonly missingFromRoster = new Set<NodeId>()
+  /** The admissions, forgets and forks that this log holds and the roster does not. */
+  readonly missingFromRoster: RosterRecord[] = []
   /** Of those, the nodes that a peer has forgotten, each with the entry that says so. */
   readonly missingForgets = new Map<NodeId, number>()
   /** How many checks needed an entry from before a pruned log's start. */
@@ -65,6 +65,8 @@ export class Replay {
   private readonly ended = new RecentSet<unknown>(endedKept)
   /** Workloads that are claimed, and need not be remembered beyond this export. */
   private readonly deleted = new Set<unknown>()
+  /** Whether its node had joined by now. */
+  private isAdmitted: boolean
 
   constructor(
     private readonly members: ExportRoster,
@@ -74,6 +76,7 @@ export class Replay {
     private whole: boolean,
   ) {
     this.tokens = new TokenEntries(members, () => this.isExcused())
+    this.isAdmitted = !whole
   }
 
   /** For a receipt. Whatever is not of the right type was never logged by an honest node. */
@@ -216,10 +219,12 @@ export class Replay {
     if (kind === 'tombstone' && this.claimed.has(uid)) this.deleted.add(uid)
     if (node === undefined) return
     const { members } = this
-    const listed =
-      kind === 'fork' ? members.forked.has(node) : kind === 'forget' ? members.isOut(node) : members.get(node)
-    if (listed) return
-    this.missingFromRoster.add(node)
+    if (kind === 'admission' && node === this.node) this.isAdmitted = true
+    // A peer signs each forget again, with the longest checkpoint that it has, and logs only the first.
+    const signsToo = kind === 'forget' && this.isAdmitted && members.get(this.node)?.role === 'peer'
+    const record = { kind, node, signer: signsToo ? this.node : undefined }
+    if (!members.lists(record)) this.missingFromRoster.push(record)
+    if (members.lists({ kind, node })) return
     const isByPeer = members.get(signer)?.role === 'peer' && !members.isOut(signer)
     if (kind === 'forget' && isByPeer && !members.isOut(this.node)) this.missingForgets.set(node, entry.index)
   }

@@ -11,6 +11,14 @@ import { fromBase64, isSignedHead } from './checkpoint.ts'
 import { provesFork } from './fork.ts'
 import { plainText } from './lines.ts'
 
+/** That a node was admitted, was forgotten, or has forked. */
+export interface RosterRecord {
+  kind: string
+  node: NodeId
+  /** The peer whose own forget is meant. Any will do without it. */
+  signer?: NodeId
+}
+
 /** The roster of an export, with every signature in it checked back to the mesh id. */
 export class ExportRoster {
   readonly mesh: string
@@ -69,6 +77,12 @@ export class ExportRoster {
 
   has(node: NodeId): boolean {
     return this.current.admitted.has(node) || this.voided.has(node)
+  }
+
+  lists({ kind, node, signer }: RosterRecord): boolean {
+    if (kind !== 'forget') return kind === 'fork' ? this.forked.has(node) : this.has(node)
+    if (signer === undefined || this.isOut(signer) || this.forked.has(signer)) return this.isOut(node)
+    return this.forgets.some((forget) => forget.signer === signer && forget.value.node === node)
   }
 
   nameOf(node: NodeId): string {

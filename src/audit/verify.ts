@@ -75,7 +75,7 @@ class Verification {
       problems.push(...log.problems)
       if (log.signed) signed.set(log.node, log)
     }
-    const comparison = new LogComparison(members, signed, verdict, options.partial ?? false)
+    const comparison = new LogComparison(members, signed, verdict, options)
     comparison.run()
     if (!options.mesh)
       caveats.push('the mesh id is taken from the export itself. Give the one that you trust with --mesh')
@@ -107,7 +107,9 @@ class Verification {
     this.present.add(node)
     const start = startText === undefined ? undefined : withContext('its start', () => edgeAt(parseStart(startText)))
     if (start && start.size > head.size) throw new BerthError('forged', 'its start is past its checkpoint')
-    return { files, node, head, start, earlier: this.earlier.get(node) }
+    const earlier = this.earlier.get(node)
+    const isNew = !earlier && this.parts.options.after?.absent.includes(node) === false
+    return { files, node, head, start, earlier, isNew }
   }
 
   private noteMembers(absent: NodeId[]): void {
@@ -129,8 +131,8 @@ class Verification {
     }
   }
 
-  /** A mesh never loses a log, a forget or a fork. */
-  private compareMembers({ mesh, logs, out, forked }: Receipt): void {
+  /** A mesh never loses a log, a member, a forget or a fork. */
+  private compareMembers({ mesh, logs, absent, out, forked }: Receipt): void {
     const { members, options } = this.parts
     const fail = (log: string, message: string): void => void this.verdict.problems.push({ log, message })
     if (mesh !== members.mesh) {
@@ -142,26 +144,31 @@ class Verification {
     }
     const lack = (kind: string, node: NodeId): void =>
       fail(fileNames.roster, `it lacks the ${kind} of ${members.nameOf(node)} that the earlier export has`)
+    for (const node of absent) if (!members.has(node)) lack('admission', node)
     for (const node of out) if (!members.isOut(node)) lack('forget', node)
     for (const node of forked) if (!members.forked.has(node)) lack('fork', node)
   }
 
-  private receiptOf(logs: CheckedLog[], { uncomparedFrom }: LogComparison): Receipt {
+  private receiptOf(logs: CheckedLog[], { uncomparedFrom, unlisted }: LogComparison): Receipt {
     const { members } = this.parts
+    const checked = logs.map(({ node, head: { size, root }, summary: { name, verifiedFrom }, replay }) => ({
+      name,
+      node,
+      size,
+      root,
+      verifiedFrom,
+      uncomparedFrom: uncomparedFrom.get(node),
+      state: replay.state(),
+    }))
     return {
       format: receiptFormat,
       mesh: members.mesh,
       out: members.all().flatMap(({ id }) => (members.isOut(id) ? id : [])),
       forked: [...members.forked],
-      logs: logs.map(({ node, head: { size, root }, summary: { name, verifiedFrom }, replay }) => ({
-        name,
-        node,
-        size,
-        root,
-        verifiedFrom,
-        uncomparedFrom: uncomparedFrom.get(node),
-        state: replay.state(),
-      })),
+      absent: members.all().flatMap(({ id }) => (this.present.has(id) || this.earlier.has(id) ? [] : id)),
+      unlisted: [...unlisted.values()],
+      // A check of one node's log must not make the chain forget the others.
+      logs: [...checked, ...[...this.earlier.values()].filter(({ node }) => !this.present.has(node))],
     }
   }
 }

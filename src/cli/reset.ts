@@ -3,6 +3,7 @@ import { mkdir, rm } from 'node:fs/promises'
 import { dirname, join, resolve } from 'node:path'
 import { defaultUser } from '../api/defaults.ts'
 import { fileNames } from '../audit/bundle.ts'
+import { isDamage } from '../daemon/adapters/level-folder.ts'
 import { systemClock, systemRandom } from '../daemon/adapters/system.ts'
 import { stoppable } from '../daemon/daemon.ts'
 import { type Closers, closeAll, openStore } from '../daemon/open-store.ts'
@@ -40,6 +41,8 @@ export interface Reset {
   node?: { name: string; id: string; mesh: string }
   stopped: { workload: string; slot: string; decision: string }[]
   volumes: string[]
+  /** In the `volumes` of `former`: old copies that moves left, and the copies of unfinished moves. */
+  setAside: string[]
   /** The folder of all that belonged to the old key. */
   former: string
   /** The export of its logs, if they could be read. */
@@ -58,11 +61,9 @@ export async function reset(context: Context, flags: ResetFlags): Promise<Reset>
   const closers: Closers = []
   const unreadable = (error: unknown): undefined => {
     if (hasCode(error, 'folder-in-use')) throw new BerthError('conflict', stillRuns)
-    if (!hasCode(error, 'damaged')) throw error
     // With no key, an earlier reset has done all this.
-    if (existsSync(join(dir, 'key')) || !existsSync(former.path)) {
-      warn(`its log cannot be exported, and no hook is run: ${messageOf(error).split('. ')[0]}`)
-    }
+    if (isDamage(error) && !existsSync(join(dir, 'key')) && existsSync(former.path)) return
+    warnOfDamage('its log cannot be exported, and no hook is run', error)
   }
   try {
     const opening = async (): Promise<OfflineNode | undefined> => {
@@ -85,7 +86,9 @@ export async function reset(context: Context, flags: ResetFlags): Promise<Reset>
     }
     for (const supervisor of await supervisorsIn(dir)) signalProcess(supervisor, 'SIGCONT')
     const stopping = async (): Promise<Pick<Reset, 'stopped'>> => {
-      const { stopped = [], oldCopies = [] } = (await node?.empty(defaultUser()).catch(unreadable)) ?? {}
+      const unlogged = 'the stops may not be logged, hooks may not have run, and old copies of moved volumes stay'
+      const emptied = await node?.empty(defaultUser()).catch((error: unknown) => warnOfDamage(unlogged, error))
+      const { stopped = [], oldCopies = [] } = emptied ?? {}
       await stopRuns(options)
       requireNoProcesses(dir)
       await former.make()
@@ -103,7 +106,7 @@ export async function reset(context: Context, flags: ResetFlags): Promise<Reset>
       const why = `not everything had stopped after ${formatDuration(flags.timeout)}, so the node is not reset`
       throw new BerthError('outcome-unknown', `${why}. Check its disk and its container engine, and run this again`)
     }
-    if (node) await exportTo(join(former.path, 'audit'), node).catch(unreadable)
+    if (node) await exportTo(join(former.path, 'audit'), node)
     await former.deleteKey()
     clock.stop()
     await closeAll(closers)
@@ -112,6 +115,7 @@ export async function reset(context: Context, flags: ResetFlags): Promise<Reset>
       node: node && { name: node.member.name, id: node.member.id, mesh: node.meshId },
       ...outcome,
       volumes: listFolder(volumesDir(dir)).filter((name) => !name.startsWith('.')),
+      setAside: listFolder(volumesDir(path)),
       former: path,
       audit: existsSync(join(path, 'audit', fileNames.roster)) ? join(path, 'audit') : undefined,
     }
@@ -150,10 +154,22 @@ function requireNoProcesses(dir: string): void {
   throw new BerthError('conflict', `processes of its workloads still run. End them, and run this again: kill ${pids}`)
 }
 
-async function exportTo(path: string, node: OfflineNode): Promise<void> {
+/** Any other error ends the reset. */
+function warnOfDamage(consequence: string, error: unknown): undefined {
+  if (!isDamage(error)) throw error
+  warn(`${consequence}: ${messageOf(error).split('. ')[0]}`)
+}
+
+/** If a mirror is damaged, the node's own log is exported alone. */
+async function exportTo(path: string, node: OfflineNode, own = false): Promise<void> {
   await rm(path, { recursive: true, force: true })
   await mkdir(path)
-  await writeExport(path, await node.logs())
+  try {
+    await writeExport(path, await node.logs(own))
+  } catch (error) {
+    warnOfDamage(own ? 'its log cannot be exported' : 'the logs that it mirrors are not exported', error)
+    if (!own) return exportTo(path, node, true)
+  }
   // Without the key it cannot be made again.
   await syncFileSystem(path)
 }

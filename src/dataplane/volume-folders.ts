@@ -23,6 +23,11 @@ const prefixes = {
   imported: '.imported-',
 }
 
+/** The names of the folders in `volumes/` that hold the checked copies of unfinished moves. */
+export function copiesOfMoves(dir: string): string[] {
+  return listFolder(volumesDir(dir)).filter((entry) => entry.startsWith(prefixes.copy))
+}
+
 /** A volume is filled under another name and then renamed, so that no instance ever finds a part of one. */
 export class VolumeFolders {
   private readonly root: string

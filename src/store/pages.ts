@@ -93,11 +93,10 @@ export class Pages implements Reader {
       if (bytesOf(changes) >= pageBytes / 2 || !tree.isOnOnePage(firstKey, key)) break
       count++
       const now = this.loose.get(key)
-      if (!now || Buffer.compare(now, value) !== 0) continue
-      if (value.length <= packedRowBytes) {
-        changes.push([key, present(value)])
-        tx.write(key, undefined)
-      } else if (tree.get(key)) changes.push([key, undefined])
+      // The page keeps its old copy of a row that has grown too large: a scan under way may have missed the loose one.
+      if (!now || Buffer.compare(now, value) !== 0 || value.length > packedRowBytes) continue
+      changes.push([key, present(value)])
+      tx.write(key, undefined)
     }
     if (changes.length > 0) tree.merge(tx, changes)
     return count

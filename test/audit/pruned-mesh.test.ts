@@ -36,6 +36,19 @@ test('an export has the entries that any witness has kept, and then those that o
   expect([problems, logs.map(({ first }) => first)]).toEqual([[], [0, 0]])
 })
 
+test('an export after a forget has no caveat, also with a peer that joined later', async () => {
+  const [s, n1, , n3] = await mesh('peer', 'peer', 'worker')
+  await s.finish(n3.berth.mesh.publisher.publish())
+  n3.crash()
+  const { store, roster, messageSigner } = n1.berth.mesh
+  store.commit((tx) => roster.forget(tx, n3.identity.id, undefined))
+  const n4 = s.add('n4', { role: 'peer' })
+  await s.until(() => n4.node?.mesh.roster.isOut(n3.identity.id) === true)
+  await s.pass(10_000)
+  const verdict = await verifyExport(bundleOf(await exportFrom(s, n1)), { mesh: messageSigner.mesh })
+  expect(verdict).toMatchObject({ problems: [], caveats: [], logs: { length: 4 } })
+})
+
 test('pruning by age leaves on the disk what an export has yet to read', async () => {
   const [s, n1] = await mesh({ role: 'peer', nodeFile: { retain: { log: '30s', unwitnessed: true } } })
   const { id, exporter, store } = n1.berth.mesh

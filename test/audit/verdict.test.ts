@@ -140,6 +140,23 @@ describe('an export that lacks', () => {
     expect(await verify({ ...files, roster }, later)).toMatchObject({ ok: true, logs: [{}, {}, { closed: true }] })
     await expectCaveats(forgetting('a').files, /^the roster lacks a record about w/)
   })
+
+  test("a second peer's forget, which may list a longer log than the first, is a caveat", async () => {
+    const [p, q, w] = [new Scribe('p'), new Scribe('q'), new Scribe('w')]
+    const roster = [p.admit(p, 'peer'), p.admit(q, 'peer'), p.admit(w, 'worker')]
+    const { actor } = p
+    const forgetBy = (peer: Scribe) => {
+      w.log({ type: 'node.changed' })
+      return peer.record({ kind: 'forget', node: w.id, stands: [], checkpoint: w.head(), by: p.id })
+    }
+    const record = forgetBy(p)
+    q.log({ type: 'node.admitted', actor, nodeId: q.id, record: roster[1] })
+    for (const peer of [p, q]) peer.log({ type: 'node.forgotten', actor, nodeId: w.id, record })
+    const notes = p.checkpoint(q) + q.checkpoint(p)
+    await expectCaveats(filesOf([...roster, record], [p, q, w], notes), /^the roster lacks a record about w/)
+    const whole = filesOf([...roster, record, forgetBy(q)], [p, q, w], notes)
+    expect(await verify(whole, { strict: true })).toMatchObject({ ok: true })
+  })
 })
 
 describe('the witnesses that are asked for', () => {

@@ -20,10 +20,14 @@ export const reset: Command<ResetFlags> = {
   async run(context, flags) {
     const done = await (await import('../reset.ts')).reset(context, flags)
     if (context.json) return printJson(done)
-    const { node, stopped, volumes, former, audit } = done
+    const { node, stopped, volumes, setAside, former, audit } = done
     print(`${node?.name ?? context.dir} is reset, and runs nothing.`)
     if (stopped.length > 0) print(`Stopped: ${listSome(stopped.map(({ workload, slot }) => `${workload}/${slot}`))}`)
     if (volumes.length > 0) print(`Volumes that stay: ${listSome(volumes)}`)
+    if (setAside.length > 0) {
+      print(`Copies of moved volumes, which the next node will not use, are in ${former}/volumes: ${listSome(setAside)}`)
+      print('Keep them until you have found the data on another node.')
+    }
     print(`Its store, output and working folders are in ${former}`)
     if (audit) print(`To check its log: berth audit verify ${audit}`)
     print(`If its mesh lives on, run there: berth node forget ${node?.name ?? 'NAME'}`)

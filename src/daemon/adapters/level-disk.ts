@@ -153,8 +153,8 @@ export class LevelDisk implements Disk {
     const isCut = /\.(ldb|sst): (Invalid argument|No such file)/.test(messageOf(cause))
     if (code !== 'damaged' && code !== 'LEVEL_CORRUPTION' && !isCut) return diskFailing(this.path, cause)
     // A reopening names the store itself.
-    const { message } = this.db.status === 'open' ? damaged(this.path, messageOf(cause)) : (cause as Error)
-    this.damage ??= new BerthError('disk-failing', message, { cause })
+    const found = this.db.status === 'open' ? damaged(this.path, messageOf(cause)) : (cause as Error)
+    this.damage ??= new BerthError('disk-failing', found.message, { cause: found })
     this.onDamage()
     return this.damage
   }

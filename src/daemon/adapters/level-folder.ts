@@ -43,6 +43,11 @@ export function damaged(path: string, reason: string): BerthError {
   return new BerthError('damaged', `The store in ${path} is damaged: ${reason}. ${remedy}`)
 }
 
+/** Damage that a read finds, once the store is open, is reported as a failing disk. */
+export function isDamage(error: unknown): boolean {
+  return hasCode(error, 'damaged') || (hasCode(error, 'disk-failing') && isDamage((error as Error).cause))
+}
+
 async function sizeOf(path: string, pattern: RegExp): Promise<number> {
   let bytes = 0
   for (const name of await readdir(path)) {

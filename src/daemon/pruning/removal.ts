@@ -17,6 +17,8 @@ export async function removeWorkload(parts: PruningParts, uid: string, awaited: 
     const tombstone = catalog.tombstone(uid)
     const origin = catalog.get(uid)?.origin ?? (tombstone && parseOrigin(tombstone.value.origin))
     store.commitUnder(store.fence(uid), (tx) => {
+      // An earlier release knows no horizon, and would take the workload back.
+      store.raiseFormat(tx)
       for (const change of changes) change(tx)
       controller?.forget(tx)
       for (const kind of ['claim', 'release'] as const) records.remove(tx, kind, uid)

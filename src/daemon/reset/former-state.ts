@@ -1,7 +1,8 @@
 import { existsSync, rmdirSync } from 'node:fs'
 import { mkdir, rename, rm } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
-import { volumeDir } from '../../supervisor/layout.ts'
+import { copiesOfMoves } from '../../dataplane/volume-folders.ts'
+import { volumeDir, volumesDir } from '../../supervisor/layout.ts'
 import { ifMissing, syncPath, tryTo } from '../../system/files.ts'
 
 const ofTheMember = ['store', 'supervisor', 'work', 'output', 'blobs']
@@ -24,10 +25,18 @@ export class FormerState {
     await mkdir(this.path, { recursive: true, mode: 0o700 })
   }
 
-  /** Only the store knew that these are out of date, so the next node must not find them. */
-  async takeVolumes(names: string[]): Promise<void> {
-    if (names.length > 0) await mkdir(join(this.path, 'volumes'), { recursive: true })
-    for (const name of names) await rename(volumeDir(this.dir, name), volumeDir(this.path, name)).catch(ifMissing)
+  /**
+   * Only the store knew that the old copies are out of date, so the next node must not find them. It would delete the
+   * copy of an unfinished move, whose source may be lost.
+   */
+  async takeVolumes(oldCopies: string[]): Promise<void> {
+    const { dir, path } = this
+    const entries = [...oldCopies, ...copiesOfMoves(dir)]
+    if (entries.length === 0) return
+    await mkdir(volumesDir(path), { recursive: true })
+    for (const entry of entries) {
+      await rename(join(volumesDir(dir), entry), volumeDir(path, entry.replace(/^\./, ''))).catch(ifMissing)
+    }
   }
 
   /** After this the old node can never run again. */

@@ -21,21 +21,29 @@ const lineEnd = Buffer.from('\n')
 const unreachable = (): Promise<void> => Promise.reject(new BerthError('unavailable', 'this node is being reset'))
 const noNetwork: Network = { start: async () => {}, addresses: () => [], dial: unreachable, dialThrough: unreachable }
 
+interface Emptied {
+  /** The instances that were live. */
+  stopped: Instance[]
+  /** The volumes of which another node has the current copy. */
+  oldCopies: string[]
+}
+
 /** A member with no links and no controller, so that nothing new can be placed on it. */
 export class OfflineNode {
   static async open(
     env: Environment,
-    { disk, seed }: OpenStore,
+    { level, disk, seed }: OpenStore,
     options: SupervisedRuntimeOptions,
   ): Promise<OfflineNode> {
     const store = new Store(disk, env.clock, (error) => taskFailures(env).failed('acting on a commit', error))
     const facts = factsOf(options.nodeFile, {}, { runtimes: [], warnings: [] })
     const mesh = await Mesh.open(env, { store, network: noNetwork, identity: identityFromSeed(seed), name: '', facts })
-    return new OfflineNode(env, mesh, options)
+    return new OfflineNode(env, level, mesh, options)
   }
 
   private constructor(
     private readonly env: Environment,
+    private readonly level: OpenStore['level'],
     private readonly mesh: Mesh,
     private readonly options: SupervisedRuntimeOptions,
   ) {}
@@ -53,15 +61,19 @@ export class OfflineNode {
     return this.mesh.directory.facts(this.mesh.id)?.hooks ?? false
   }
 
-  /**
-   * Stops each instance as an `unload` would, runs the hooks that are owed, and logs all that. Resolves with the
-   * instances that were live, and the volumes of which another node has the current copy.
-   */
-  async empty(user: string | undefined): Promise<{ stopped: Instance[]; oldCopies: string[] }> {
+  /** Stops each instance as an `unload` would, runs the hooks that are owed, and logs all that. */
+  empty(user: string | undefined): Promise<Emptied> {
+    const { level, options } = this
+    const runtime = new SupervisedRuntime(options)
+    // A damaged store takes no more writes, and the host would wait for one.
+    const damage = level.damageFound.then(() => Promise.reject(level.damage))
+    return Promise.race([this.stopAll(runtime, user), damage]).finally(() => runtime.close())
+  }
+
+  private async stopAll(runtime: SupervisedRuntime, user: string | undefined): Promise<Emptied> {
     const { env, mesh, options } = this
     const { store, roster, id } = mesh
     const actor = roster.actor(id, user)
-    const runtime = new SupervisedRuntime(options)
     const hosting = { nodeFile: () => options.nodeFile, runtime, counters: new CgroupCounters(options.dir) }
     // An instance that is stopping fetches nothing.
     const noFiles = Dataplane.forHost(new Promise(() => {}))
@@ -80,17 +92,16 @@ export class OfflineNode {
         check()
       })
     }
-    runtime.close()
     store.commit((tx) => tx.log({ type: 'node.reset', actor, node: this.member.name, nodeId: id }))
     await store.synced()
     const oldCopies = (await host?.volumes.oldCopies.scan())?.map(([name]) => name) ?? []
     return { stopped, oldCopies }
   }
 
-  /** Its own log, and those that it mirrors. */
-  async logs(): Promise<Bundle> {
+  /** Its own log, and unless `own` those that it mirrors. */
+  async logs(own: boolean): Promise<Bundle> {
     const { exporter } = this.mesh
-    const manifest = await exporter.manifest({ own: false, publish: false })
+    const manifest = await exporter.manifest({ own, publish: false })
     const logs = manifest.logs.map((log) => ({
       ...log,
       async *events(): AsyncGenerator<Uint8Array> {
