@@ -225,7 +225,10 @@ describe('an export after another', () => {
 
   test('fails if it drops a member whose log the earlier export lacked', async () => {
     const { p, roster, exported } = firstYear()
-    const { receipt } = await verify({ ...exported(), roster: rosterOf([...roster, p.admit(new Scribe('x'), 'worker')]) })
+    const { receipt } = await verify({
+      ...exported(),
+      roster: rosterOf([...roster, p.admit(new Scribe('x'), 'worker')]),
+    })
     expect((await verify(exported(), receipt)).problems).toEqual(matching(/^_roster: it lacks the admission of/))
   })
 

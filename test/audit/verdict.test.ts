@@ -150,7 +150,7 @@ describe('an export that lacks', () => {
       return peer.record({ kind: 'forget', node: w.id, stands: [], checkpoint: w.head(), by: p.id })
     }
     const record = forgetBy(p)
-    q.log({ type: 'node.admitted', actor, nodeId: q.id, record: roster[1] })
+    for (const peer of [p, q]) peer.log({ type: 'node.admitted', actor, nodeId: q.id, record: roster[1] })
     for (const peer of [p, q]) peer.log({ type: 'node.forgotten', actor, nodeId: w.id, record })
     const notes = p.checkpoint(q) + q.checkpoint(p)
     await expectCaveats(filesOf([...roster, record], [p, q, w], notes), /^the roster lacks a record about w/)

@@ -25,7 +25,9 @@ export const reset: Command<ResetFlags> = {
     if (stopped.length > 0) print(`Stopped: ${listSome(stopped.map(({ workload, slot }) => `${workload}/${slot}`))}`)
     if (volumes.length > 0) print(`Volumes that stay: ${listSome(volumes)}`)
     if (setAside.length > 0) {
-      print(`Copies of moved volumes, which the next node will not use, are in ${former}/volumes: ${listSome(setAside)}`)
+      print(
+        `Copies of moved volumes, which the next node will not use, are in ${former}/volumes: ${listSome(setAside)}`,
+      )
       print('Keep them until you have found the data on another node.')
     }
     print(`Its store, output and working folders are in ${former}`)
