@@ -43,7 +43,7 @@ test('an export after a forget has no caveat, also with a peer that joined later
   const { store, roster, messageSigner } = n1.berth.mesh
   store.commit((tx) => roster.forget(tx, n3.identity.id, undefined))
   const n4 = s.add('n4', { role: 'peer' })
-  n4.start()
+  await s.join(n4, n1)
   await s.until(() => n4.node?.mesh.roster.isOut(n3.identity.id) === true)
   await s.pass(10_000)
   const verdict = await verifyExport(bundleOf(await exportFrom(s, n1)), { mesh: messageSigner.mesh })
