@@ -1,9 +1,9 @@
-import { appendFile, lstat, mkdir, mkdtemp, readFile, rename, rm } from 'node:fs/promises'
+import { appendFile, lstat, mkdir, mkdtemp, readdir, readFile, rename, rm } from 'node:fs/promises'
 import { basename, dirname, join, normalize, resolve } from 'node:path'
 import type { BerthClient } from '../api/client.ts'
 import type { InstanceView, WorkloadView } from '../model/views.ts'
-import { runsOnce, slotTotal } from '../model/workload-state.ts'
-import { ifMissing } from '../system/files.ts'
+import { isCurrent, progressRemark, runsOnce, slotTotal } from '../model/workload-state.ts'
+import { errnoOf, ifMissing } from '../system/files.ts'
 import { BerthError, hasCode, messageOf } from '../util/errors.ts'
 import { quote } from '../util/text.ts'
 import { requireObserved } from './commands/ps.ts'
@@ -35,6 +35,8 @@ export interface CopiedAll {
   total: number
   waiting: number
   neverStarted: number
+  /** Why there may be other slots, or later runs of these. The counts are then only of those that were found. */
+  doubt?: string
 }
 
 const copiesAtOnce = 4
@@ -72,8 +74,11 @@ class Journal {
     return this.lines.get(target)
   }
 
-  add(line: Line): Promise<void> {
-    return appendFile(this.file, `\n${JSON.stringify(line)}`)
+  /** So that copying a running slot again and again does not lengthen the file. */
+  async add(line: Line): Promise<void> {
+    const text = JSON.stringify(line)
+    if (text !== JSON.stringify(this.get(line.target))) await appendFile(this.file, `\n${text}`)
+    this.lines.set(line.target, line)
   }
 }
 
@@ -89,13 +94,9 @@ export async function copyAll(client: BerthClient, request: CopyAllRequest): Pro
     throw new BerthError('not-started', `no slot of ${name} has started. See: berth get ${name}`)
   }
   const instances = [...new Set(all.map(({ slot }) => slot))].flatMap((slot) => bySlot.get(slot) ?? [])
-  const staging = join(dest, ownFolder, 'partial')
-  try {
-    await rm(staging, { recursive: true, force: true })
-    await mkdir(staging, { recursive: true })
-  } catch (cause) {
+  const staging = await makeStaging(join(dest, ownFolder)).catch((cause: unknown) => {
     throw new BerthError('invalid', `cannot write to ${quote(dest)}: ${messageOf(cause)}`, { cause })
-  }
+  })
   const copier = new SlotCopier(client, request, view, await Journal.open(join(dest, ownFolder, 'journal')), staging)
   const slots: SlotCopy[] = []
   const queue = instances.entries()
@@ -108,7 +109,33 @@ export async function copyAll(client: BerthClient, request: CopyAllRequest): Pro
   const total = Math.max(slotTotal(view.status.slots), slots.length)
   const unended = instances.filter(({ state }) => state !== 'exited').length
   const waiting = Math.max(0, view.status.slots.wanted - unended)
-  return { slots, total, waiting, neverStarted: Math.max(0, total - slots.length - waiting) }
+  const doubt = doubtOf(view, slots.length)
+  return { slots, total, waiting, neverStarted: doubt ? 0 : Math.max(0, total - slots.length - waiting), doubt }
+}
+
+function doubtOf(view: WorkloadView, listed: number): string | undefined {
+  if (!isCurrent(view)) return progressRemark(view).message
+  const { succeeded, failed } = view.status.slots
+  return runsOnce(view) && listed < succeeded + failed ? 'no peer has listed all that have ended' : undefined
+}
+
+function hasExited(pid: number): boolean {
+  try {
+    process.kill(pid, 0)
+    return false
+  } catch (error) {
+    return errnoOf(error) !== 'EPERM'
+  }
+}
+
+/** Each command has a folder of its own, since several may copy into one DEST. Those of killed commands are removed. */
+async function makeStaging(parent: string): Promise<string> {
+  await mkdir(parent, { recursive: true })
+  for (const name of await readdir(parent)) {
+    const pid = Number(/^partial-(\d+)-/.exec(name)?.[1])
+    if (pid && hasExited(pid)) await rm(join(parent, name), { recursive: true, force: true })
+  }
+  return mkdtemp(join(parent, `partial-${process.pid}-`))
 }
 
 class SlotCopier {
@@ -178,7 +205,8 @@ class SlotCopier {
 }
 
 /** In words, and whether every slot that has or will have files is there for good. */
-export function describeCopies({ slots, total, waiting, neverStarted }: CopiedAll): { text: string; isWhole: boolean } {
+export function describeCopies(copies: CopiedAll): { text: string; isWhole: boolean } {
+  const { slots, total, waiting, neverStarted, doubt } = copies
   const count = (wanted: SlotCopy['state']): number => slots.filter(({ state }) => state === wanted).length
   const running = slots.filter((slot) => slot.running).length
   const counts = {
@@ -189,8 +217,9 @@ export function describeCopies({ slots, total, waiting, neverStarted }: CopiedAl
     'cancelled with nothing to copy': count('skipped') + neverStarted,
   }
   const rest = Object.entries(counts).flatMap(([words, number]) => (number > 0 ? `, ${number} ${words}` : []))
+  if (doubt) rest.push(`, but there may be more: ${doubt}`)
   return {
     text: `${count('copied') - running} of ${total} ${total === 1 ? 'slot' : 'slots'} copied${rest.join('')}`,
-    isWhole: count('failed') + running + waiting === 0,
+    isWhole: !doubt && count('failed') + running + waiting === 0,
   }
 }
