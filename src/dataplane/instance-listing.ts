@@ -71,11 +71,13 @@ export async function listInstances(
       ? await listOwn(parts, host, name, after)
       : await listInMesh(parts, name, slot, after)
   if (slot === undefined) return listing
-  return {
-    ...listing,
-    several: false,
-    instances: listing.instances.filter((instance) => String(instance.slot) === slot),
-  }
+  const instances = listing.instances.filter((instance) => String(instance.slot) === slot)
+  // Read again, since the listing has brought a client's catalog up to date.
+  const latest =
+    after || roster.thisNode.role === 'worker' ? undefined : combinationsOf(catalog.named(name)?.template?.spec)
+  if (latest && instances.length === 0 && !latest.find(slot))
+    throw new BerthError('not-found', `${name} has no slot ${JSON.stringify(slot)}. See: berth explain ${name}`)
+  return { ...listing, several: false, instances }
 }
 
 /** A job's every try. Of a service, what is live, and the last of a slot in which nothing is. */

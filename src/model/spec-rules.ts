@@ -56,7 +56,7 @@ function* replicaProblems(spec: Spec): Generator<Problem> {
 /** A caller is attached to one run. */
 function* attachedProblems(spec: Spec): Generator<Problem> {
   if (!spec.attached) return
-  const why = 'does not go with "attached" (run --attached, -i or -t), which is for one run. Remove it'
+  const why = 'does not go with "attached" (run --attached, --all, -i or -t), which is for one run. Remove it'
   if ((spec.replicas ?? 1) !== 1) yield [['replicas'], why]
   if (spec.retries) yield [['retries'], why]
   if (spec.schedule) yield [['schedule'], why]

@@ -13,7 +13,7 @@ export function* sweepProblems(spec: Spec): Generator<Problem> {
       yield [[key], `is for jobs only. Add "kind: job", or ${other}`]
     } else if (spec.schedule) yield [[key], 'does not go with "schedule", which runs once for each due time. Remove it']
     else if (spec.attached)
-      yield [[key], 'does not go with "attached" (run --attached, -i or -t), which is for one run. Remove it']
+      yield [[key], 'does not go with "attached" (run --attached, --all, -i or -t), which is for one run. Remove it']
   }
 }
 

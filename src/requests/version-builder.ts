@@ -187,6 +187,8 @@ export class VersionBuilder {
           ]
         : []
     const version = revised(workload, 'apply', user, { spec: json, restarts, author }, isHeld)
+    if (spec.matrix && version.cancelled)
+      warnings.push(`${name} stays cancelled, and nothing starts. To go on: berth restart ${name} --failed`)
     return { ...updated(workload, version), priority: spec.priority ?? 0, warnings }
   }
 

@@ -79,6 +79,29 @@ test('cp --all goes on after a kill, replaces only its own copies, and says what
   expect(await n1.json('audit', 'verify', join(cluster.dir, 'export'))).toMatchObject({ problems: [] })
 })
 
+test('two of cp --all can share a folder, and what a killed one left is removed', async () => {
+  const cluster = testCluster()
+  const n1 = await cluster.add('n1')
+  const command = 'mkdir a b; for i in $(seq 40); do echo $i | tee a/$i >b/$i; done'
+  await n1.ok('run', '--name', 's', '--replicas', '8', '--', 'sh', '-c', command)
+  const dest = join(cluster.dir, 'results')
+  mkdirSync(join(dest, '.berth-cp', `partial-${2 ** 22}-x`), { recursive: true })
+  await Promise.all(['a', 'b'].map((path) => n1.ok('cp', `s:${path}`, dest, '--all')))
+  for (const path of ['0/a', '0/b', '7/a', '7/b']) expect(readdirSync(join(dest, path))).toHaveLength(40)
+  expect(readdirSync(join(dest, '.berth-cp'))).toEqual(['journal'])
+})
+
+test('a value that is added to a cancelled sweep is said not to run, and a mistyped slot not to exist', async () => {
+  const cluster = testCluster()
+  const n1 = await cluster.add('n1')
+  const apply = (values: string) =>
+    n1.cli('apply', '-f', cluster.file('s.yaml', `name: s\nkind: job\ncommand: sleep 60\nmatrix: { v: ${values} }\n`))
+  await apply('[0.10]')
+  await n1.ok('cancel', 's')
+  expect((await apply('[0.10, 2]')).stderr).toContain('s stays cancelled, and nothing starts')
+  expect((await n1.cli('logs', 's', '--slot', 'v=0.1')).stderr).toContain('s has no slot "v=0.1"')
+})
+
 test.skipIf(noBrowser)(
   'the dashboard shows a sweep that ended early, and restarts its failed slots (needs chromium)',
   async ({ onTestFinished }) => {

@@ -16,6 +16,7 @@ test('run takes devices, replicas, a priority and secrets', async () => {
   const output = await n1.ok('run', ...flags.split(' '), '--', 'sh', '-c', 'echo $CUDA_VISIBLE_DEVICES $HF_TOKEN $B')
   expect(output.trim().split('\n').sort()).toEqual(['[0] g0 x x', '[1] g0 x x'])
   expect((await n1.workload('flags'))?.spec.priority).toBe(-5)
+  expect(await n1.cli('run', '--replicas', '0', '--', 'true')).toMatchObject({ status: 2 })
 })
 
 test('a sweep that ends early exits with the code of its failure, and is copied as far as it ran', async () => {

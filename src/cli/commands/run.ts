@@ -62,6 +62,12 @@ function parseGoneAfter(text: string): string {
   }
 }
 
+function parseReplicas(text: string): number {
+  const count = parseWhole(text)
+  if (count === 0) throw new Error('it must be at least 1, or nothing would run')
+  return count
+}
+
 function parsePriority(text: string): number {
   return /^-\d+$/.test(text) ? Number(text) : parseWhole(text)
 }
@@ -159,7 +165,7 @@ export const command: Command<Options, [words: string[]]> = {
     {
       flags: '--replicas <count>',
       description: 'run this many slots, each with its number as BERTH_SLOT',
-      parse: parseWhole,
+      parse: parseReplicas,
     },
     { flags: '--priority <number>', description: 'of the jobs that wait, the higher goes first', parse: parsePriority },
     {

@@ -99,7 +99,7 @@ export const command: Command<{ for: Wanted | 'delete'; timeout: number }, [name
   usage: 'wait <name>',
   summary: 'Wait until a workload has a condition, or is gone',
   details:
-    'A job is Complete once every slot has succeeded, and Finished once every slot has ended, however. ' +
+    'A job is Complete once every slot has succeeded, and Finished once every slot has ended in any way. ' +
     'Only the status of the current generation counts. The exit status is 1 as soon as the workload is deleted or ' +
     'a job can no longer get there, and 3 when the time runs out.',
   options: [
