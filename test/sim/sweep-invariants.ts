@@ -10,7 +10,7 @@ export class SweepInvariants {
   private readonly grants = new Map<string, number>()
   /** For each `UID/SLOT`, the decisions that an owner has recorded as a success. */
   private readonly successes = new Map<string, Set<unknown>>()
-  /** What each decision really ran. An owner that finds one whose combination has left the matrix cannot name it. */
+  /** What each decision really ran. An owner that finds one whose combination has left the matrix names it by its hash. */
   private readonly combinations = new Map<unknown, string>()
 
   constructor(private readonly world: World) {}
@@ -27,10 +27,10 @@ export class SweepInvariants {
     return (this.grants.get(`${uid}`) ?? 0) + (this.grants.get(`${uid}/${slot}`) ?? 0)
   }
 
-  logged({ type, uid, slotLabel, decision, outcome, exitCode }: Entry): void {
+  logged({ type, uid, slot, slotLabel, decision, outcome, exitCode }: Entry): void {
     const ran = this.combinations.get(decision)
     if (type !== 'decision.ended' || !ran || outcome !== 'Exited' || exitCode !== 0) return
-    if ((slotLabel ?? ran) !== ran) this.world.fail(`${ran} is logged as ${slotLabel}`)
+    if (slotLabel !== ran && !slot?.startsWith(String(slotLabel))) this.world.fail(`${ran} is logged as ${slotLabel}`)
     const key = `${uid}/${ran}`
     this.successes.set(key, (this.successes.get(key) ?? new Set()).add(decision))
   }
