@@ -1,5 +1,6 @@
 // Measures what the store's checks cost, against release 602290f: npm run bench:store -- [JOBS]
 // For what a job takes on the disk of real daemons, see bench/job-bytes.mjs: npm run bench:store -- bytes [JOBS]
+// For growth under `retain`, see bench/steady.mjs: npm run bench:store -- steady [JOBS]
 import { randomBytes } from 'node:crypto'
 import { readdirSync, statSync } from 'node:fs'
 import { loadavg } from 'node:os'
@@ -9,8 +10,8 @@ import { orderedKey } from '#dist/store/table'
 import { quantile } from './bench/starts.mjs'
 import { importTypeScript, scratchFolder } from './sim-bundle.mjs'
 
-if (process.argv[2] === 'bytes') {
-  await import('./bench/job-bytes.mjs')
+if (process.argv[2] === 'bytes' || process.argv[2] === 'steady') {
+  await (process.argv[2] === 'bytes' ? import('./bench/job-bytes.mjs') : import('./bench/steady.mjs'))
   process.exit()
 }
 const jobs = Number(process.argv[2] ?? 100_000)
