@@ -1,6 +1,7 @@
 import { setFlagsFromString } from 'node:v8'
 import { runInNewContext } from 'node:vm'
 import { expect, test } from 'vitest'
+import { packedTables } from '../../src/store/pages.ts'
 import { mesh } from './stage.ts'
 
 const hourMs = 3_600_000
@@ -20,12 +21,15 @@ test('through two days of a crash loop, records and memory stay bounded', async 
     const rows = await s.finish(n1.disk.open({ alive: true, frozenUntilMs: 0 }).range({ gte: '!', lt: '~' }))
     s.signatures.forget()
     collectGarbage()
-    return { starts, rows: rows.length, heapBytes: process.memoryUsage().heapUsed }
+    const pages = rows.filter(([key]) => key.startsWith('page/')).length
+    return { starts, rows: n1.disk.rows().length, pages, heapBytes: process.memoryUsage().heapUsed }
   }
   const [early, late] = [await after(6), await after(42)]
   const restarts = late.starts - early.starts
   expect(restarts).toBeGreaterThan(2500)
   expect(late.rows - early.rows).toBeLessThan(12)
+  // A root, an index and one page for each table that has been packed meanwhile.
+  expect(late.pages).toBeLessThanOrEqual(3 * packedTables.length)
   expect((late.heapBytes - early.heapBytes) / restarts).toBeLessThan(400)
 })
 
