@@ -219,7 +219,7 @@ describe("a founder's state folder", () => {
     for (const name of readdirSync(store).filter((name) => name.endsWith('.ldb'))) {
       const table = readFileSync(join(store, name), 'latin1')
       // It is also among the kept generations, which come before the log and which a start does check.
-      const inLog = new RegExp(`(log/0000.*?)${mark.slice(8, 24)}`, 's')
+      const inLog = new RegExp(`(log/0.*?)${mark.slice(8, 24)}`, 's')
       writeFileSync(join(store, name), table.replace(inLog, `$1${'x'.repeat(16)}`), 'latin1')
     }
     await n1.start()
