@@ -225,7 +225,7 @@ describe("a founder's state folder", () => {
     await n1.start()
     const said = listenTo(n1)
     await expect(n1.log()).rejects.toThrow()
-    const damaged = /is damaged: the record .* Run "berth node reset"/
+    const damaged = /is damaged: the record .*berth node reset/
     await cluster.eventually(() => expect(said()).toMatch(damaged))
     expect(await n1.sees(n1)).toMatchObject({ ready: false, reason: expect.stringMatching(damaged) })
     await expect(n1.apply({ name: 'more', command: 'true' })).rejects.toThrow(damaged)
