@@ -1,7 +1,7 @@
 import { isKind, type Records } from '../mesh/records.ts'
 import type { Roster } from '../mesh/roster.ts'
 import type { Member, NodeId } from '../model/node.ts'
-import { readWorkload, type Template, type Workload } from '../model/workload.ts'
+import { readWorkload, type Template, templateIn, type Workload } from '../model/workload.ts'
 import { provesPlacement, type Subject } from '../protocol/placement.ts'
 import { BerthError } from '../util/errors.ts'
 import { type About, requestHeaderSchema } from '../wire/frames.ts'
@@ -47,7 +47,7 @@ export function openPlacement(
   const { about, placedBy } = placement
   const record = records.open(proof.version)
   const workload = isKind(record, 'workload') ? readWorkload(record) : undefined
-  const template = [workload?.template, workload?.previous].find((known) => known?.hash === about.template)
+  const template = templateIn(workload, about.template)
   if (workload?.uid !== about.uid || !template)
     throw new BerthError('forbidden', 'the workload is not the one that was placed')
   const author = provesAuthors(records, workload) && authorRights(roster, workload, template)

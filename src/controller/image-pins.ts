@@ -2,6 +2,7 @@ import type { Catalog } from '../catalog/catalog.ts'
 import type { Roster } from '../mesh/roster.ts'
 import type { Server } from '../mesh/server.ts'
 import { digestOf, hasTag, type ImagePin } from '../model/image.ts'
+import { templateIn } from '../model/workload.ts'
 import type { Decision } from '../protocol/decision.ts'
 import type { Store } from '../store/store.ts'
 import type { FencedTable } from '../store/table.ts'
@@ -59,10 +60,10 @@ export class ImagePins {
     const known = rows.find((row) => row.template === template)
     if (known?.epoch === epoch) return known.image
     const { catalog, roster } = this.parts
-    const { template: present, previous } = catalog.get(uid) ?? {}
-    const spec = [present, previous].find((one) => one?.hash === template)?.spec
+    const current = catalog.get(uid)
+    const spec = templateIn(current, template)?.spec
     if (!spec || !hasTag(spec)) return image
-    const inUse = ({ template }: Row): number => Number(template === present?.hash || template === previous?.hash)
+    const inUse = ({ template }: Row): number => Number(templateIn(current, template) !== undefined)
     const others = rows.filter((row) => row !== known).sort((a, b) => inUse(b) - inUse(a))
     this.table.put(tx, [{ template, epoch, image }, ...others].slice(0, templatesKept))
     const found = { image: spec.image, imageDigest: digestOf(image), node: roster.nameOf(node) }

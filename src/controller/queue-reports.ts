@@ -7,6 +7,7 @@ import type { Server } from '../mesh/server.ts'
 import { withInstance } from '../model/fit.ts'
 import { limits, timing } from '../model/limits.ts'
 import type { Load, NodeId } from '../model/node.ts'
+import { templateIn } from '../model/workload.ts'
 import { accountOf } from '../scheduler/recent-use.ts'
 import { type Demand, type RunningJob, shortId } from '../scheduler/reservations.ts'
 import type { Store } from '../store/store.ts'
@@ -19,7 +20,6 @@ import { Task } from '../util/task.ts'
 import { type PassedLoad, type QueueReport, reportQueue } from '../wire/queue.ts'
 import type { Fleet } from './fleet.ts'
 import { contentOf, type PeerQueue, readReport } from './queue-report.ts'
-import { templateIn } from './running-jobs.ts'
 
 export interface QueueReportsParts {
   env: Environment

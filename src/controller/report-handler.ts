@@ -6,7 +6,7 @@ import type { Results } from '../catalog/results.ts'
 import type { Roster } from '../mesh/roster.ts'
 import type { NodeId } from '../model/node.ts'
 import type { Report } from '../model/report.ts'
-import { roundOf, slotLabel, type Workload } from '../model/workload.ts'
+import { roundOf, slotLabel, templateIn, type Workload } from '../model/workload.ts'
 import { type Decision, isLive } from '../protocol/decision.ts'
 import { type Epoch, sameEpoch, trustOwnEpoch } from '../protocol/epoch.ts'
 import { kindOf } from '../scheduler/kinds/index.ts'
@@ -98,11 +98,11 @@ export class ReportHandler {
   /** Rebuilds another owner's decision from the host's evidence. */
   private decisionOf(node: NodeId, workload: Workload, report: ReportWithEvidence): NewDecision | undefined {
     const { env, store, roster } = this.parts
-    const { uid, name, origin, template: present, previous } = workload
+    const { uid, name, origin } = workload
     const about = this.verify(node, uid, report)
     if (!about) return undefined
     const { slot, round, generation, template, zone } = about
-    const needs = [present, previous].find((known) => known?.hash === template)?.needs
+    const needs = templateIn(workload, template)?.needs
     return {
       id: report.decision,
       uid,

@@ -3,7 +3,7 @@ import type { Directory } from '../mesh/directory.ts'
 import type { Roster } from '../mesh/roster.ts'
 import type { Granted } from '../model/devices.ts'
 import type { NodeId } from '../model/node.ts'
-import type { Template, Workload } from '../model/workload.ts'
+import { templateIn, type Workload } from '../model/workload.ts'
 import { type Decision, isClosed } from '../protocol/decision.ts'
 import { accountOf, EndedUse, nodeShareOf, useOf } from '../scheduler/recent-use.ts'
 import { longestRunMs, type RunningJob, type ShortId, shortId } from '../scheduler/reservations.ts'
@@ -24,10 +24,6 @@ export interface RunningJobsParts {
 export interface OwnJob extends RunningJob {
   uid: string
   template: string
-}
-
-export function templateIn(workload: Workload | undefined, hash: string): Template | undefined {
-  return [workload?.template, workload?.previous].find((one) => one?.hash === hash)
 }
 
 function joined(a: Granted = {}, b: Granted = {}): Granted {

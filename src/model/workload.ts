@@ -223,3 +223,7 @@ export function slotLabel(
   if (isCombinationSlot(slot)) return combinationsOf(template?.spec)?.labelOf(slot) ?? shortSlot(slot)
   return origin.scheduled ? new Date(Number(slot)).toISOString() : Number(slot)
 }
+
+export function templateIn(workload: Workload | undefined, hash: string): Template | undefined {
+  return [workload?.template, workload?.previous].find((one) => one?.hash === hash)
+}
