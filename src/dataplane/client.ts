@@ -9,14 +9,14 @@ import type {
   VolumeDeletion,
   VolumeList,
 } from '../model/transfers.ts'
-import { missingChunks, type UploadParts, upload, uploadChunks } from './archive-upload.ts'
-import { type CopyParts, type CopyRequest, copyFromHost } from './copy-client.ts'
+import { missingChunks, type UploadParts, upload, uploadChunks } from './archive-transfer/upload.ts'
+import { type CopyParts, type CopyRequest, copyFromHost } from './copy/client.ts'
 import { uploadImage } from './images/upload.ts'
-import { type LogsParts, type LogsRequest, openLogs } from './logs.ts'
-import { type ConnectionRequest, carryConnection } from './port-connection.ts'
-import { type ForwardParts, type ForwardRequest, forward } from './port-forward.ts'
+import { type LogsParts, type LogsRequest, openLogs } from './output/logs.ts'
+import { type ConnectionRequest, carryConnection } from './ports/connection.ts'
+import { type ForwardParts, type ForwardRequest, forward } from './ports/forward.ts'
 import { openAttachment, openExec, type SessionParts, type SessionRequest } from './sessions/client.ts'
-import { deleteMeshVolume, listMeshVolumes, type VolumeParts, type VolumeTarget } from './volumes.ts'
+import { deleteMeshVolume, listMeshVolumes, type VolumeParts, type VolumeTarget } from './volumes/volumes.ts'
 
 export type DataplaneClientParts = UploadParts & LogsParts & CopyParts & ForwardParts & VolumeParts & SessionParts
 

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { ArchiveSources } from '../../src/dataplane/archive-sources.ts'
+import { ArchiveSources } from '../../src/dataplane/archive-transfer/sources.ts'
 
 /** `self` is beside the peers b and d, and a is behind a slow link. The id w is a worker's. */
 function sourcesOf(self: string, roundTrips: Record<string, number> = { a: 300, b: 1, d: 2 }) {

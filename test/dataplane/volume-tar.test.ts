@@ -7,7 +7,7 @@ import { buffer } from 'node:stream/consumers'
 import { gzipSync } from 'node:zlib'
 import { Header, type HeaderData } from 'tar'
 import { expect, onTestFinished, test } from 'vitest'
-import { digestOf, packVolume, unpackVolume } from '../../src/dataplane/volume-tar.ts'
+import { digestOf, packVolume, unpackVolume } from '../../src/dataplane/volumes/tar.ts'
 import { volumeTools } from '../../src/supervisor/volume-tools.ts'
 
 async function site() {

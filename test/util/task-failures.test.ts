@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { EndpointResolver } from '../../src/dataplane/endpoint-resolver.ts'
+import { EndpointResolver } from '../../src/dataplane/ports/endpoint-resolver.ts'
 import { waitFor } from '../../src/host/wait-for-exit.ts'
 import type { Clock } from '../../src/util/clock.ts'
 import { every, inBackground, taskFailures } from '../../src/util/environment.ts'

@@ -1,5 +1,5 @@
 import * as z from 'zod'
-import { exportMeshVolume, importMeshVolume, moveMeshVolume } from '../../dataplane/volume-client.ts'
+import { exportMeshVolume, importMeshVolume, moveMeshVolume } from '../../dataplane/volumes/client.ts'
 import {
   cancelledMoveSchema,
   volumeDeletionSchema,

@@ -1,7 +1,7 @@
 import { existsSync, rmdirSync } from 'node:fs'
 import { mkdir, rename, rm } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
-import { copiesOfMoves } from '../../dataplane/volume-folders.ts'
+import { copiesOfMoves } from '../../dataplane/volumes/folders.ts'
 import { volumeDir, volumesDir } from '../../supervisor/layout.ts'
 import { ifMissing, syncPath, tryTo } from '../../system/files.ts'
 

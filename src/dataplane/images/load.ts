@@ -9,7 +9,7 @@ import { architecture } from '../../system/architecture.ts'
 import { BerthError } from '../../util/errors.ts'
 import { signerOf } from '../../wire/signing.ts'
 import type { BlobStore } from '../archive/blob-store.ts'
-import type { ArchiveFetcher } from '../archive-fetcher.ts'
+import type { ArchiveFetcher } from '../archive-transfer/fetcher.ts'
 import { readConfig } from './config.ts'
 import { type SavedFile, writeSavedImage } from './saved-image.ts'
 
