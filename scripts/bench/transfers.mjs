@@ -2,7 +2,7 @@
 import { randomBytes } from 'node:crypto'
 import { appendFileSync, mkdirSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
-import { uploadFolder } from '#dist/cli/upload'
+import { uploadFolder } from '#dist/cli/upload/folder'
 import { nowMs, quantile } from './starts.mjs'
 
 /** @import { Berth } from './berth.mjs' */

@@ -3,7 +3,7 @@ import type { BerthClient } from '../api/client.ts'
 import { readWorkloads } from '../model/document/read.ts'
 import type { Spec } from '../model/spec.ts'
 import { readInput } from './input.ts'
-import { uploadFolder } from './upload.ts'
+import { uploadFolder } from './upload/folder.ts'
 
 const isHash = (text: string): boolean => /^sha256:[0-9a-f]{64}$/.test(text)
 
@@ -29,7 +29,8 @@ export async function withUploads(
     return hash
   }
   const uploaded = structuredClone(specs)
-  if (uploaded.some(({ push }) => push === true)) await (await import('./push.ts')).pushImages(client, uploaded, dryRun)
+  if (uploaded.some(({ push }) => push === true))
+    await (await import('./upload/images.ts')).pushImages(client, uploaded, dryRun)
   for (const spec of uploaded) {
     if (spec.files !== undefined) spec.files = await send(spec.files, areFilesStaged)
     for (const mount of Object.values(spec.volumes ?? {}).flat()) {

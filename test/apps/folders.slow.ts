@@ -6,7 +6,7 @@ import { appendFileSync, existsSync, mkdirSync, readFileSync, statSync, symlinkS
 import { connect, createServer } from 'node:net'
 import { join } from 'node:path'
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest'
-import { uploadFolder } from '../../src/cli/upload.ts'
+import { uploadFolder } from '../../src/cli/upload/folder.ts'
 import { berth, execute, onTerminal, scratch } from '../cli/program.ts'
 import { buildMs, oldRelease } from '../compat/release.ts'
 import { blobFile, receivedFile, storedBytes } from '../support/blobs.ts'

@@ -203,7 +203,7 @@ test('a run whose peers are all away says so, and goes on when one is back', asy
 
 test('a job that was signed for a peer which then died runs once, with its files', async () => {
   const client = new BerthClient({ token: ci.token })
-  const { uploadFolder } = await import('../../src/cli/upload.ts')
+  const { uploadFolder } = await import('../../src/cli/upload/folder.ts')
   const files = await uploadFolder(client, folderWith('small', Buffer.from('kept')))
   const { answer } = Signatory.prototype
   vi.spyOn(Signatory.prototype, 'answer').mockImplementation(function (this: Signatory, ...given) {

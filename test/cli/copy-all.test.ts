@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import type { BerthClient } from '../../src/api/client.ts'
-import { copyAll, describeCopies } from '../../src/cli/copy-all.ts'
+import { copyAll, describeCopies } from '../../src/cli/copy/all.ts'
 
 // A real mesh gives these answers only for the few seconds after an owner has gone.
 

@@ -2,7 +2,7 @@ import { createHash, randomBytes } from 'node:crypto'
 import { linkSync, mkdirSync, readdirSync, readFileSync, readlinkSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { beforeAll, describe, expect, test } from 'vitest'
-import { receiveCopy } from '../../src/cli/copy-receiver.ts'
+import { receiveCopy } from '../../src/cli/copy/receiver.ts'
 import { sharedCluster, type TestNode } from '../support/cluster.ts'
 
 const cluster = sharedCluster({ proxied: true })

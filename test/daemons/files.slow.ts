@@ -3,7 +3,7 @@ import { appendFileSync, existsSync, mkdirSync, readFileSync, statSync, utimesSy
 import { join } from 'node:path'
 import { afterAll, beforeAll, expect, test } from 'vitest'
 import { BerthClient } from '../../src/api/client.ts'
-import { uploadFolder } from '../../src/cli/upload.ts'
+import { uploadFolder } from '../../src/cli/upload/folder.ts'
 import { openArchive } from '../../src/wire/streams.ts'
 import { blobFile as blob, chunkFiles, firstReceived, receivedFile, spoil, storedBytes } from '../support/blobs.ts'
 import { sharedCluster, type TestNode } from '../support/cluster.ts'

@@ -2,7 +2,7 @@ import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, w
 import { join } from 'node:path'
 import { Level } from 'level'
 import { expect, test } from 'vitest'
-import type { Reset } from '../../src/cli/reset.ts'
+import type { Reset } from '../../src/cli/node/reset.ts'
 import { isAlive, signalProcess } from '../../src/supervisor/processes.ts'
 import { type Cluster, program, type TestNode, testCluster } from '../support/cluster.ts'
 import { blocksOf } from '../support/pages.ts'

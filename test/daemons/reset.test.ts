@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import type { Finding } from '../../src/cli/doctor/finding.ts'
-import type { Reset } from '../../src/cli/reset.ts'
+import type { Reset } from '../../src/cli/node/reset.ts'
 import { testCluster } from '../support/cluster.ts'
 
 test('a reset stops what a folder runs, keeps its volume and its log, and lets it start under a new key', async () => {

@@ -12,7 +12,7 @@ import {
 } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { describe, expect, test } from 'vitest'
-import { receiveCopy } from '../../src/cli/copy-receiver.ts'
+import { receiveCopy } from '../../src/cli/copy/receiver.ts'
 import { FileChanged } from '../../src/dataplane/copy/file.ts'
 import { CopyProgress } from '../../src/dataplane/copy/progress.ts'
 import { TreeSender } from '../../src/dataplane/copy/server.ts'

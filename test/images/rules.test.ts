@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { checkPlatform } from '../../src/cli/push.ts'
+import { checkPlatform } from '../../src/cli/upload/images.ts'
 import { hasTag, runsOn } from '../../src/model/image.ts'
 import { loginOf, registryOf } from '../../src/model/registry-login.ts'
 import type { SecretValue } from '../../src/model/secret.ts'

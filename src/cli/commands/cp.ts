@@ -26,7 +26,7 @@ export const command: Command<{ slot?: string; all?: boolean }, [source: string,
     }
     if (all && slot !== undefined) throw new BerthError('invalid', '--all and --slot disagree. Leave one out')
     const [name, path] = [source.slice(0, at), source.slice(at + 1) || '.']
-    const { receiveCopy } = await import('../copy-receiver.ts')
+    const { receiveCopy } = await import('../copy/receiver.ts')
     // An interrupt must not just end the process, which would leave the partial copy behind.
     const stop = new AbortController()
     const interrupted = `interrupted: ${all ? 'the same command goes on from here' : 'nothing was copied'}`
@@ -34,7 +34,7 @@ export const command: Command<{ slot?: string; all?: boolean }, [source: string,
       process.once(signal, () => stop.abort(new BerthError('unavailable', interrupted)))
     }
     if (all) {
-      const { copyAll, describeCopies } = await import('../copy-all.ts')
+      const { copyAll, describeCopies } = await import('../copy/all.ts')
       const copies = await copyAll(client, { name, path, dest, signal: stop.signal })
       const { text, isWhole } = describeCopies(copies)
       if (json) printJson(copies)

@@ -1,9 +1,9 @@
 import type { DecisionView } from '../../model/views.ts'
 import { BerthError } from '../../util/errors.ts'
 import type { Command } from '../command.ts'
-import { askUsual, limitFlag } from '../listing.ts'
 import { age, type Columns, printList } from '../table.ts'
 import { note } from '../terminal.ts'
+import { askUsual, limitFlag } from '../views/listing.ts'
 
 export const decisionColumns: Columns<DecisionView> = {
   ID: ({ id }) => id,

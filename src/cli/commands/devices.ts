@@ -1,9 +1,9 @@
 import type { DeviceView } from '../../model/device-views.ts'
 import { matches, parseSelector } from '../../model/selector.ts'
 import type { Command } from '../command.ts'
-import { printHookFailure } from '../hook-failures.ts'
 import { type Columns, pairs, printList } from '../table.ts'
 import { type Colour, note } from '../terminal.ts'
+import { printHookFailure } from '../views/hook-failures.ts'
 
 const colours: Record<DeviceView['state'], Colour | undefined> = {
   free: 'green',

@@ -5,7 +5,14 @@ import { describeExit, type Exit, reasonOf } from '../../model/exit.ts'
 import { timing } from '../../model/limits.ts'
 import { BerthError } from '../../util/errors.ts'
 import { type Command, type Context, exit, exitStatusOf, noResult } from '../command.ts'
-import { hintAtUnusedInput, runSession, type SessionFlags, sessionFlags, terminalName, wantedBy } from '../session.ts'
+import {
+  hintAtUnusedInput,
+  runSession,
+  type SessionFlags,
+  sessionFlags,
+  terminalName,
+  wantedBy,
+} from '../run/session.ts'
 import { note, onClosedPipe, printError, printJson } from '../terminal.ts'
 
 interface Options extends SessionFlags {

@@ -1,7 +1,7 @@
-import { authorFacts } from '../authors.ts'
 import type { Command } from '../command.ts'
-import { printExplanation } from '../explanation.ts'
 import { print, printJson } from '../terminal.ts'
+import { authorFacts } from '../views/authors.ts'
+import { printExplanation } from '../views/explanation.ts'
 
 export const command: Command<object, [name: string]> = {
   usage: 'explain <name>',

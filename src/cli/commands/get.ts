@@ -2,11 +2,11 @@ import type { Condition } from '../../model/conditions.ts'
 import type { WorkloadView } from '../../model/views.ts'
 import { describeMatrix, describePassed, describeSlots, slotFraction, stateOf } from '../../model/workload-state.ts'
 import { BerthError } from '../../util/errors.ts'
-import { authorFacts } from '../authors.ts'
 import type { Command } from '../command.ts'
-import { askUsual, type ListOptions, listFlags, noneOf, printListing, queriesOf } from '../listing.ts'
 import { age, type Cell, type Columns, printTable } from '../table.ts'
 import { print, printJson } from '../terminal.ts'
+import { authorFacts } from '../views/authors.ts'
+import { askUsual, type ListOptions, listFlags, noneOf, printListing, queriesOf } from '../views/listing.ts'
 
 const colours = { good: 'green', busy: 'yellow', warn: 'yellow', bad: 'red', idle: undefined } as const
 
@@ -88,7 +88,7 @@ export const command: Command<ListOptions, [name?: string]> = {
     }
     const table = { command: 'get', columns, placeOf: (view: WorkloadView) => view.name }
     if (options.watch) {
-      const { printChanges } = await import('../watch-table.ts')
+      const { printChanges } = await import('../views/watch-table.ts')
       return printChanges(
         context,
         queries,

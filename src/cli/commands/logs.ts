@@ -1,10 +1,10 @@
 import { BerthError, hasCode } from '../../util/errors.ts'
 import { type AppOptions, appFlag, nameOrApp, workloadsOf } from '../app.ts'
 import { type Command, type Context, exit, exitStatusOf } from '../command.ts'
-import { HookFailures } from '../hook-failures.ts'
 import { parseWhole } from '../input.ts'
 import { type OutputOptions, outputEvents, printOutput, resumingOutputEvents } from '../logs.ts'
 import { flushed, note, printJson } from '../terminal.ts'
+import { HookFailures } from '../views/hook-failures.ts'
 
 async function printLogs(
   { client, json }: Context,

@@ -1,7 +1,7 @@
 import { parseDuration } from '../../util/duration.ts'
 import { listSome } from '../../util/list-some.ts'
 import type { Command } from '../command.ts'
-import type { ResetFlags } from '../reset.ts'
+import type { ResetFlags } from '../node/reset.ts'
 import { print, printJson } from '../terminal.ts'
 
 export const reset: Command<ResetFlags> = {
@@ -18,7 +18,7 @@ export const reset: Command<ResetFlags> = {
   ],
   examples: ['berth node reset', 'berth node reset --dir /var/lib/berth.old --yes'],
   async run(context, flags) {
-    const done = await (await import('../reset.ts')).reset(context, flags)
+    const done = await (await import('../node/reset.ts')).reset(context, flags)
     if (context.json) return printJson(done)
     const { node, stopped, volumes, setAside, former, audit } = done
     print(`${node?.name ?? context.dir} is reset, and runs nothing.`)

@@ -3,7 +3,7 @@ import { isAboutNodeFile } from '../../model/node-file-warnings.ts'
 import type { NodeView } from '../../model/views.ts'
 import { formatBytes } from '../../util/quantity.ts'
 import type { Command } from '../command.ts'
-import { type SelectorOption, selectNodes, selectorFlag } from '../node-selector.ts'
+import { type SelectorOption, selectNodes, selectorFlag } from '../node/selector.ts'
 import { age, type Cell, type Columns, pairs, printList } from '../table.ts'
 import { note, warn } from '../terminal.ts'
 

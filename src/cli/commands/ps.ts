@@ -4,11 +4,11 @@ import { describeSlots, runsOnce, slotTotal } from '../../model/workload-state.t
 import { BerthError, hasCode } from '../../util/errors.ts'
 import { quote } from '../../util/text.ts'
 import type { Command } from '../command.ts'
-import { changedOn, listedOn } from '../instances-on.ts'
-import { askUsual, type ListOptions, listFlags, noneOf, printListing, queriesOf } from '../listing.ts'
-import { type SelectorOption, selectHosts, selectorFlag } from '../node-selector.ts'
+import { type SelectorOption, selectHosts, selectorFlag } from '../node/selector.ts'
 import { type Cell, type Columns, pairs } from '../table.ts'
 import { note } from '../terminal.ts'
+import { changedOn, listedOn } from '../views/instances-on.ts'
+import { askUsual, type ListOptions, listFlags, noneOf, printListing, queriesOf } from '../views/listing.ts'
 
 function stateOf({ state, healthy, exitCode }: InstanceView): Cell {
   if (state === 'running') return healthy ? { text: state, colour: 'green' } : { text: 'unhealthy', colour: 'yellow' }
@@ -94,7 +94,7 @@ export const command: Command<ListOptions & SelectorOption, [name?: string]> = {
     const hosts = options.selector === undefined ? undefined : await selectHosts(client, options.selector)
     const nodes = hosts && new Set(hosts.map(({ id }) => id))
     if (options.watch) {
-      const { printChanges } = await import('../watch-table.ts')
+      const { printChanges } = await import('../views/watch-table.ts')
       return printChanges(
         context,
         queries,

@@ -2,9 +2,9 @@ import type { QueuedJob } from '../../model/queue.ts'
 import { queueColumns } from '../../model/queue-text.ts'
 import { listSome } from '../../util/list-some.ts'
 import type { Command } from '../command.ts'
-import { limitFlag } from '../listing.ts'
 import { age, type Columns, printList } from '../table.ts'
 import { note, warn } from '../terminal.ts'
+import { limitFlag } from '../views/listing.ts'
 
 const columns: Columns<QueuedJob> = {
   PLACE: ({ place }) => place,

@@ -2,10 +2,10 @@ import { actorName } from '../../audit/describe.ts'
 import type { TokenView } from '../../model/token.ts'
 import { formatDuration } from '../../util/duration.ts'
 import { listSome } from '../../util/list-some.ts'
-import { exitStatusOfReview, printAuthored, type Review, reviewAuthored, suspendFlag } from '../authored.ts'
 import { type Command, exit, type Group } from '../command.ts'
 import { age, type Columns, printList } from '../table.ts'
 import { note, print, printJson, warn } from '../terminal.ts'
+import { exitStatusOfReview, printAuthored, type Review, reviewAuthored, suspendFlag } from '../views/authored.ts'
 
 interface CreateOptions {
   scope?: string

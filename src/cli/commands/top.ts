@@ -3,9 +3,9 @@ import type { NodeUsage } from '../../model/usage.ts'
 import { BerthError, hasCode, messageOf } from '../../util/errors.ts'
 import { appFlag, nameAndApp } from '../app.ts'
 import type { Command, Context } from '../command.ts'
-import { limitFlag } from '../listing.ts'
 import { isTerminal, note, printJson } from '../terminal.ts'
-import { printUsage, sortOrders, type UsageLayout } from '../usage-tables.ts'
+import { limitFlag } from '../views/listing.ts'
+import { printUsage, sortOrders, type UsageLayout } from '../views/usage-tables.ts'
 import { requireObserved } from './ps.ts'
 
 interface TopOptions extends UsageLayout {

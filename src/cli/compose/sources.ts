@@ -10,7 +10,7 @@ import { packFolder } from '../../dataplane/archive/pack.ts'
 import type { Spec } from '../../model/spec.ts'
 import { type VolumeMount, volumeMountsOf } from '../../model/template.ts'
 import { BerthError } from '../../util/errors.ts'
-import { uploadFolder } from '../upload.ts'
+import { uploadFolder } from '../upload/folder.ts'
 import { statOf } from './files.ts'
 import { type Deployed, holdsVolume } from './placement.ts'
 

@@ -6,7 +6,7 @@ import { endOf, progressRemark, trueCondition } from '../../model/workload-state
 import { formatDuration } from '../../util/duration.ts'
 import { BerthError, hasCode, messageOf } from '../../util/errors.ts'
 import { deadline, withRetry } from '../retry.ts'
-import type { Job } from '../submit.ts'
+import type { Job } from '../run/submit.ts'
 import { getWorkload, watchWorkload } from '../watch-workload.ts'
 import type { NodeOutput } from './output.ts'
 import { interruptedEarly, type Outcome, outcomeOfExit, outcomeOfInstance } from './result.ts'

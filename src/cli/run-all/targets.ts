@@ -4,7 +4,7 @@ import type { SpecInput } from '../../model/spec.ts'
 import type { NodeView } from '../../model/views.ts'
 import { BerthError } from '../../util/errors.ts'
 import { quote } from '../../util/text.ts'
-import { checkSelector, selectHosts } from '../node-selector.ts'
+import { checkSelector, selectHosts } from '../node/selector.ts'
 import type { Outcome } from './result.ts'
 
 /** The hosts that the job's `selector` and `nodes` allow. */

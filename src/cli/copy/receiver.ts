@@ -1,13 +1,13 @@
 import { lstat, mkdir, mkdtemp, readdir, rename, rm, stat } from 'node:fs/promises'
 import { basename, dirname, join, normalize, resolve } from 'node:path'
-import { type Entry, type EntrySource, quote } from '../dataplane/archive/entry.ts'
-import { writeEntries } from '../dataplane/archive/unpack.ts'
-import type { CopyEvent } from '../model/transfers.ts'
-import { ifMissing } from '../system/files.ts'
-import { BerthError, messageOf } from '../util/errors.ts'
-import { errorOf } from './events.ts'
-import { ProgressBar } from './progress.ts'
-import { warn } from './terminal.ts'
+import { type Entry, type EntrySource, quote } from '../../dataplane/archive/entry.ts'
+import { writeEntries } from '../../dataplane/archive/unpack.ts'
+import type { CopyEvent } from '../../model/transfers.ts'
+import { ifMissing } from '../../system/files.ts'
+import { BerthError, messageOf } from '../../util/errors.ts'
+import { errorOf } from '../events.ts'
+import { ProgressBar } from '../progress.ts'
+import { warn } from '../terminal.ts'
 
 export interface Received {
   path: string

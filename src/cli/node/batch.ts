@@ -1,11 +1,11 @@
-import type { NodeView } from '../model/views.ts'
-import { BerthError, hasCode } from '../util/errors.ts'
-import { listSome } from '../util/list-some.ts'
-import { mapAtOnce } from './at-once.ts'
-import { type Context, exit, exitStatusOf } from './command.ts'
+import type { NodeView } from '../../model/views.ts'
+import { BerthError, hasCode } from '../../util/errors.ts'
+import { listSome } from '../../util/list-some.ts'
+import { mapAtOnce } from '../at-once.ts'
+import { type Context, exit, exitStatusOf } from '../command.ts'
+import { note, print, printJson } from '../terminal.ts'
 import { awaitDrain } from './drain.ts'
-import { type SelectorOption, selectHosts } from './node-selector.ts'
-import { note, print, printJson } from './terminal.ts'
+import { type SelectorOption, selectHosts } from './selector.ts'
 
 // Changes to all the hosts that a selector matches. Each is safe to repeat.
 

@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { AnswerOf, BerthClient } from '../api/client.ts'
-import { timing } from '../model/limits.ts'
-import { formatDuration } from '../util/duration.ts'
-import { BerthError } from '../util/errors.ts'
-import { Progress } from './progress.ts'
-import { deadline, withRetryUntil } from './retry.ts'
+import type { AnswerOf, BerthClient } from '../../api/client.ts'
+import { timing } from '../../model/limits.ts'
+import { formatDuration } from '../../util/duration.ts'
+import { BerthError } from '../../util/errors.ts'
+import { Progress } from '../progress.ts'
+import { deadline, withRetryUntil } from '../retry.ts'
 
 const pollMs = timing.heartbeatMs / 4
 /** What it waits for is printed again this often, even if nothing has changed. */

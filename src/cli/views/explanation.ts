@@ -1,6 +1,6 @@
-import type { Explanation } from '../model/views.ts'
-import { type Columns, printTable } from './table.ts'
-import { print } from './terminal.ts'
+import type { Explanation } from '../../model/views.ts'
+import { type Columns, printTable } from '../table.ts'
+import { print } from '../terminal.ts'
 
 export function printExplanation({ slots, notes = [], actions, nodes }: Explanation, indent = ''): void {
   let sections = 0

@@ -1,11 +1,11 @@
-import type { BerthClient } from '../api/client.ts'
-import type { SpecInput } from '../model/spec.ts'
-import type { WorkloadView } from '../model/views.ts'
-import { endOf, runsOnce, stateOf } from '../model/workload-state.ts'
-import { BerthError, hasCode } from '../util/errors.ts'
-import { withRetry } from './retry.ts'
-import { warn } from './terminal.ts'
-import { getWorkload } from './watch-workload.ts'
+import type { BerthClient } from '../../api/client.ts'
+import type { SpecInput } from '../../model/spec.ts'
+import type { WorkloadView } from '../../model/views.ts'
+import { endOf, runsOnce, stateOf } from '../../model/workload-state.ts'
+import { BerthError, hasCode } from '../../util/errors.ts'
+import { withRetry } from '../retry.ts'
+import { warn } from '../terminal.ts'
+import { getWorkload } from '../watch-workload.ts'
 
 export interface Job {
   name: string

@@ -1,7 +1,7 @@
-import type { BerthClient } from '../api/client.ts'
-import type { HookFailure } from '../model/device-views.ts'
-import { BerthError } from '../util/errors.ts'
-import { note } from './terminal.ts'
+import type { BerthClient } from '../../api/client.ts'
+import type { HookFailure } from '../../model/device-views.ts'
+import { BerthError } from '../../util/errors.ts'
+import { note } from '../terminal.ts'
 
 export function printHookFailure({ node, message, output, action, device }: HookFailure): void {
   const halt = action === 'halt' ? `, which halted ${device ? `the ${device.kind}` : 'the node'}` : ''

@@ -1,10 +1,10 @@
-import type { List } from '../api/client.ts'
-import { BerthError, hasCode } from '../util/errors.ts'
-import { appFlag, nameAndApp } from './app.ts'
-import type { Context, Flag } from './command.ts'
-import { parseWhole } from './input.ts'
-import { type Columns, printList } from './table.ts'
-import { note, printJsonList } from './terminal.ts'
+import type { List } from '../../api/client.ts'
+import { BerthError, hasCode } from '../../util/errors.ts'
+import { appFlag, nameAndApp } from '../app.ts'
+import type { Context, Flag } from '../command.ts'
+import { parseWhole } from '../input.ts'
+import { type Columns, printList } from '../table.ts'
+import { note, printJsonList } from '../terminal.ts'
 
 /** How many finished jobs a table shows unless it is told otherwise. */
 const finishedShown = 50

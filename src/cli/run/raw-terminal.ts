@@ -1,5 +1,5 @@
 import { type ChildProcess, spawn, spawnSync } from 'node:child_process'
-import { BerthError } from '../util/errors.ts'
+import { BerthError } from '../../util/errors.ts'
 
 /** Undoes what a full-screen program may have left on: the other screen, a hidden cursor, mouse, paste and key modes. */
 export const screenReset =

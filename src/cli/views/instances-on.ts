@@ -1,6 +1,6 @@
-import type { List } from '../api/client.ts'
-import type { Change } from '../api/routes/watch.ts'
-import type { InstanceView } from '../model/views.ts'
+import type { List } from '../../api/client.ts'
+import type { Change } from '../../api/routes/watch.ts'
+import type { InstanceView } from '../../model/views.ts'
 
 // Narrows a list or a watch of instances to some nodes, which are given by id.
 

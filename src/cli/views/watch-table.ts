@@ -1,9 +1,9 @@
-import type { Change } from '../api/routes/watch.ts'
-import type { Context } from './command.ts'
-import { resumingWatch } from './failover.ts'
+import type { Change } from '../../api/routes/watch.ts'
+import type { Context } from '../command.ts'
+import { resumingWatch } from '../failover.ts'
+import { type Columns, Table } from '../table.ts'
+import { printJson } from '../terminal.ts'
 import { askUsual, noteOmitted } from './listing.ts'
-import { type Columns, Table } from './table.ts'
-import { printJson } from './terminal.ts'
 
 /** Prints the table as it is, and then a row for each change. As JSON it prints the changes, one a line. */
 export async function printChanges<Row extends { uid: string } | { id: string }, Query>(

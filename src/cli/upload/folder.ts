@@ -1,12 +1,12 @@
 import { createHash } from 'node:crypto'
-import type { BerthClient } from '../api/client.ts'
-import { limits } from '../model/limits.ts'
-import type { UploadEvent } from '../model/transfers.ts'
-import { BerthError } from '../util/errors.ts'
-import { orThrow } from './events.ts'
-import { startingOver } from './failover.ts'
-import { ProgressBar } from './progress.ts'
-import { warn } from './terminal.ts'
+import type { BerthClient } from '../../api/client.ts'
+import { limits } from '../../model/limits.ts'
+import type { UploadEvent } from '../../model/transfers.ts'
+import { BerthError } from '../../util/errors.ts'
+import { orThrow } from '../events.ts'
+import { startingOver } from '../failover.ts'
+import { ProgressBar } from '../progress.ts'
+import { warn } from '../terminal.ts'
 
 export interface UploadOptions {
   /** Only work out the hash. */
@@ -24,8 +24,8 @@ export async function uploadFolder(
   { dryRun, quiet, isStaged }: UploadOptions = {},
 ): Promise<string> {
   // Most workloads have no files, and need not wait for `tar` to load.
-  const { packFolder } = await import('../dataplane/archive/pack.ts')
-  const { sendChunks } = await import('./upload-chunks.ts')
+  const { packFolder } = await import('../../dataplane/archive/pack.ts')
+  const { sendChunks } = await import('./chunks.ts')
   const packed = await packFolder(folder, { isStaged })
   for (const warning of quiet ? [] : packed.warnings) warn(warning)
   const progress = new ProgressBar(packed.sizeBytes)

@@ -1,5 +1,5 @@
-import type { BerthClient } from '../api/client.ts'
-import { BerthError } from '../util/errors.ts'
+import type { BerthClient } from '../../api/client.ts'
+import { BerthError } from '../../util/errors.ts'
 
 /** A line on the job's place in the queue, if it has one. A daemon that cannot tell must not end a run. */
 export async function placeLines(client: BerthClient, name: string, reason: string): Promise<string[]> {

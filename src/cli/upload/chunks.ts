@@ -1,8 +1,8 @@
 import { createHash } from 'node:crypto'
 import { Readable } from 'node:stream'
-import type { BerthClient } from '../api/client.ts'
-import { chunksOf } from '../dataplane/archive/chunker.ts'
-import { quote } from '../dataplane/archive/entry.ts'
+import type { BerthClient } from '../../api/client.ts'
+import { chunksOf } from '../../dataplane/archive/chunker.ts'
+import { quote } from '../../dataplane/archive/entry.ts'
 import {
   type Chunk,
   chunkOf,
@@ -11,11 +11,11 @@ import {
   encodeSelection,
   isContentOf,
   sizeOf,
-} from '../dataplane/archive/manifest.ts'
-import type { PackedFolder } from '../dataplane/archive/pack.ts'
-import type { UploadEvent } from '../model/transfers.ts'
-import { BerthError, hasCode } from '../util/errors.ts'
-import type { ProgressBar } from './progress.ts'
+} from '../../dataplane/archive/manifest.ts'
+import type { PackedFolder } from '../../dataplane/archive/pack.ts'
+import type { UploadEvent } from '../../model/transfers.ts'
+import { BerthError, hasCode } from '../../util/errors.ts'
+import type { ProgressBar } from '../progress.ts'
 
 export interface ChunkedUpload {
   folder: string

@@ -1,5 +1,5 @@
-import { actorName } from '../audit/describe.ts'
-import type { WorkloadView } from '../model/views.ts'
+import { actorName } from '../../audit/describe.ts'
+import type { WorkloadView } from '../../model/views.ts'
 
 /** The lines on who wrote a workload's spec and who changed it last, by their labels. */
 export function authorFacts({

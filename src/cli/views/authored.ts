@@ -1,9 +1,9 @@
-import type { Authored } from '../model/membership-views.ts'
-import { BerthError } from '../util/errors.ts'
-import { listSome } from '../util/list-some.ts'
-import { type Context, exit, type Flag } from './command.ts'
-import { type Columns, printTable } from './table.ts'
-import { note, print, warn } from './terminal.ts'
+import type { Authored } from '../../model/membership-views.ts'
+import { BerthError } from '../../util/errors.ts'
+import { listSome } from '../../util/list-some.ts'
+import { type Context, exit, type Flag } from '../command.ts'
+import { type Columns, printTable } from '../table.ts'
+import { note, print, warn } from '../terminal.ts'
 
 // What a member or a token has written, for the commands that put one out.
 

@@ -1,9 +1,9 @@
-import type { InstanceUsage, MeteredResource, NodeUsage, Use } from '../model/usage.ts'
-import { LazyMap } from '../util/lazy-map.ts'
-import { listSome } from '../util/list-some.ts'
-import { formatBytes } from '../util/quantity.ts'
-import { type Cell, type Columns, printTable } from './table.ts'
-import { note, print, warn } from './terminal.ts'
+import type { InstanceUsage, MeteredResource, NodeUsage, Use } from '../../model/usage.ts'
+import { LazyMap } from '../../util/lazy-map.ts'
+import { listSome } from '../../util/list-some.ts'
+import { formatBytes } from '../../util/quantity.ts'
+import { type Cell, type Columns, printTable } from '../table.ts'
+import { note, print, warn } from '../terminal.ts'
 
 export const sortOrders = ['cpu', 'memory', 'name'] as const
 

@@ -1,12 +1,12 @@
 import { fstatSync } from 'node:fs'
 import { isatty } from 'node:tty'
-import type { AttachOptions, Session } from '../api/session.ts'
-import type { Exit } from '../model/exit.ts'
-import type { TerminalSize } from '../model/session.ts'
-import { BerthError } from '../util/errors.ts'
-import type { Flag } from './command.ts'
+import type { AttachOptions, Session } from '../../api/session.ts'
+import type { Exit } from '../../model/exit.ts'
+import type { TerminalSize } from '../../model/session.ts'
+import { BerthError } from '../../util/errors.ts'
+import type { Flag } from '../command.ts'
+import { note } from '../terminal.ts'
 import { RawTerminal, screenReset } from './raw-terminal.ts'
-import { note } from './terminal.ts'
 
 // Joins this process's stdin, output and terminal to a session, for `exec` and `run`.
 

@@ -1,11 +1,11 @@
-import type { BerthClient } from '../api/client.ts'
-import { labelOf, matches, meets, parseSelector, type Requirement } from '../model/selector.ts'
-import type { NodeView } from '../model/views.ts'
-import { BerthError } from '../util/errors.ts'
-import { compareText } from '../util/hash.ts'
-import { didYouMean } from '../util/nearest.ts'
-import { quote } from '../util/text.ts'
-import type { Flag } from './command.ts'
+import type { BerthClient } from '../../api/client.ts'
+import { labelOf, matches, meets, parseSelector, type Requirement } from '../../model/selector.ts'
+import type { NodeView } from '../../model/views.ts'
+import { BerthError } from '../../util/errors.ts'
+import { compareText } from '../../util/hash.ts'
+import { didYouMean } from '../../util/nearest.ts'
+import { quote } from '../../util/text.ts'
+import type { Flag } from '../command.ts'
 
 export interface SelectorOption {
   selector?: string
