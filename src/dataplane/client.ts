@@ -16,7 +16,8 @@ import { type LogsParts, type LogsRequest, openLogs } from './output/logs.ts'
 import { type ConnectionRequest, carryConnection } from './ports/connection.ts'
 import { type ForwardParts, type ForwardRequest, forward } from './ports/forward.ts'
 import { openAttachment, openExec, type SessionParts, type SessionRequest } from './sessions/client.ts'
-import { deleteMeshVolume, listMeshVolumes, type VolumeParts, type VolumeTarget } from './volumes/volumes.ts'
+import { deleteMeshVolume, listMeshVolumes, type VolumeTarget } from './volumes/client.ts'
+import type { VolumeParts } from './volumes/server.ts'
 
 export type DataplaneClientParts = UploadParts & LogsParts & CopyParts & ForwardParts & VolumeParts & SessionParts
 

@@ -22,7 +22,7 @@ import { type OutputServerParts, serveOutput } from './output/server.ts'
 import { PortServer, type PortServerParts } from './ports/server.ts'
 import { type UpstreamParts, Upstreams } from './ports/upstreams.ts'
 import { type SessionServerParts, serveSessions } from './sessions/server.ts'
-import { serveVolumes } from './volumes/volumes.ts'
+import { serveVolumes } from './volumes/server.ts'
 
 type EveryNodeParts = DownloadParts &
   ArchiveServerParts &

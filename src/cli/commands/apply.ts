@@ -1,7 +1,7 @@
 import { BerthError } from '../../util/errors.ts'
+import type { ApplyOptions } from '../apply/apply-files.ts'
 import { emptyVolumesFlag, ifGenerationFlag } from '../change.ts'
 import type { Command } from '../command.ts'
-import type { ApplyOptions } from '../compose/apply-files.ts'
 import { composeFlags } from '../compose/flags.ts'
 import { waitFlags, waits } from '../rollout.ts'
 
@@ -47,7 +47,7 @@ export const command: Command<ApplyOptions> = {
       throw new BerthError('invalid', 'a dry run has nothing to wait for. Leave one out')
     if (options.recreate && options.ifGeneration !== undefined)
       throw new BerthError('invalid', '--recreate starts the generations anew, so it does not go with --if-generation')
-    const { applyFiles } = await import('../compose/apply-files.ts')
+    const { applyFiles } = await import('../apply/apply-files.ts')
     return applyFiles(context, options)
   },
 }

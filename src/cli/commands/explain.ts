@@ -1,7 +1,7 @@
 import type { Command } from '../command.ts'
 import { print, printJson } from '../terminal.ts'
-import { authorFacts } from '../views/authors.ts'
 import { printExplanation } from '../views/explanation.ts'
+import { authorFacts } from '../views/facts.ts'
 
 export const command: Command<object, [name: string]> = {
   usage: 'explain <name>',

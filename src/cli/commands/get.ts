@@ -5,7 +5,7 @@ import { BerthError } from '../../util/errors.ts'
 import type { Command } from '../command.ts'
 import { age, type Cell, type Columns, printTable } from '../table.ts'
 import { print, printJson } from '../terminal.ts'
-import { authorFacts } from '../views/authors.ts'
+import { authorFacts } from '../views/facts.ts'
 import { askUsual, type ListOptions, listFlags, noneOf, printListing, queriesOf } from '../views/listing.ts'
 
 const colours = { good: 'green', busy: 'yellow', warn: 'yellow', bad: 'red', idle: undefined } as const

@@ -43,7 +43,7 @@ async function randomName(client: BerthClient): Promise<string> {
 }
 
 async function jobOfFile(client: BerthClient, file: string, ownFiles: boolean): Promise<SpecInput> {
-  const { readWorkloadFile, withUploads } = await import('../workload-file.ts')
+  const { readWorkloadFile, withUploads } = await import('../apply/workload-file.ts')
   const [spec, ...others] = await readWorkloadFile(file)
   const refuse = (why: string): BerthError =>
     new BerthError('invalid', `${file} ${why}, or use: berth apply -f ${file}`)

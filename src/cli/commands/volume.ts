@@ -5,7 +5,7 @@ import type { Command, Group } from '../command.ts'
 import { orThrow } from '../events.ts'
 import { type Columns, printList } from '../table.ts'
 import { onClosedPipe, print, printJson, warn } from '../terminal.ts'
-import { move } from '../volume-move.ts'
+import { move } from './volume-move.ts'
 
 /** A client may have to find a way to each host first. */
 const timeoutMs = 6 * timing.cliMs

@@ -1,7 +1,7 @@
 import type { NodeView } from '../../model/views.ts'
+import { mapAtOnce } from '../../util/at-once.ts'
 import { BerthError, hasCode } from '../../util/errors.ts'
 import { listSome } from '../../util/list-some.ts'
-import { mapAtOnce } from '../at-once.ts'
 import { type Context, exit, exitStatusOf } from '../command.ts'
 import { note, print, printJson } from '../terminal.ts'
 import { awaitDrain } from './drain.ts'

@@ -2,11 +2,25 @@ import { addAbortSignal } from 'node:stream'
 import type { Streams } from '../../mesh/streams.ts'
 import { requireFeature } from '../../model/features.ts'
 import { isHost, type Member, requireTrusted } from '../../model/node.ts'
-import type { VolumeExportEvent, VolumeImport, VolumeList, VolumeMoveEvent } from '../../model/transfers.ts'
-import { askForVolumes, asVolumeList, listWaitMs, onlyHolder, withoutCopies } from '../../requests/volume-lists.ts'
+import type {
+  VolumeDeletion,
+  VolumeExportEvent,
+  VolumeImport,
+  VolumeList,
+  VolumeMoveEvent,
+} from '../../model/transfers.ts'
+import {
+  askForVolumes,
+  asVolumeList,
+  listWaitMs,
+  noSuchVolume,
+  onlyHolder,
+  withoutCopies,
+} from '../../requests/volume-lists.ts'
 import { type MoveComponents, type MoveRequest, VolumeMover } from '../../requests/volume-move.ts'
 import { workloadsOn } from '../../requests/volume-plan.ts'
 import { BerthError, hasCode } from '../../util/errors.ts'
+import { deleteVolume } from '../../wire/streams.ts'
 import { exportVolume, importVolume } from '../../wire/volumes.ts'
 import { eventStream } from '../event-stream.ts'
 import { VolumeStream } from './stream.ts'
@@ -111,4 +125,14 @@ async function reach({ roster, directory, dialer }: VolumeClientParts, node: str
   requireFeature('apps', [host], (id) => directory.facts(id), `${doing} a volume`)
   await dialer.reach(host.id)
   return host
+}
+
+export async function deleteMeshVolume(parts: VolumeClientParts, request: VolumeTarget): Promise<VolumeDeletion> {
+  const { authorizer, roster, dialer, caller } = parts
+  const { name, user } = request
+  requireTrusted(authorizer.self, 'delete a volume')
+  const host = roster.find(request.node ?? onlyHolder(await listMeshVolumes(parts), name))
+  if (!roster.hosts.some(({ id }) => id === host.id)) throw noSuchVolume(name, `${host.name} runs nothing, and has`)
+  await dialer.reach(host.id)
+  return { name, node: host.name, ...(await caller.call(host.id, deleteVolume, { name, user })).body }
 }

@@ -1,13 +1,13 @@
-import type { VolumeMoveEvent } from '../model/transfers.ts'
-import { trueCondition } from '../model/workload-state.ts'
-import { BerthError, hasCode } from '../util/errors.ts'
-import { type Command, type Context, exit } from './command.ts'
-import { orThrow } from './events.ts'
-import { Progress } from './progress.ts'
-import { deadline } from './retry.ts'
-import { followRollout, timeoutFlag } from './rollout.ts'
-import { note, onClosedPipe, print, printJson } from './terminal.ts'
-import { getWorkload } from './watch-workload.ts'
+import type { VolumeMoveEvent } from '../../model/transfers.ts'
+import { trueCondition } from '../../model/workload-state.ts'
+import { BerthError, hasCode } from '../../util/errors.ts'
+import { type Command, type Context, exit } from '../command.ts'
+import { orThrow } from '../events.ts'
+import { Progress } from '../progress.ts'
+import { deadline } from '../retry.ts'
+import { followRollout, timeoutFlag } from '../rollout.ts'
+import { note, onClosedPipe, print, printJson } from '../terminal.ts'
+import { getWorkload } from '../watch-workload.ts'
 
 interface MoveOptions {
   to?: string

@@ -1,4 +1,5 @@
 import type { LoadOptions } from '../../compose/load.ts'
+import { describeChange } from '../../model/change-text.ts'
 import { readWorkloads } from '../../model/document/read.ts'
 import type { Spec } from '../../model/spec.ts'
 import { diffFields, type FieldChange } from '../../model/spec-diff.ts'
@@ -6,18 +7,17 @@ import type { Applied } from '../../model/views.ts'
 import { BerthError } from '../../util/errors.ts'
 import type { ChangeOptions } from '../change.ts'
 import type { Context } from '../command.ts'
+import { readFiles } from '../compose/files.ts'
+import type { ComposeOptions } from '../compose/flags.ts'
+import type { Prepared } from '../compose/prepare.ts'
 import { deadline } from '../retry.ts'
 import { printNextRuns, reportApplied } from '../rollout.ts'
 import { note, print, printJson, warn } from '../terminal.ts'
 import { printExplanation } from '../views/explanation.ts'
-import { withUploads } from '../workload-file.ts'
-import { printDiff } from './diff.ts'
-import { readFiles } from './files.ts'
-import type { ComposeOptions } from './flags.ts'
-import type { Prepared } from './prepare.ts'
 import { leftBehind, type Pruned, prune } from './prune.ts'
 import { removeOld, requireStartable } from './recreate.ts'
 import { describeHolder, findHolders, removeHolders } from './volume-holders.ts'
+import { withUploads } from './workload-file.ts'
 
 export interface ApplyOptions extends ChangeOptions, ComposeOptions {
   dryRun?: boolean
@@ -36,7 +36,7 @@ async function prepareWorkloads(
   { push, dryRun }: ApplyOptions,
 ): Promise<Prepared> {
   const read = files.map(({ name, bytes }) => ({ name, specs: readWorkloads(bytes, name === '-' ? 'stdin' : name) }))
-  if (push) await (await import('./build.ts')).pushLocalImages(read.flatMap(({ specs }) => specs))
+  if (push) await (await import('../compose/build.ts')).pushLocalImages(read.flatMap(({ specs }) => specs))
   const uploaded: Spec[][] = []
   for (const { name, specs } of read) uploaded.push(await withUploads(client, specs, name, dryRun))
   return { specs: uploaded.flat(), secrets: [], spared: [] }
@@ -47,7 +47,7 @@ export async function applyFiles(context: Context, options: ApplyOptions): Promi
   const { client, json } = context
   const { dryRun, ifGeneration, emptyVolumes } = options
   const { files, isCompose } = await readFiles(options)
-  const prepare = isCompose ? (await import('./prepare.ts')).prepareProject : prepareWorkloads
+  const prepare = isCompose ? (await import('../compose/prepare.ts')).prepareProject : prepareWorkloads
   const { specs, secrets, spared } = await prepare(context, files, options)
   const left = options.prune ? await leftBehind(client, specs, spared) : []
   const pruned = left.map(({ name, uid }): Pruned => ({ name, uid, action: 'deleted' }))
@@ -102,7 +102,7 @@ async function storeWithSecrets(
   secrets: Prepared['secrets'],
   store: (dryRun?: boolean) => Promise<Applied[]>,
 ): Promise<Applied[]> {
-  const { keepReceipts, setSecrets } = await import('./secrets.ts')
+  const { keepReceipts, setSecrets } = await import('../compose/secrets.ts')
   await store(true)
   await setSecrets(context, secrets)
   const all = await store()
@@ -133,7 +133,7 @@ function printDryRun(all: Planned[], pruned: Pruned[]): void {
   for (const [at, { name, action, generation, changes, nextRuns, plan, recreates }] of all.entries()) {
     if (at > 0) print('')
     print(`${name} would be ${recreates ? 'deleted and made again' : action}: generation ${generation} (dry run)`)
-    printDiff(changes)
+    for (const change of changes) print(`  ${describeChange(change)}`)
     printNextRuns(nextRuns)
     if (plan) printExplanation(plan, '  ')
   }

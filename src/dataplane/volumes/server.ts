@@ -6,20 +6,17 @@ import { actorOf } from '../../mesh/actor.ts'
 import type { Server } from '../../mesh/server.ts'
 import { timing } from '../../model/limits.ts'
 import { type Actor, requireTrusted } from '../../model/node.ts'
-import type { VolumeDeletion } from '../../model/transfers.ts'
-import { noSuchVolume, onlyHolder } from '../../requests/volume-lists.ts'
+import { noSuchVolume } from '../../requests/volume-lists.ts'
 import * as disk from '../../supervisor/volumes.ts'
 import { within } from '../../util/clock.ts'
 import { BerthError, messageOf } from '../../util/errors.ts'
 import { deleteVolume } from '../../wire/streams.ts'
 import { diskFailure } from '../archive/write-chunks.ts'
 import { serveExports, serveImports, type VolumeArchiveParts, workloadsUsing } from './archives.ts'
-import { listMeshVolumes, type VolumeClientParts, type VolumeTarget } from './client.ts'
+import type { VolumeClientParts } from './client.ts'
 import { StateFolderVolumes, serveVolumeCopies, type VolumeCopyParts } from './copy.ts'
 import { VolumeFolders } from './folders.ts'
 import { prepareVolumes, type SeedParts } from './seeds.ts'
-
-export { listMeshVolumes, type VolumeTarget }
 
 export type VolumeParts = VolumeArchiveParts & VolumeClientParts & VolumeCopyParts & SeedParts & { server: Server }
 
@@ -69,14 +66,4 @@ function serveDeletions({ env, dir, server, store, roster, runtime }: VolumePart
     const ended = deletion.then(() => true)
     return { done: (await within(env.clock, timing.hostAnswerMs, ended)) ?? false }
   })
-}
-
-export async function deleteMeshVolume(parts: VolumeParts, request: VolumeTarget): Promise<VolumeDeletion> {
-  const { authorizer, roster, dialer, caller } = parts
-  const { name, user } = request
-  requireTrusted(authorizer.self, 'delete a volume')
-  const host = roster.find(request.node ?? onlyHolder(await listMeshVolumes(parts), name))
-  if (!roster.hosts.some(({ id }) => id === host.id)) throw noSuchVolume(name, `${host.name} runs nothing, and has`)
-  await dialer.reach(host.id)
-  return { name, node: host.name, ...(await caller.call(host.id, deleteVolume, { name, user })).body }
 }

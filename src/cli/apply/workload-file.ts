@@ -1,9 +1,9 @@
 import { dirname, resolve } from 'node:path'
-import type { BerthClient } from '../api/client.ts'
-import { readWorkloads } from '../model/document/read.ts'
-import type { Spec } from '../model/spec.ts'
-import { readInput } from './input.ts'
-import { uploadFolder } from './upload/folder.ts'
+import type { BerthClient } from '../../api/client.ts'
+import { readWorkloads } from '../../model/document/read.ts'
+import type { Spec } from '../../model/spec.ts'
+import { readInput } from '../input.ts'
+import { uploadFolder } from '../upload/folder.ts'
 
 const isHash = (text: string): boolean => /^sha256:[0-9a-f]{64}$/.test(text)
 
@@ -30,7 +30,7 @@ export async function withUploads(
   }
   const uploaded = structuredClone(specs)
   if (uploaded.some(({ push }) => push === true))
-    await (await import('./upload/images.ts')).pushImages(client, uploaded, dryRun)
+    await (await import('../upload/images.ts')).pushImages(client, uploaded, dryRun)
   for (const spec of uploaded) {
     if (spec.files !== undefined) spec.files = await send(spec.files, areFilesStaged)
     for (const mount of Object.values(spec.volumes ?? {}).flat()) {
