@@ -67,7 +67,7 @@ export class PortChecker {
       // Listing listeners takes the kernel milliseconds, and an answer to a request shows that there is one.
       const early = probe.kind === 'tcp' ? await unreachable() : undefined
       if (early) return early
-      if (isIPv6(probe.binding.bind)) hint = '. See "IPv6" in docs/supervisor.md for what an engine can publish'
+      if (isIPv6(probe.binding.bind)) hint = '. See "IPv6" in docs/containers.md for what an engine can publish'
       return probeContainer(probe, pid, signal).catch(async (error: unknown) => {
         return (await unreachable()) ?? Promise.reject(error)
       })

@@ -1,4 +1,4 @@
-// Working folders at full size, through the real CLI. It prints the figures of docs/sending-files.md.
+// Working folders at full size, through the real CLI. It prints the figures of docs/transfers.md.
 import { execFileSync } from 'node:child_process'
 import { randomBytes } from 'node:crypto'
 import { once } from 'node:events'

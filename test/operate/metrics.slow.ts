@@ -95,7 +95,7 @@ describe('a daemon with --metrics', () => {
   })
 
   test('has every metric that the alerts and the manual name', async () => {
-    const text = [alerts, 'docs/operations.md', 'docs/top.md'].map((path) => readFileSync(path, 'utf8')).join()
+    const text = [alerts, 'docs/metrics.md'].map((path) => readFileSync(path, 'utf8')).join()
     const served = (await page()).match(/berth_\w+/g)
     expect(served).toEqual(expect.arrayContaining(text.match(/berth_\w+/g) ?? ['none']))
   })
