@@ -1,9 +1,10 @@
 import { readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { beforeAll, describe, expect, test } from 'vitest'
+import { beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import type { Finding } from '../../src/cli/doctor/finding.ts'
 import { buildMs, oldRelease } from '../compat/release.ts'
 import { type Cluster, type TestNode, testCluster } from '../support/cluster.ts'
+import { launch, noBrowser, startUi } from '../ui/browser.ts'
 
 const now = () => new Date().toISOString()
 
@@ -123,4 +124,28 @@ describe.skipIf(oldRelease.isMissing)('with the old release (needs the git histo
     await n1.start()
     expect(await n1.workloads()).toHaveLength(50)
   }, 180_000)
+})
+
+test.skipIf(noBrowser)('the dashboard shows what is left of a pruned log (needs chromium)', async () => {
+  const cluster = testCluster()
+  const n1 = await cluster.add('n1')
+  await runJobs(cluster, n1, 'old', 1)
+  const { logs } = JSON.parse(await n1.ok('audit', 'prune', '--before', now(), '--unwitnessed', '--json'))
+  await runJobs(cluster, n1, 'new', 1)
+  const [{ url }, browser] = await Promise.all([startUi(cluster, n1), launch()])
+  onTestFinished(() => browser.close())
+  const page = await browser.newPage()
+  const panel = (name: string) => page.getByRole('region', { name, exact: true })
+  await page.goto(url)
+  await panel('Mesh').waitFor()
+
+  await page.goto(`${new URL(url).origin}/#/workload/new-0`)
+  await expect.poll(() => panel('Timeline').textContent(), { timeout: 20_000 }).toMatch(/Slot 0.*sent.*ended/)
+
+  await page.getByRole('link', { name: 'Audit log' }).click()
+  const oldest = panel('Entries').getByRole('row').last().getByRole('cell').first()
+  await expect.poll(() => panel('Entries').textContent(), { timeout: 20_000 }).toContain('asked for job new-0')
+  expect(await oldest.textContent()).toBe(String(logs[0].first))
+  expect(await panel('Entries').textContent()).toContain(`the first ${logs[0].first} pruned`)
+  expect(await page.getByRole('button', { name: 'Older' }).getAttribute('aria-disabled')).toBe('true')
 })

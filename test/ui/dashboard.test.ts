@@ -16,7 +16,7 @@ const markup = '<img src=/planted onerror=alert(1)><b>bold</b>'
 let n1: TestNode
 let n2: TestNode
 let w1: TestNode
-let ui: Placeholder<ReturnType<typeof startUi>>
+let ui: Awaited<ReturnType<typeof startUi>>
 
 beforeAll(async () => {
   n1 = await cluster.add('n1')

@@ -20,7 +20,7 @@ function entryOf(line: string): Entry[] {
   }
 }
 
-/** The entries from index `from` to just before `size`. */
+/** The entries from index `from` to just before `size`. The daemon refuses a range that begins before `log.first`. */
 export async function* readLog(
   { node, source }: Log,
   range: { from: number; size: number; workload?: string },
@@ -48,10 +48,11 @@ export async function searchLog(
   { end, most, keep }: { end: number; most: number; keep?: (entry: Entry) => boolean },
   signal: AbortSignal,
 ): Promise<Found> {
+  const { first = 0 } = log
   const entries: Entry[] = []
   let from = end
-  while (from > 0 && entries.length < most && end - from < (keep ? entriesPerSearch : most)) {
-    const range = { from: Math.max(0, from - (keep ? entriesPerRead : most)), size: from }
+  while (from > first && entries.length < most && end - from < (keep ? entriesPerSearch : most)) {
+    const range = { from: Math.max(first, from - (keep ? entriesPerRead : most)), size: from }
     const read: Entry[] = []
     for await (const some of readLog(log, range, signal)) read.push(...(keep ? some.filter(keep) : some))
     entries.push(...read.reverse())

@@ -24,7 +24,7 @@ export interface EntryFilter {
   sought: string
 }
 
-function keeperOf({ topic, sought }: EntryFilter): ((entry: Entry) => boolean) | undefined {
+function predicateOf({ topic, sought }: EntryFilter): ((entry: Entry) => boolean) | undefined {
   const words = wordsOf(sought)
   if (topic === '' && words.length === 0) return undefined
   return (entry) =>
@@ -32,7 +32,7 @@ function keeperOf({ topic, sought }: EntryFilter): ((entry: Entry) => boolean) |
 }
 
 /** A verdict that failed vouches for no entry, since a fault in one log may be a lie in another. */
-function standingOf({ index }: Entry, { node, folder }: Log, found: Verdict | undefined): DisplayStatus {
+function statusOf({ index }: Entry, { node, folder }: Log, found: Verdict | undefined): DisplayStatus {
   if (found?.problems.some(({ log, index: first = 0 }) => log === folder && first <= index)) {
     return { tone: 'bad', word: 'in doubt' }
   }
@@ -43,7 +43,8 @@ function standingOf({ index }: Entry, { node, folder }: Log, found: Verdict | un
 
 /** Give it a new `key` for another log or filter. */
 export function Entries({ log, filter, found }: { log: Log; filter: EntryFilter; found?: Verdict }): JSX.Element {
-  const keep = keeperOf(filter)
+  const { first = 0 } = log
+  const keep = predicateOf(filter)
   /** Where this page and each newer one end. With none it follows the log, which a search does not. */
   const [ends, setEnds] = useState(keep ? [log.size] : [])
   const [{ value, failure }, setLive] = useState<Live<Found>>({})
@@ -63,9 +64,10 @@ export function Entries({ log, filter, found }: { log: Log; filter: EntryFilter;
     { title: 'Time', cell: ({ time }) => <time title={time}>{clock(time)}</time>, class: 'untitled' },
     { title: 'Type', cell: ({ type }) => printable(clip(type, 24)), class: 'wide mono untitled' },
     { title: 'What', cell: (entry) => printable(clip(describeEntry(entry), longestSentence)), class: 'text untitled' },
-    { title: 'State', cell: (entry) => <Badge {...standingOf(entry, log, found)} /> },
+    { title: 'State', cell: (entry) => <Badge {...statusOf(entry, log, found)} /> },
   ]
   const searched = keep && value ? `Searched ${value.from} to ${value.end - 1} of ` : ''
+  const pruned = first > 0 ? `, the first ${first.toLocaleString('en')} pruned` : ''
   const newer = (): void => setEnds(keep && ends.length === 1 ? [log.size] : ends.slice(0, -1))
   const older = (): void => {
     if (value && value.from < end) setEnds([...ends, value.from])
@@ -75,15 +77,15 @@ export function Entries({ log, filter, found }: { log: Log; filter: EntryFilter;
       {log.source !== log.node && <Empty>Its node cannot be reached. This is a witness's mirror.</Empty>}
       {!value && <Placeholder failure={failure} />}
       {value?.entries.length === 0 && (
-        <Empty>{value.from > 0 ? 'Nothing matches so far. "Older" searches on.' : 'Nothing matches.'}</Empty>
+        <Empty>{value.from > first ? 'Nothing matches so far. "Older" searches on.' : 'Nothing matches.'}</Empty>
       )}
       {value && value.entries.length > 0 && (
         <Table rows={value.entries} columns={columns} keyOf={({ index }) => index} />
       )}
       <footer>
-        <span>{searched + count(log.size, 'entry', 'entries')}</span>
+        <span>{searched + count(log.size, 'entry', 'entries') + pruned}</span>
         <Step label="Newer" possible={end < log.size} take={newer} />
-        <Step label="Older" possible={(value?.from ?? 0) > 0} take={older} />
+        <Step label="Older" possible={(value?.from ?? 0) > first} take={older} />
       </footer>
     </>
   )

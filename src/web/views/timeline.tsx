@@ -35,7 +35,8 @@ function useLanes({ view, instances, nodes }: Props): Live<Lane[]> {
     // Any peer may have owned it, and so may a node that has since been forgotten.
     const neverOwners = new Set(nodes.flatMap(({ id, role }) => (role === 'peer' ? [] : [id])))
     for (const log of await listLogs(signal)) {
-      const range = { from: sizes.get(log.node) ?? 0, size: log.size, workload: view.name }
+      const from = Math.max(sizes.get(log.node) ?? 0, log.first ?? 0)
+      const range = { from, size: log.size, workload: view.name }
       if (neverOwners.has(log.node) || range.from >= range.size) continue
       for await (const entries of readLog(log, range, signal)) {
         for (const entry of entries) history.take(entry, nodeNameOf(log.folder, log.node))
