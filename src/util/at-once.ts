@@ -1,4 +1,4 @@
-/** Maps the items in order, with at most `most` at a time. `map` must not reject. */
+/** Maps the items in order, with at most `most` at a time. If `map` rejects, so does this, and the others go on. */
 export async function mapAtOnce<T, R>(items: T[], most: number, map: (item: T) => Promise<R>): Promise<R[]> {
   const results: R[] = []
   const rest = items.entries()

@@ -4,12 +4,14 @@ import type { BerthClient } from '../../api/client.ts'
 import type { InstanceView, WorkloadView } from '../../model/views.ts'
 import { isCurrent, progressRemark, runsOnce, slotTotal } from '../../model/workload-state.ts'
 import { errnoOf, ifMissing } from '../../system/files.ts'
+import { mapAtOnce } from '../../util/at-once.ts'
 import { BerthError, hasCode, messageOf } from '../../util/errors.ts'
 import { quote } from '../../util/text.ts'
 import { requireObserved } from '../commands/ps.ts'
 import { startingOver } from '../failover.ts'
 import { note } from '../terminal.ts'
 import { type Received, receiveCopy } from './receiver.ts'
+import { syncIfPossible, syncTree } from './sync.ts'
 
 // `cp --all`: one copy for each slot, in DEST/SLOT/. Each appears whole, and a journal in DEST says which are done.
 
@@ -74,10 +76,13 @@ class Journal {
     return this.lines.get(target)
   }
 
-  /** So that copying a running slot again and again does not lengthen the file. */
+  /**
+   * A repeated line is left out, so that copying a running slot again and again does not lengthen the file. A `final`
+   * line is not synced, since its loss costs only another copy.
+   */
   async add(line: Line): Promise<void> {
     const text = JSON.stringify(line)
-    if (text !== JSON.stringify(this.get(line.target))) await appendFile(this.file, `\n${text}`)
+    if (text !== JSON.stringify(this.get(line.target))) await appendFile(this.file, `\n${text}`, { flush: !line.final })
     this.lines.set(line.target, line)
   }
 }
@@ -98,14 +103,10 @@ export async function copyAll(client: BerthClient, request: CopyAllRequest): Pro
     throw new BerthError('invalid', `cannot write to ${quote(dest)}: ${messageOf(cause)}`, { cause })
   })
   const copier = new SlotCopier(client, request, view, await Journal.open(join(dest, ownFolder, 'journal')), staging)
-  const slots: SlotCopy[] = []
-  const queue = instances.entries()
-  const work = async (): Promise<void> => {
-    for (const [at, instance] of queue) if (!signal.aborted) slots[at] = await copier.copy(instance)
-  }
-  await Promise.all(Array.from({ length: copiesAtOnce }, work))
+  const copies = await mapAtOnce(instances, copiesAtOnce, async (one) => (signal.aborted ? [] : copier.copy(one)))
   await rm(staging, { recursive: true, force: true })
   signal.throwIfAborted()
+  const slots = copies.flat()
   const total = Math.max(slotTotal(view.status.slots), slots.length)
   const unended = instances.filter(({ state }) => state !== 'exited').length
   const waiting = Math.max(0, view.status.slots.wanted - unended)
@@ -184,11 +185,13 @@ class SlotCopier {
       const received = await startingOver(client, () =>
         receiveCopy(client.lines('GET /v1/workloads/:name/files', asked), path, join(folder, 'new')),
       )
+      await syncTree(received.path)
       // First, so that a command which is killed just now still knows the place for its own.
       await journal.add(line)
       await mkdir(dirname(place), { recursive: true })
       if (exists) await rename(place, join(folder, 'old'))
       await rename(received.path, place)
+      await syncIfPossible(dirname(place))
       const hasEnded = state === 'exited'
       if (hasEnded) await journal.add({ ...line, final: true })
       return {

@@ -4,6 +4,7 @@ import type { StoredBytes } from '../../catalog/stored-bytes.ts'
 import type { Links } from '../../mesh/links.ts'
 import type { Roster } from '../../mesh/roster.ts'
 import type { NodeId } from '../../model/node.ts'
+import { mapAtOnce } from '../../util/at-once.ts'
 import type { Environment } from '../../util/environment.ts'
 import { BerthError } from '../../util/errors.ts'
 import { Task } from '../../util/task.ts'
@@ -42,7 +43,7 @@ export function replicateArchives(parts: ArchiveReplicatorParts, fetcher: Pick<A
   storedBytes.wasDropped = (hash) => parts.recentUploads.wasDropped(hash)
   void storedBytes.measure()
   const fetchMissing = async (): Promise<void> => {
-    const queue = await catalog.files.all()
+    const archives = await catalog.files.all()
     const failures: unknown[] = []
     const copy = async (hash: string, archive: { hash: string; origin: NodeId }): Promise<void> => {
       if (await blobs.has(hash)) return
@@ -53,13 +54,10 @@ export function replicateArchives(parts: ArchiveReplicatorParts, fetcher: Pick<A
         .catch((error: unknown) => failures.push(error))
       await storedBytes.measure()
     }
-    const work = async (): Promise<void> => {
-      for (let archive = queue.pop(); archive; archive = queue.pop()) {
-        await copy(archive.hash, archive)
-        for (const layer of await layersOf(blobs, archive.hash)) await copy(layer, archive)
-      }
-    }
-    await Promise.all(Array.from({ length: downloadsAtOnce }, work))
+    await mapAtOnce(archives.toReversed(), downloadsAtOnce, async (archive) => {
+      await copy(archive.hash, archive)
+      for (const layer of await layersOf(blobs, archive.hash)) await copy(layer, archive)
+    })
     if (failures.length > 0) throw failures.find((error) => !(error instanceof BerthError)) ?? failures[0]
   }
   const task = new Task(env, 'copying files', fetchMissing, { firstMs: 1000, capMs: 60_000 })
