@@ -1,6 +1,7 @@
 import { hash } from 'node:crypto'
 import type { NodeId } from '../model/node.ts'
 import { LazyMap } from '../util/lazy-map.ts'
+import { firstWhere } from '../util/search.ts'
 import type { Entry } from './entry.ts'
 import type { ExportRoster } from './roster.ts'
 
@@ -102,13 +103,8 @@ export class Mentions {
 
   private holds(key: number): boolean {
     this.sorted ??= Float64Array.from(this.held).sort()
-    let low = 0
-    for (let high = this.sorted.length; low < high; ) {
-      const middle = Math.floor((low + high) / 2)
-      if ((this.sorted[middle] as number) < key) low = middle + 1
-      else high = middle
-    }
-    return this.sorted[low] === key
+    const { sorted } = this
+    return sorted[firstWhere(0, sorted.length, (at) => (sorted[at] as number) >= key)] === key
   }
 }
 

@@ -1,6 +1,7 @@
 import { hash } from 'node:crypto'
 import type { NodeId } from '../model/node.ts'
 import { LazyMap } from '../util/lazy-map.ts'
+import { firstWhere } from '../util/search.ts'
 
 /** A row's columns. Each digest takes three, of 48 bits each, which a number holds exactly. */
 const column = { index: 0, facts: 1, program: 4, from: 7, accepted: 8 } as const
@@ -55,14 +56,8 @@ class Rows {
 
   /** For rows that were added in order of index. */
   find(index: number): number | undefined {
-    for (let low = 0, high = this.size; low < high; ) {
-      const middle = Math.floor((low + high) / 2)
-      const found = this.get(middle, column.index)
-      if (found === index) return middle
-      if (found < index) low = middle + 1
-      else high = middle
-    }
-    return undefined
+    const row = firstWhere(0, this.size, (at) => this.get(at, column.index) >= index)
+    return row < this.size && this.get(row, column.index) === index ? row : undefined
   }
 
   private chunkOf(row: number): Float64Array {

@@ -19,7 +19,7 @@ export type { LogSummary, Verdict, VerifyOptions } from './verdict.ts'
 
 /** Checks an export with no daemon and no network. It rejects only if the bundle cannot be read. */
 export async function verifyExport(bundle: Bundle, options: VerifyOptions = {}): Promise<Verdict> {
-  return (await verifyWithReceipt(bundle, options)).verdict
+  return (await checkExport(bundle, options)).verdict
 }
 
 /** An export that passes gets a receipt, which is the `after` of the next one. */
@@ -27,6 +27,18 @@ export async function verifyWithReceipt(
   bundle: Bundle,
   options: VerifyOptions = {},
 ): Promise<{ verdict: Verdict; receipt?: Receipt }> {
+  const { verdict, receipt } = await checkExport(bundle, options)
+  return receipt ? { verdict, receipt } : { verdict }
+}
+
+/** Only an export that passes has the last two. */
+export interface CheckedExport {
+  verdict: Verdict
+  receipt?: Receipt
+  roster?: ExportRoster
+}
+
+export async function checkExport(bundle: Bundle, options: VerifyOptions): Promise<CheckedExport> {
   const { mesh, strict = false } = options
   const verdict: Verdict = { ok: false, strict, mesh: undefined, logs: [], problems: [], caveats: [], signatures: 0 }
   const { problems, caveats } = verdict
@@ -40,7 +52,7 @@ export async function verifyWithReceipt(
   problems.sort((a, b) => compareRanks([a.log, a.index ?? -1], [b.log, b.index ?? -1]))
   problems.splice(limits.problemsShown)
   verdict.ok = problems.length === 0 && !(strict && caveats.length > 0)
-  return verdict.ok ? { verdict, receipt } : { verdict }
+  return verdict.ok ? { verdict, receipt, roster: members } : { verdict }
 }
 
 class Verification {

@@ -1,5 +1,6 @@
 import type { RequestOf } from '../api/client.ts'
 import { BerthError, hasCode } from '../util/errors.ts'
+import { listSome } from '../util/list-some.ts'
 import type { Command, Context, Flag } from './command.ts'
 import { parseWhole } from './input.ts'
 import { reportApplied, type WaitOptions, waitFlags } from './rollout.ts'
@@ -24,6 +25,11 @@ export const emptyVolumesFlag: Flag = {
 export function slotsFlag(verb: string): Flag {
   const description = `${verb} only this slot of a job, as "berth ps" names it; may be repeated`
   return { flags: '--slot <slot>', description, repeats: true }
+}
+
+/** What follows the verb in the result of a change to some slots. */
+export function inSlots(slots: string[] | undefined): string {
+  return slots ? ` in ${slots.length === 1 ? 'slot' : 'slots'} ${listSome(slots, 3)}` : ''
 }
 
 /** These are not idempotent. */

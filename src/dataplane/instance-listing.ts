@@ -8,6 +8,7 @@ import type { NodeId } from '../model/node.ts'
 import type { DecisionView, InstanceView } from '../model/views.ts'
 import { roundOf, type Workload } from '../model/workload.ts'
 import { endOf } from '../model/workload-state.ts'
+import { isClosed } from '../protocol/decision.ts'
 import type { Authorizer } from '../requests/authorizer.ts'
 import type { Queries } from '../requests/queries.ts'
 import { nextEvent } from '../util/emitter.ts'
@@ -128,17 +129,13 @@ async function listInMesh(
     uid,
     job,
     instances: mergeInstances(workload, decisions, instances),
-    unstarted: decisions.flatMap((decision) => (isOpen(decision) || decision.started ? [] : decision.id)),
+    unstarted: decisions.flatMap((decision) => (!isClosed(decision.state) || decision.started ? [] : decision.id)),
     several: origin.scheduled || slotCountOf(template?.spec ?? {}) > 1,
     finished: job && ((current && !origin.scheduled && endOf(view) !== undefined) || instances.some(isLastTry)),
     progress: conditionOf(view.status, 'Progressing')?.message ?? '',
     unobserved: conditionOf(view.status, 'Ready')?.status === 'Unknown',
     resourceVersion: view.status.resourceVersion,
   }
-}
-
-function isOpen({ state }: DecisionView): boolean {
-  return state !== 'refused' && state !== 'unloaded' && state !== 'ended'
 }
 
 /** Decisions give the earlier tries. Instances give the results, which outlive the peer that decided. */
@@ -148,7 +145,7 @@ function mergeInstances(workload: Workload, decisions: DecisionView[], instances
   const combinations = combinationsOf(workload.template?.spec)
   for (const decision of decisions) {
     const { id, uid, round, started, nodeId, slot, try: tryNumber } = decision
-    const open = isOpen(decision)
+    const open = !isClosed(decision.state)
     // A schedule's older runs have left its history, and their output is gone or about to go.
     const forgotten = workload.origin.scheduled && !open && !instances.some((instance) => instance.slot === slot)
     const key = combinations ? combinations.withLabel(String(slot)) : String(slot)

@@ -1,8 +1,7 @@
 import { containerFields } from './container-spec.ts'
 import type { Spec } from './spec.ts'
+import type { Problem } from './spec-problem.ts'
 import { portsOf, secretFilesOf, volumeMountsOf } from './template.ts'
-
-export type Problem = [path: (string | number)[], message: string]
 
 const forContainers = 'is for containers. Add "image", or remove it'
 

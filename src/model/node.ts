@@ -4,13 +4,12 @@ import { type DeviceNeeds, deviceLoadSchema, deviceSchema } from './devices.ts'
 import * as field from './fields.ts'
 import { grantsSchema } from './grants.ts'
 import { limits } from './limits.ts'
+import type { Role } from './roles.ts'
+
+export { isHost, type Role, roles } from './roles.ts'
 
 /** A node's Ed25519 public key, in hex. */
 export type NodeId = string
-
-/** From the most rights to the fewest. */
-export const roles = ['peer', 'worker', 'client', 'auditor'] as const
-export type Role = (typeof roles)[number]
 
 export interface Member {
   id: NodeId
@@ -32,10 +31,6 @@ export interface Actor {
 /** For a sentence. */
 export function withArticle(role: Role): string {
   return `${role === 'auditor' ? 'an' : 'a'} ${role}`
-}
-
-export function isHost({ role }: Pick<Member, 'role'>): boolean {
-  return role === 'peer' || role === 'worker'
 }
 
 /** Whether the member cosigns and mirrors the others' logs. */

@@ -1,6 +1,7 @@
 import type { Route } from './ingress.ts'
 import type { Member } from './node.ts'
 import type { Spec } from './spec.ts'
+import type { Problem } from './spec-problem.ts'
 import { portsOf } from './template.ts'
 
 export function routesOf(spec: Spec | undefined): Route[] {
@@ -15,7 +16,7 @@ export function mayClaim({ role, scope, hosts = [] }: Member, host: string): boo
   return hosts.some((given) => (given.startsWith('*.') ? host.endsWith(given.slice(1)) : host === given))
 }
 
-export function* routeProblems(spec: Spec): Generator<[path: string[], message: string]> {
+export function* routeProblems(spec: Spec): Generator<Problem> {
   const seen = new Set<string>()
   for (const { host, port } of routesOf(spec)) {
     const path = ['ports', port, 'hosts']

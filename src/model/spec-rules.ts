@@ -2,7 +2,7 @@ import type { z } from 'zod'
 import { parseDuration } from '../util/duration.ts'
 import { BerthError, messageOf } from '../util/errors.ts'
 import { nearest } from '../util/nearest.ts'
-import { containerProblems, mountProblems, type Problem } from './container-rules.ts'
+import { containerProblems, mountProblems } from './container-rules.ts'
 import { containerFields } from './container-spec.ts'
 import { check, listProblems, sentenceOf } from './document/check.ts'
 import { namePattern } from './fields.ts'
@@ -10,6 +10,7 @@ import { limits } from './limits.ts'
 import { routeProblems } from './routes.ts'
 import { parseSchedule } from './schedule.ts'
 import { type Spec, specShape } from './spec.ts'
+import { notWithAttached, notWithSchedule, notWithSystem, type Problem, reservedVariable } from './spec-problem.ts'
 import { matrixProblems, sweepProblems } from './sweep-rules.ts'
 import {
   connectionsOf,
@@ -43,24 +44,24 @@ function* kindProblems(spec: Spec): Generator<Problem> {
 
 function* replicaProblems(spec: Spec): Generator<Problem> {
   if (spec.kind === 'system' && spec.replicas !== undefined) {
-    yield [['replicas'], 'does not go with "kind: system", which runs once on every matching node. Remove it']
+    yield [['replicas'], notWithSystem]
   }
   if (spec.kind === 'system' && spreadOf(spec)?.max !== undefined) {
-    yield [['spread', 'max'], 'does not go with "kind: system", which runs once on every matching node. Remove it']
+    yield [['spread', 'max'], notWithSystem]
   }
   if (spec.schedule && (spec.replicas ?? 1) !== 1) {
-    yield [['replicas'], 'does not go with "schedule", which runs once for each due time. Remove it']
+    yield [['replicas'], notWithSchedule]
   }
 }
 
 /** A caller is attached to one run. */
 function* attachedProblems(spec: Spec): Generator<Problem> {
   if (!spec.attached) return
-  const why = 'does not go with "attached" (run --attached, --all, -i or -t), which is for one run. Remove it'
-  if ((spec.replicas ?? 1) !== 1) yield [['replicas'], why]
-  if (spec.retries) yield [['retries'], why]
-  if (spec.schedule) yield [['schedule'], why]
-  if (spec.onLost !== 'wait') yield [['onLost'], why]
+
+  if ((spec.replicas ?? 1) !== 1) yield [['replicas'], notWithAttached]
+  if (spec.retries) yield [['retries'], notWithAttached]
+  if (spec.schedule) yield [['schedule'], notWithAttached]
+  if (spec.onLost !== 'wait') yield [['onLost'], notWithAttached]
   if (spec.tty && spec.attached.stdin && !spec.attached.terminal)
     yield [['tty'], 'would change the bytes of the input. Remove it, or ask for a terminal with -t']
 }
@@ -115,7 +116,7 @@ function* portProblems(spec: Spec): Generator<Problem> {
 function* environmentProblems(spec: Spec): Generator<Problem> {
   for (const key of ['env', 'secrets'] as const) {
     for (const variable of Object.keys(spec[key] ?? {})) {
-      if (variable.startsWith('BERTH_')) yield [[key, variable], 'starts with BERTH_, which Berth sets. Rename it']
+      if (variable.startsWith('BERTH_')) yield [[key, variable], reservedVariable]
       if (key === 'secrets' && Object.hasOwn(spec.env ?? {}, variable))
         yield [[key, variable], 'is in "env" too. Remove one']
     }

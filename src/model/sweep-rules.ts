@@ -1,8 +1,9 @@
 import { quote } from '../util/text.ts'
-import type { Problem } from './container-rules.ts'
 import { limits } from './limits.ts'
 import { slotCountOf } from './matrix.ts'
 import type { Spec } from './spec.ts'
+import type { Problem } from './spec-problem.ts'
+import { notWithAttached, notWithSchedule, reservedVariable } from './spec-problem.ts'
 
 export const sweepFields = ['matrix', 'parallel', 'maxFailures'] as const
 
@@ -11,9 +12,8 @@ export function* sweepProblems(spec: Spec): Generator<Problem> {
     if (spec.kind !== 'job') {
       const other = key === 'matrix' ? 'remove it' : `for a roll-out put it under "update"`
       yield [[key], `is for jobs only. Add "kind: job", or ${other}`]
-    } else if (spec.schedule) yield [[key], 'does not go with "schedule", which runs once for each due time. Remove it']
-    else if (spec.attached)
-      yield [[key], 'does not go with "attached" (run --attached, --all, -i or -t), which is for one run. Remove it']
+    } else if (spec.schedule) yield [[key], notWithSchedule]
+    else if (spec.attached) yield [[key], notWithAttached]
   }
 }
 
@@ -34,7 +34,7 @@ export function* matrixProblems(spec: Spec): Generator<Problem> {
     yield [['matrix'], `has a combination of more than ${most}. Send large values with "files", and list their names`]
   }
   for (const [name, values] of variables) {
-    if (name.startsWith('BERTH_')) yield [['matrix', name], 'starts with BERTH_, which Berth sets. Rename it']
+    if (name.startsWith('BERTH_')) yield [['matrix', name], reservedVariable]
     for (const key of ['env', 'secrets'] as const) {
       if (Object.hasOwn(spec[key] ?? {}, name)) yield [['matrix', name], `is in "${key}" too. Remove one`]
     }

@@ -1,5 +1,5 @@
 import { readdirSync, readFileSync } from 'node:fs'
-import { open } from 'node:fs/promises'
+import { open, rename, rm, writeFile } from 'node:fs/promises'
 
 /** Linux's O_PATH, which Node does not name. It pins a file without opening it, and needs no right to read it. */
 export const pathOnly = 0o10000000
@@ -61,4 +61,22 @@ export function ifMissing(error: unknown): undefined {
 export async function syncPath(path: string): Promise<void> {
   const handle = await open(path, 'r')
   await handle.sync().finally(() => handle.close())
+}
+
+/**
+ * Writes `draft`, syncs it and renames it, so that the file is never seen half written. Until its folder is synced too,
+ * a power cut may bring the earlier content back.
+ */
+export async function replaceFile(
+  path: string,
+  content: string | Uint8Array,
+  { mode, draft = `${path}.new` }: { mode?: number; draft?: string } = {},
+): Promise<void> {
+  try {
+    await writeFile(draft, content, { mode, flush: true })
+    await rename(draft, path)
+  } catch (error) {
+    await rm(draft, { force: true }).catch(() => undefined)
+    throw error
+  }
 }

@@ -1,3 +1,4 @@
+import { isHost } from '../model/roles.ts'
 import type { DecisionView, InstanceView, NodeView } from '../model/views.ts'
 import type { Tone } from '../model/workload-state.ts'
 
@@ -12,16 +13,11 @@ export interface DisplayStatus {
 /** What needs a person comes first. */
 export const urgency: Record<Tone, number> = { bad: 0, warn: 1, busy: 2, good: 2, idle: 3 }
 
-/** The model's `isHost` would bring its schemas, and their library, into the page. */
-export function hosts({ role }: NodeView): boolean {
-  return role === 'peer' || role === 'worker'
-}
-
 export function nodeStatus(node: NodeView): DisplayStatus {
   if (node.flagged) return { tone: 'bad', word: node.online ? 'Flagged' : 'Flagged, offline' }
   // A laptop that is away is no trouble.
   if (!node.online) return { tone: node.role === 'client' ? 'idle' : 'bad', word: 'Offline' }
-  if (!hosts(node)) return { tone: 'good', word: 'Online' }
+  if (!isHost(node)) return { tone: 'good', word: 'Online' }
   if (node.draining) return node.instances > 0 ? { tone: 'busy', word: 'Draining' } : { tone: 'idle', word: 'Drained' }
   if (node.cordoned) return { tone: 'idle', word: 'Cordoned' }
   return node.ready ? { tone: 'good', word: 'Ready' } : { tone: 'warn', word: 'Not ready' }

@@ -1,11 +1,10 @@
 import type { BerthClient } from '../../api/client.ts'
-import type { DecisionView, WorkloadView } from '../../model/views.ts'
+import type { WorkloadView } from '../../model/views.ts'
 import { isCurrent, progressRemark } from '../../model/workload-state.ts'
+import { isClosed } from '../../protocol/decision.ts'
 import { listSome } from '../../util/list-some.ts'
 
 // Whether every copy of a workload is known to have stopped. Each function says why not, or returns nothing.
-
-const closed: DecisionView['state'][] = ['refused', 'unloaded', 'ended']
 
 function waitingFor(names: string[], doubt: string): string | undefined {
   const nodes = [...new Set(names)].sort()
@@ -16,7 +15,7 @@ function waitingFor(names: string[], doubt: string): string | undefined {
 /** An owner keeps a decision open until its host has answered, even after the workload is gone. */
 async function whyOpen(client: BerthClient, name: string): Promise<string | undefined> {
   const decisions = await client.call('GET /v1/decisions', { query: { workload: name } })
-  const nodes = decisions.flatMap(({ state, node }) => (closed.includes(state) ? [] : node))
+  const nodes = decisions.flatMap(({ state, node }) => (isClosed(state) ? [] : node))
   return waitingFor(nodes, 'its old copy may still run on')
 }
 

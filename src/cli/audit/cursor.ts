@@ -1,6 +1,6 @@
-import { open, readFile, rename } from 'node:fs/promises'
+import { readFile } from 'node:fs/promises'
 import * as z from 'zod'
-import { ifMissing } from '../../system/files.ts'
+import { ifMissing, replaceFile } from '../../system/files.ts'
 import { BerthError, messageOf } from '../../util/errors.ts'
 
 const format = 'berth-cursor/v1'
@@ -64,12 +64,7 @@ export class Cursor {
     const { path, mesh } = this
     if (path === undefined) return
     try {
-      const file = await open(`${path}.new`, 'w')
-      await file
-        .writeFile(`${JSON.stringify({ format, mesh, logs: Object.fromEntries(this.logs) })}\n`)
-        .then(() => file.sync())
-        .finally(() => file.close())
-      await rename(`${path}.new`, path)
+      await replaceFile(path, `${JSON.stringify({ format, mesh, logs: Object.fromEntries(this.logs) })}\n`)
       this.isSaved = true
     } catch (cause) {
       throw new BerthError('invalid', `cannot write ${path}: ${messageOf(cause)}`, { cause })

@@ -1,12 +1,11 @@
 import { type EventKind, Events, type ReportedEvent } from '../../audit/event-report.ts'
-import { openExport } from '../../audit/open-export.ts'
 import type { ReportFilter } from '../../audit/report-filter.ts'
-import { ExportRoster } from '../../audit/roster.ts'
+import type { ExportRoster } from '../../audit/roster.ts'
 import { type Run, Runs } from '../../audit/run-report.ts'
 import { Authors } from '../../audit/spec-history.ts'
 import type { LogSummary, Verdict } from '../../audit/verdict.ts'
 import type { Section } from './report-tables.ts'
-import { type VerifyRequest, verifyFolder } from './sources.ts'
+import { type VerifyRequest, verifySource } from './sources.ts'
 
 export interface Report {
   verdict: Verdict
@@ -25,10 +24,10 @@ export async function verifyWithAuthors(
   dir: string,
   { visit, ...request }: VerifyRequest,
 ): Promise<{ verdict: Verdict; authors: Authors; roster?: ExportRoster; notes: string[] }> {
-  let roster: ExportRoster | undefined
+  // It asks for names only once the roster is verified.
   const authors = new Authors((id) => roster?.get(id)?.name)
   const begins = new Map<string, string>()
-  const verdict = await verifyFolder(dir, {
+  const { verdict, roster } = await verifySource(dir, {
     ...request,
     visit(entry, log) {
       if (!begins.has(log.name)) begins.set(log.name, entry.time)
@@ -36,7 +35,7 @@ export async function verifyWithAuthors(
       visit?.(entry, log)
     },
   })
-  if (verdict.ok) roster = new ExportRoster((await openExport(dir)).roster, verdict.mesh)
+
   const notes = verdict.logs.flatMap(({ name, first }) => (first > 0 ? prunedNote(name, first, begins.get(name)) : []))
   return { verdict, authors, roster, notes }
 }

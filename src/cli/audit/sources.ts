@@ -4,14 +4,13 @@ import type { BerthClient } from '../../api/client.ts'
 import type { Bundle, LogFiles } from '../../audit/bundle.ts'
 import { withContext } from '../../audit/error-context.ts'
 import type { Receipt } from '../../audit/receipt.ts'
-import type { Verdict, VerifyOptions } from '../../audit/verdict.ts'
+import type { VerifyOptions } from '../../audit/verdict.ts'
+import type { CheckedExport } from '../../audit/verify.ts'
 import { limits, timing } from '../../model/limits.ts'
 import { BerthError } from '../../util/errors.ts'
 import { readInput } from '../input.ts'
 import { isTerminal } from '../terminal.ts'
 import type { VerifyFlags } from './verify-flags.ts'
-
-type Outcome = { verdict: Verdict; receipt?: Receipt }
 
 /** The daemon asks the other nodes three times over, and one that has just died lets each call run out. */
 const listingMs = timing.cliMs + 3 * timing.callMs
@@ -45,15 +44,12 @@ const barWidth = 30
 /** The verifier's options as a command has them. */
 export type VerifyRequest = Pick<VerifyOptions, 'mesh' | 'partial' | 'visit'> & VerifyFlags
 
-export async function verifyFolder(dir: string, request: VerifyRequest): Promise<Verdict> {
-  return (await verifySource(dir, request)).verdict
-}
-
 /** Verifies the exports in `after`, each against the one before it, and then a folder or a bundle against the last. */
-export async function verifySource(source: string | Bundle, request: VerifyRequest): Promise<Outcome> {
+export async function verifySource(source: string | Bundle, request: VerifyRequest): Promise<CheckedExport> {
   const { mesh, partial, visit, strict, maxAge: ms, witnesses, witness, after: earlier = [] } = request
   const nowMs = Date.now()
-  const { openExport, verifyWithReceipt } = await import('../../audit/index.ts')
+  const { openExport } = await import('../../audit/open-export.ts')
+  const { checkExport } = await import('../../audit/verify.ts')
   const opened = typeof source === 'string' ? await openExport(source) : source
   let after: Receipt | undefined
   for (const [at, path] of earlier.entries()) {
@@ -64,7 +60,7 @@ export async function verifySource(source: string | Bundle, request: VerifyReque
     }
     const bundle = await openExport(path)
     const { verdict, receipt } = await withProgress(bundle, (progress) =>
-      verifyWithReceipt(bundle, { mesh, after, progress }),
+      checkExport(bundle, { mesh, after, progress }),
     )
     const problems = verdict.problems.map((problem) => ({ ...problem, log: join(path, problem.log) }))
     if (!receipt) return { verdict: { ...verdict, strict: strict ?? false, logs: [], problems, caveats: [] } }
@@ -73,7 +69,7 @@ export async function verifySource(source: string | Bundle, request: VerifyReque
   const witnessKeys = witness?.length ? witness : undefined
   const maxAge = ms === undefined ? undefined : { ms, nowMs }
   const options = { mesh, partial, visit, strict, maxAge, witnesses, witnessKeys, after }
-  return withProgress(opened, (progress) => verifyWithReceipt(opened, { ...options, progress }))
+  return withProgress(opened, (progress) => checkExport(opened, { ...options, progress }))
 }
 
 async function readReceipt(path: string): Promise<Receipt> {
@@ -85,8 +81,8 @@ async function readReceipt(path: string): Promise<Receipt> {
 /** Draws a bar on a terminal, if it is known how much there is to read. */
 async function withProgress(
   { eventBytes }: Bundle & { eventBytes?: number },
-  verify: (progress?: VerifyOptions['progress']) => Promise<Outcome>,
-): Promise<Outcome> {
+  verify: (progress?: VerifyOptions['progress']) => Promise<CheckedExport>,
+): Promise<CheckedExport> {
   if (!eventBytes || !isTerminal(process.stderr)) return verify()
   let readBytes = 0
   let drawn = -1

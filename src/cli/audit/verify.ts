@@ -1,7 +1,7 @@
-import { rename, rm, writeFile } from 'node:fs/promises'
 import type { Receipt } from '../../audit/receipt.ts'
 import { summarize } from '../../audit/summary.ts'
 import type { Verdict } from '../../audit/verdict.ts'
+import { replaceFile } from '../../system/files.ts'
 import { BerthError, messageOf } from '../../util/errors.ts'
 import { type Command, exit } from '../command.ts'
 import { printTable } from '../table.ts'
@@ -24,12 +24,9 @@ export function findingsOf(verdict: Verdict): string[] {
 /** It may replace the receipt that was given with `--after`, which must not be lost halfway. */
 async function saveReceipt(path: string, receipt: Receipt): Promise<void> {
   const { formatReceipt } = await import('../../audit/receipt.ts')
-  const draft = `${path}.${process.pid}.tmp`
   try {
-    await writeFile(draft, formatReceipt(receipt), { flush: true })
-    await rename(draft, path)
+    await replaceFile(path, formatReceipt(receipt), { draft: `${path}.${process.pid}.tmp` })
   } catch (cause) {
-    await rm(draft, { force: true }).catch(() => undefined)
     throw new BerthError('invalid', `cannot write the receipt to ${path}: ${messageOf(cause)}`, { cause })
   }
 }

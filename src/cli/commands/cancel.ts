@@ -1,5 +1,4 @@
-import { listSome } from '../../util/list-some.ts'
-import { type ChangeOptions, change, ifGenerationFlag, slotsFlag } from '../change.ts'
+import { type ChangeOptions, change, ifGenerationFlag, inSlots, slotsFlag } from '../change.ts'
 import type { Command } from '../command.ts'
 
 export const command: Command<ChangeOptions & { slot?: string[] }, [name: string]> = {
@@ -11,7 +10,6 @@ export const command: Command<ChangeOptions & { slot?: string[] }, [name: string
   examples: ['berth cancel train', 'berth cancel sweep --slot lr=0.1,seed=2'],
   run(context, options, name) {
     const { slot: slots } = options
-    const done = slots ? `cancelled in ${slots.length === 1 ? 'slot' : 'slots'} ${listSome(slots, 3)}` : 'cancelled'
-    return change(context, name, { do: 'cancel', slots }, done, options)
+    return change(context, name, { do: 'cancel', slots }, `cancelled${inSlots(slots)}`, options)
   },
 }

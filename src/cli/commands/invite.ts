@@ -1,6 +1,7 @@
 import { actorName } from '../../audit/describe.ts'
 import type { InviteView } from '../../model/membership-views.ts'
-import type { Role } from '../../model/node.ts'
+import { type Role, roles } from '../../model/roles.ts'
+
 import { version } from '../../model/version.ts'
 import { formatDuration } from '../../util/duration.ts'
 import { BerthError } from '../../util/errors.ts'
@@ -10,8 +11,6 @@ import { type Command, exit } from '../command.ts'
 import { parsePair, parseWhole } from '../input.ts'
 import { type Columns, pairs, printList } from '../table.ts'
 import { note, print, printJson, warn } from '../terminal.ts'
-
-const roles: Role[] = ['peer', 'worker', 'client', 'auditor']
 
 const columns: Columns<InviteView> = {
   ID: ({ id }) => id,

@@ -1,3 +1,4 @@
+import { isHost } from '../../model/roles.ts'
 import { parseDuration } from '../../util/duration.ts'
 import { BerthError } from '../../util/errors.ts'
 import { didYouMean } from '../../util/nearest.ts'
@@ -112,11 +113,11 @@ async function confirmForget({ client }: Context, name: string): Promise<void> {
         nodes.map((one) => one.name),
       )} See: berth nodes`,
     )
-  const isHost = node.role !== 'client' && node.role !== 'auditor'
+
   note(
-    `This cannot be undone.${isHost ? ` If ${name} still runs anything, a second copy of that may start elsewhere.` : ''}`,
+    `This cannot be undone.${isHost(node) ? ` If ${name} still runs anything, a second copy of that may start elsewhere.` : ''}`,
   )
-  if (isHost && node.online) note(`${name} is online now. To take it out safely, first: berth node drain ${name}`)
+  if (isHost(node) && node.online) note(`${name} is online now. To take it out safely, first: berth node drain ${name}`)
   if (!(await confirm('Forget it?'))) throw new BerthError('conflict', `${name} was not forgotten`)
 }
 

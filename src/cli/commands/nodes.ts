@@ -1,5 +1,6 @@
 import { isAboutEngine } from '../../model/engine-warnings.ts'
 import { isAboutNodeFile } from '../../model/node-file-warnings.ts'
+import { isHost } from '../../model/roles.ts'
 import type { NodeView } from '../../model/views.ts'
 import { formatBytes } from '../../util/quantity.ts'
 import type { Command } from '../command.ts'
@@ -10,7 +11,7 @@ import { note, warn } from '../terminal.ts'
 function stateOf({ online, ready, role, flagged }: NodeView): Cell {
   if (!online) return { text: 'offline', colour: 'red' }
   if (flagged) return { text: 'flagged', colour: 'red' }
-  if (role === 'client' || role === 'auditor') return 'online'
+  if (!isHost({ role })) return 'online'
   return ready ? { text: 'ready', colour: 'green' } : { text: 'not-ready', colour: 'yellow' }
 }
 
@@ -53,7 +54,7 @@ export const command: Command<SelectorOption> = {
       if (flagged) warn(`${name} is flagged: ${flagged.message}`)
       if (ignoredLabels)
         warn(`${name} claims ${pairs(ignoredLabels)}, which only an invite or "berth node label" can give it`)
-      if (!online || (role !== 'peer' && role !== 'worker')) continue
+      if (!online || !isHost({ role })) continue
       for (const warning of warnings.filter((text) => isAboutEngine(text) || isAboutNodeFile(text)))
         warn(`${name}: ${warning}`)
     }

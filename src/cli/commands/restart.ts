@@ -1,7 +1,6 @@
 import { BerthError } from '../../util/errors.ts'
-import { listSome } from '../../util/list-some.ts'
 import { type AppOptions, appFlag, changeEach, nameOrApp, workloadsOf } from '../app.ts'
-import { type ChangeOptions, change, ifGenerationFlag, slotsFlag } from '../change.ts'
+import { type ChangeOptions, change, ifGenerationFlag, inSlots, slotsFlag } from '../change.ts'
 import type { Command, Context } from '../command.ts'
 import { reportApplied, waitFlags } from '../rollout.ts'
 import { note } from '../terminal.ts'
@@ -52,11 +51,7 @@ export const command: Command<ChangeOptions & AppOptions & { failed?: boolean; s
     const { failed, slot: slots } = options
     if (target.app !== undefined && (failed || slots))
       throw new BerthError('invalid', '--failed and --slot are for one job. Name it in place of --app')
-    const some = slots
-      ? ` in ${slots.length === 1 ? 'slot' : 'slots'} ${listSome(slots, 3)}`
-      : failed
-        ? ' in its failed slots'
-        : ''
+    const some = inSlots(slots) || (failed ? ' in its failed slots' : '')
     return target.app === undefined
       ? change(context, target.name, { do: 'restart', failed, slots }, `restarted${some}`, options)
       : restartApp(context, target.app, options)

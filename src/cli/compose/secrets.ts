@@ -1,5 +1,5 @@
 import { randomBytes, scryptSync } from 'node:crypto'
-import { mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs'
+import { mkdirSync, readFileSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { dirname, join } from 'node:path'
 import { Readable } from 'node:stream'
@@ -10,6 +10,7 @@ import type { SecretSource } from '../../compose/secrets.ts'
 import { decodeSecretValue } from '../../model/secret.ts'
 import type { Spec } from '../../model/spec.ts'
 import { secretFilesOf } from '../../model/template.ts'
+import { replaceFile } from '../../system/files.ts'
 import { messageOf } from '../../util/errors.ts'
 import { sha256 } from '../../util/hash.ts'
 import type { Context } from '../command.ts'
@@ -117,10 +118,8 @@ export async function keepReceipts(context: Context, pending: PendingSecret[]): 
       const salt = randomBytes(16).toString('hex')
       const changedAt = stored.find((secret) => secret.name === name)?.changedAt ?? ''
       mkdirSync(dirname(path), { recursive: true, mode: 0o700 })
-      writeFileSync(`${path}.${salt}`, JSON.stringify({ salt, digest: digestOf(value, salt), changedAt }), {
-        mode: 0o600,
-      })
-      renameSync(`${path}.${salt}`, path)
+      const receipt: Receipt = { salt, digest: digestOf(value, salt), changedAt }
+      await replaceFile(path, JSON.stringify(receipt), { mode: 0o600, draft: `${path}.${salt}` })
     }
   } catch (error) {
     warn(`the next apply cannot tell whether a secret has changed: ${messageOf(error)}`)

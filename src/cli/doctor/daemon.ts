@@ -1,6 +1,7 @@
 import { existsSync } from 'node:fs'
 import { join } from 'node:path'
 import { socketFolderOf } from '../../api/shared-folder.ts'
+import { isHost } from '../../model/roles.ts'
 import type { NodeView } from '../../model/views.ts'
 import type { BerthError } from '../../util/errors.ts'
 import { type CheckResult, failure, ok, warning } from './finding.ts'
@@ -11,7 +12,7 @@ export function checkDaemon({ name, role, online, ready, reason, cordoned, flagg
   }
   if (flagged)
     return warning(`${name} is flagged for how it joined`, `On a peer: berth node accept ${name}, or forget it`)
-  if (ready || role === 'client' || role === 'auditor') return ok(`${name} answers, as a member in the role ${role}`)
+  if (ready || !isHost({ role })) return ok(`${name} answers, as a member in the role ${role}`)
   if (/\bdisk\b/.test(reason)) return warning(`${name} takes no work: ${reason}`, 'See the finding "disk" below')
   const remedy = cordoned ? `berth node uncordon ${name}` : `If a failed hook halted it: berth node ready ${name}`
   return warning(`${name} takes no work: ${reason}`, remedy)

@@ -1,6 +1,7 @@
 import type { Checkup } from '../../api/routes/checkup.ts'
 import { defaultListen } from '../../daemon/defaults.ts'
 import type { Delegation } from '../../model/principal.ts'
+import { isHost } from '../../model/roles.ts'
 import type { NodeView } from '../../model/views.ts'
 import { BerthError, hasCode } from '../../util/errors.ts'
 import type { Context } from '../command.ts'
@@ -40,7 +41,7 @@ export async function runChecks(context: Context, flags: DoctorFlags): Promise<F
   const answers = outcome instanceof BerthError ? undefined : outcome
   const { self, nodes = [], checkup, principal } = answers ?? {}
   const abilities = self ?? (await probeAbilities(dir, nodeFile))
-  const isHost = !self || self.role === 'peer' || self.role === 'worker'
+  const runsWork = !self || isHost(self)
   const results: Record<Check, CheckResult[]> = {
     daemon: [
       outcome instanceof BerthError ? checkMissingDaemon(dir, outcome) : checkDaemon(outcome.self),
@@ -62,8 +63,8 @@ export async function runChecks(context: Context, flags: DoctorFlags): Promise<F
       ...checkDiskUse(checkup?.diskUse),
     ],
     pruning: [...checkLogRetention(checkup?.log), ...checkJobPruning(checkup?.jobPruning, self?.role === 'peer')],
-    cgroups: isHost ? checkCgroups(abilities) : [],
-    runtimes: isHost ? checkRuntimes(abilities) : [],
+    cgroups: runsWork ? checkCgroups(abilities) : [],
+    runtimes: runsWork ? checkRuntimes(abilities) : [],
     // The folder of a daemon that is shared or remote is not known here.
     supervisors: principal ? [] : await checkSupervisors(dir),
     ingress: checkup ? checkIngress(checkup.ingress) : checkCaddy(nodeFile.ingress),

@@ -1,4 +1,5 @@
 import type { BerthClient } from '../../api/client.ts'
+import { isHost } from '../../model/roles.ts'
 import { labelOf, matches, meets, parseSelector, type Requirement } from '../../model/selector.ts'
 import type { NodeView } from '../../model/views.ts'
 import { BerthError } from '../../util/errors.ts'
@@ -21,10 +22,6 @@ export function selectorFlag(description: string): Flag {
   return { flags: '--selector <selector>', description, parse: checkSelector }
 }
 
-export function runsWork({ role }: NodeView): boolean {
-  return role === 'peer' || role === 'worker'
-}
-
 function hintAt(nodes: NodeView[], selector: Requirement[]): string {
   const unmet = selector.find((term) => !term.negated && !nodes.some(({ labels }) => meets(labels, term)))
   if (!unmet) return ''
@@ -43,6 +40,6 @@ export function selectNodes(nodes: NodeView[], text: string, noun = 'node'): Nod
 
 /** The peers and workers that match, online or not, in order of name. */
 export async function selectHosts(client: BerthClient, selector: string): Promise<NodeView[]> {
-  const hosts = (await client.call('GET /v1/nodes')).filter(runsWork)
+  const hosts = (await client.call('GET /v1/nodes')).filter(isHost)
   return selectNodes(hosts, selector, 'host').sort((a, b) => compareText(a.name, b.name))
 }

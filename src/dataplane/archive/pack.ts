@@ -5,6 +5,7 @@ import { Header } from 'tar/header'
 import { Pax } from 'tar/pax'
 import { limits } from '../../model/limits.ts'
 import { BerthError, messageOf } from '../../util/errors.ts'
+import { firstWhere } from '../../util/search.ts'
 import { type ArchiveLimits, blockBytes, checkTotals, type Entry, modeOf, paddingOf, quote } from './entry.ts'
 import { IgnoreFile } from './ignore-file.ts'
 import { warningsOf } from './pack-warnings.ts'
@@ -96,7 +97,8 @@ function headerOf(entry: Entry): Buffer {
 /** Padding and the trailer are the zeros that nothing is written over. */
 function partOf(dir: string, layout: Placed[], fromBytes: number, sizeBytes: number): Buffer {
   const part = Buffer.alloc(sizeBytes)
-  for (let index = firstEndingAfter(layout, fromBytes); index < layout.length; index++) {
+  const first = firstWhere(0, layout.length, (at) => (layout[at] as Placed).endBytes > fromBytes)
+  for (let index = first; index < layout.length; index++) {
     const { entry, startBytes, contentStartBytes } = layout[index] as Placed
     if (startBytes >= fromBytes + sizeBytes) break
     if (contentStartBytes > fromBytes) {
@@ -112,16 +114,6 @@ function partOf(dir: string, layout: Placed[], fromBytes: number, sizeBytes: num
     }
   }
   return part
-}
-
-function firstEndingAfter(layout: Placed[], bytes: number): number {
-  let [low, high] = [0, layout.length]
-  while (low < high) {
-    const middle = (low + high) >> 1
-    if ((layout[middle] as Placed).endBytes > bytes) high = middle
-    else low = middle + 1
-  }
-  return low
 }
 
 function readContent(dir: string, { path, sizeBytes }: Entry & { type: 'file' }, offset: number, target: Buffer): void {

@@ -1,10 +1,10 @@
 import type { JSX } from 'preact'
+import { isHost } from '../../model/roles.ts'
 import type { MeteredResource, Use } from '../../model/usage.ts'
 import type { NodeView } from '../../model/views.ts'
 import { listSome } from '../../util/list-some.ts'
 import type { UsageState } from '../data/usage.ts'
 import { amount, sentence } from '../format.ts'
-import { hosts } from '../status.ts'
 import { Bar, Message } from './basics.tsx'
 
 const mostCauses = 3
@@ -31,7 +31,7 @@ export function Reserved({ node, resource }: { node: NodeView; resource: string 
 export function NodeUse(props: { node: NodeView; resource: MeteredResource; usage: UsageState }): JSX.Element | null {
   const { node, resource, usage } = props
   const [reserved, capacity] = [node.used[resource] ?? 0, node.capacity[resource]]
-  if (!capacity || !hosts(node)) return null
+  if (!capacity || !isHost(node)) return null
   const use = usage.nodes.get(node.id)?.[resource]
   const [used, words] = [use?.used ?? 0, usedWords(resource, use, usage)]
   return (

@@ -3,6 +3,7 @@ import type { Entry } from '../../audit/entry.ts'
 import { limits } from '../../model/limits.ts'
 import type { WorkloadView } from '../../model/views.ts'
 import type { DecisionState } from '../../protocol/decision.ts'
+import { isClosed } from '../../protocol/decision.ts'
 
 export interface Step {
   state: DecisionState
@@ -67,7 +68,7 @@ export class History {
     if (!known) lane.decisions.push(decision)
     lane.decisions.sort((a, b) => startOf(a) - startOf(b))
     if (lane.decisions.length > keptDecisions) {
-      lane.decisions.splice(Math.max(0, lane.decisions.findIndex(isClosed)), 1)
+      lane.decisions.splice(Math.max(0, lane.decisions.findIndex(hasClosed)), 1)
       lane.cut = true
     }
   }
@@ -92,8 +93,9 @@ export class History {
   }
 }
 
-export function isClosed({ steps }: DecisionHistory): boolean {
-  return ['refused', 'unloaded', 'ended'].includes(steps.at(-1)?.state ?? '')
+export function hasClosed({ steps }: DecisionHistory): boolean {
+  const last = steps.at(-1)
+  return last !== undefined && isClosed(last.state)
 }
 
 /** Whether the answer to `place` was lost. A copy that a new owner finds also starts as unsettled, with no loss. */

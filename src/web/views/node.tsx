@@ -1,4 +1,5 @@
 import type { ComponentChildren, JSX } from 'preact'
+import { isHost } from '../../model/roles.ts'
 import type { HoldUp, NodeView } from '../../model/views.ts'
 import { Badge, Empty, Facts, Labels, Message, Panel, Placeholder, Title } from '../components/basics.tsx'
 import { Action } from '../components/confirm.tsx'
@@ -9,13 +10,13 @@ import { polled, useLive } from '../data/live.ts'
 import type { MeshState } from '../data/mesh.ts'
 import { type UsageState, useUsage } from '../data/usage.ts'
 import { age, amount, count, rate, sentence, span } from '../format.ts'
-import { hosts, nodeStatus } from '../status.ts'
+import { nodeStatus } from '../status.ts'
 import { Devices } from './devices.tsx'
 import { Instances } from './instances.tsx'
 import { linkWords } from './topology.tsx'
 
 function Accept({ node }: { node: NodeView }): JSX.Element {
-  const effect = hosts(node) ? ' It takes work again, with the files and secrets of that work.' : ''
+  const effect = isHost(node) ? ' It takes work again, with the files and secrets of that work.' : ''
   return (
     <Action
       verb="Accept"
@@ -89,7 +90,7 @@ function Drain({ node }: { node: NodeView }): JSX.Element {
 }
 
 function resourcesOf(node: NodeView, usage: UsageState): Record<string, ComponentChildren> {
-  if (!hosts(node)) return {}
+  if (!isHost(node)) return {}
   const { cpu: _cpu, memory: _memory, ...devices } = node.capacity
   const { cpu, memory } = usage.nodes.get(node.id) ?? {}
   const machine = [
@@ -108,7 +109,7 @@ function resourcesOf(node: NodeView, usage: UsageState): Record<string, Componen
 
 export function NodePage({ mesh, id }: { mesh: MeshState; id: string }): JSX.Element {
   const node = mesh.nodes.find((one) => one.id === id)
-  const usage = useUsage(node && hosts(node) ? [id] : [], { instances: false })
+  const usage = useUsage(node && isHost(node) ? [id] : [], { instances: false })
   if (!node) return <Empty>The mesh has no such node. It may have been forgotten.</Empty>
   const status = nodeStatus(node)
   const { may } = mesh
@@ -118,7 +119,7 @@ export function NodePage({ mesh, id }: { mesh: MeshState; id: string }): JSX.Ele
     <>
       <Title name={node.name} status={status}>
         {node.flagged && may.accept && <Accept node={node} />}
-        {hosts(node) && may.operate && <Actions node={node} />}
+        {isHost(node) && may.operate && <Actions node={node} />}
       </Title>
       {node.flagged && (
         <p class="notice bad">
@@ -154,7 +155,7 @@ export function NodePage({ mesh, id }: { mesh: MeshState; id: string }): JSX.Ele
       </Panel>
       {node.draining && may.viewMesh && <Drain node={node} />}
       <Devices mesh={mesh} node={node} />
-      {hosts(node) && <Instances instances={mesh.instances.filter(({ nodeId }) => nodeId === id)} naming="workload" />}
+      {isHost(node) && <Instances instances={mesh.instances.filter(({ nodeId }) => nodeId === id)} naming="workload" />}
     </>
   )
 }

@@ -1,4 +1,5 @@
 import type { JSX } from 'preact'
+import { isHost } from '../../model/roles.ts'
 import type { NodeView, WorkloadView } from '../../model/views.ts'
 import { stateOf } from '../../model/workload-state.ts'
 import { Badge, Labels, Message, Panel } from '../components/basics.tsx'
@@ -7,7 +8,7 @@ import { NodeUse, UnknownUse } from '../components/usage.tsx'
 import { hrefOf } from '../data/location.ts'
 import type { MeshState } from '../data/mesh.ts'
 import { type UsageState, useUsage } from '../data/usage.ts'
-import { hosts, nodeStatus, urgency, workloadStatus } from '../status.ts'
+import { nodeStatus, urgency, workloadStatus } from '../status.ts'
 import { Decisions } from './decisions.tsx'
 import { Devices } from './devices.tsx'
 import { Queue } from './queue.tsx'
@@ -26,7 +27,7 @@ const nodeColumns = (usage: UsageState): Column<NodeView>[] => [
   { title: 'State', cell: (node) => <Badge {...nodeStatus(node)} /> },
   { title: 'Role', cell: roleOf, class: 'untitled' },
   { title: 'Link', cell: ({ link }) => linkWords[link], class: 'wide untitled' },
-  { title: 'Instances', cell: (node) => hosts(node) && (node.online ? node.instances : '?') },
+  { title: 'Instances', cell: (node) => isHost(node) && (node.online ? node.instances : '?') },
   { title: 'CPU', cell: (node) => <NodeUse node={node} resource="cpu" usage={usage} />, class: 'wide' },
   { title: 'Memory', cell: (node) => <NodeUse node={node} resource="memory" usage={usage} />, class: 'wide' },
   {
@@ -76,7 +77,7 @@ export function Overview({ mesh }: { mesh: MeshState }): JSX.Element {
       ].join(' '),
   )
   const usage = useUsage(
-    members.shown.filter(hosts).map(({ id }) => id),
+    members.shown.filter(isHost).map(({ id }) => id),
     { instances: false },
   )
   const all = workloads.value ?? []
@@ -90,7 +91,7 @@ export function Overview({ mesh }: { mesh: MeshState }): JSX.Element {
         <Figure
           label="Hosts ready"
           part={nodes.filter(({ ready }) => ready).length}
-          whole={nodes.filter(hosts).length}
+          whole={nodes.filter(isHost).length}
         />
         {workloads.value && (
           <>

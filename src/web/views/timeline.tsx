@@ -5,7 +5,7 @@ import type { InstanceView, NodeView, WorkloadView } from '../../model/views.ts'
 import { printable } from '../../util/text.ts'
 import { Empty, Panel, Placeholder } from '../components/basics.tsx'
 import { useListing } from '../components/lists.tsx'
-import { type DecisionHistory, History, isClosed, isLoss, type Lane, type Step, startOf } from '../data/history.ts'
+import { type DecisionHistory, History, hasClosed, isLoss, type Lane, type Step, startOf } from '../data/history.ts'
 import { type Live, useLive } from '../data/live.ts'
 import { listLogs, readLog } from '../data/logs.ts'
 import { clock, compareText, span } from '../format.ts'
@@ -61,7 +61,7 @@ function wordOf(steps: Step[], at: number): string {
 /** What the bars alone do not say. */
 function captionOf(decision: DecisionHistory, silent: boolean): string {
   const { steps, node } = decision
-  if (silent && !isClosed(decision)) return `${node} does not answer, so the copy may be running there.`
+  if (silent && !hasClosed(decision)) return `${node} does not answer, so the copy may be running there.`
   const at = steps.findIndex((_, index) => isLoss(steps, index))
   const [sent, next] = [steps[at - 1], steps[at + 1]]
   if (sent && next?.state === 'adopted') {
@@ -76,14 +76,14 @@ function Track({ decision, silent }: { decision: DecisionHistory; silent: boolea
   const { id, node, steps } = decision
   const caption = captionOf(decision, silent)
   return (
-    <div class={`decision ${isClosed(decision) ? 'closed' : ''}`}>
+    <div class={`decision ${hasClosed(decision) ? 'closed' : ''}`}>
       <span class="when" title={`Decision ${id}`}>
         <time>{clock(startOf(decision))}</time> <b>{node}</b>
       </span>
       <ol>
         {steps.map((step, at) => {
           const next = steps[at + 1]
-          const final = !next && isClosed(decision)
+          const final = !next && hasClosed(decision)
           const ms = (next?.atMs ?? Date.now()) - step.atMs
           // On a plain scale, a few unsettled seconds would vanish beside days of running.
           const flexGrow = final ? 0 : Math.log2(1 + Math.max(0, ms) / 200) ** 2 + (next ? 0 : 1)

@@ -1,12 +1,13 @@
 import type { JSX } from 'preact'
 import type { Role } from '../../model/node.ts'
+import { isHost } from '../../model/roles.ts'
 import type { NodeView } from '../../model/views.ts'
 import { clip } from '../../util/text.ts'
 import { Panel } from '../components/basics.tsx'
 import { hrefOf } from '../data/location.ts'
 import type { MeshState } from '../data/mesh.ts'
 import { count } from '../format.ts'
-import { hosts, nodeStatus } from '../status.ts'
+import { nodeStatus } from '../status.ts'
 
 const shapes: Record<Role, string> = {
   peer: 'M0-18 15.6-9V9L0 18-15.6 9V-9Z',
@@ -59,7 +60,7 @@ function Mark({ node, x, y, scale, chosen }: Spot & { chosen: boolean }): JSX.El
       <g class={`mark ${tone} ${chosen ? 'chosen' : ''}`} transform={`translate(${x} ${y}) scale(${scale})`}>
         <title>{label}</title>
         <path d={shapes[node.role]} />
-        {named && hosts(node) && (
+        {named && isHost(node) && (
           <text class="load" y="4">
             {node.online ? node.instances : '?'}
           </text>
