@@ -1,5 +1,6 @@
 import { createReadStream } from 'node:fs'
 import { limits } from '../model/limits.ts'
+import { errnoOf } from '../system/files.ts'
 import { BerthError, messageOf } from '../util/errors.ts'
 import { quote } from '../util/text.ts'
 
@@ -20,7 +21,7 @@ export async function readInput(path: string, maxBytes: number = limits.document
       if (totalBytes > maxBytes) break
     }
   } catch (cause) {
-    const why = reasons[(cause as NodeJS.ErrnoException).code ?? ''] ?? messageOf(cause)
+    const why = reasons[errnoOf(cause) ?? ''] ?? messageOf(cause)
     throw new BerthError('invalid', `cannot read ${path}: ${why}`, { cause })
   }
   return Buffer.concat(chunks)
@@ -29,6 +30,11 @@ export async function readInput(path: string, maxBytes: number = limits.document
 export function parseWhole(text: string): number {
   if (/^\d{1,15}$/.test(text)) return Number(text)
   throw new BerthError('invalid', `${quote(text)} is not a whole number`)
+}
+
+/** A whole number, which may be negative. */
+export function parseSigned(text: string): number {
+  return /^-\d{1,15}$/.test(text) ? 0 - parseWhole(text.slice(1)) : parseWhole(text)
 }
 
 export function parsePair(text: string): [key: string, value: string] {

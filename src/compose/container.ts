@@ -1,5 +1,5 @@
 import { constants } from 'node:os'
-import { parseSize, type Section } from './section.ts'
+import type { Section } from './section.ts'
 import { formatMs, formatSize, type Service } from './service.ts'
 
 // The keys of a service that are settings of its container, and those that Berth has nothing for.
@@ -103,23 +103,6 @@ function deviceOf(item: Section): { from: string; to: string }[] {
   if (!access.includes('r') || !access.includes('w'))
     return item.refuse('is not supported: a device is given for reading and writing') ?? []
   return [{ from, to }]
-}
-
-/** From `/run:size=64m,mode=1777`. */
-export function tmpfsOf(item: Section): { to: string; [option: string]: unknown } {
-  const [to = '', options = ''] = (item.required() ?? '').split(/:(.*)/)
-  const mount: ReturnType<typeof tmpfsOf> = { to }
-  for (const option of options.split(',')) {
-    const [key = '', value = ''] = option.split('=')
-    if (key === 'size' && parseSize(value)) mount.size = formatSize(Math.max(parseSize(value) ?? 0, 2 ** 20))
-    else if (key === 'mode') mount.mode = value
-    else if (key === 'exec') mount.exec = true
-    else if (key === 'uid' || key === 'gid') {
-      item.warn('has an owner, which is ignored: every user of the container may write there')
-    } else if (!['', 'rw', 'noexec', 'nosuid', 'nodev'].includes(key))
-      item.refuse(`has the option "${option}". Use size, mode or exec`)
-  }
-  return /\b[ug]id=/.test(options) ? { ...mount, mode: '1777' } : mount
 }
 
 function convertResources(service: Service): void {

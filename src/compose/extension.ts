@@ -6,6 +6,7 @@ import {
   choicesOf,
 } from '../model/document/alternatives.ts'
 import { type SpecInput, specShape } from '../model/spec.ts'
+import { isMapping } from '../model/spec-diff.ts'
 import type { Section } from './section.ts'
 import type { Service } from './service.ts'
 import type { Tree } from './tree.ts'
@@ -33,15 +34,11 @@ function plainValueOf(tree: Tree, schemas: Alternatives): unknown {
   return /^0\d+$/.test(tree.written) ? tree.written : tree.text
 }
 
-function isMapping(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value)
-}
-
-function laidOver(base: unknown, over: unknown): unknown {
+function deepMerge(base: unknown, over: unknown): unknown {
   if (!isMapping(base) || !isMapping(over)) return over
   return {
     ...base,
-    ...Object.fromEntries(Object.entries(over).map(([key, value]) => [key, laidOver(base[key], value)])),
+    ...Object.fromEntries(Object.entries(over).map(([key, value]) => [key, deepMerge(base[key], value)])),
   }
 }
 
@@ -58,7 +55,7 @@ export function applyExtension(service: Service): void {
     const value = plainValueOf(section.tree, alternativesAt(alternativesOf(specShape), key))
     const isOtherCheck = key === 'health' && isMapping(value) && ('http' in value || 'tcp' in value)
     if (isOtherCheck && isMapping(fields.health)) delete fields.health.command
-    fields[key] = key === 'selector' && fields.selector ? `${fields.selector},${value}` : laidOver(fields[key], value)
+    fields[key] = key === 'selector' && fields.selector ? `${fields.selector},${value}` : deepMerge(fields[key], value)
     service.origins.set(key, section)
     if (key === 'ports') declarePorts(service, section)
   }

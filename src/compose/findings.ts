@@ -1,4 +1,5 @@
 import { listProblems } from '../model/document/check.ts'
+import { lineAndColumn } from '../model/document/source.ts'
 import { limits } from '../model/limits.ts'
 import { BerthError } from '../util/errors.ts'
 
@@ -11,8 +12,7 @@ export interface Place {
 }
 
 export function describePlace({ file, offset }: Place): string {
-  const before = file.text.slice(0, offset).split('\n')
-  return `${file.name}:${before.length}:${(before.at(-1)?.length ?? 0) + 1}`
+  return `${file.name}:${lineAndColumn(file.text, offset)}`
 }
 
 export function refusal(at: Place, message: string): BerthError {

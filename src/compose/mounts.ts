@@ -1,10 +1,10 @@
 import { posix } from 'node:path'
 import { quote } from '../util/text.ts'
-import { tmpfsOf } from './container.ts'
+import { definitionOf, externalName } from './definitions.ts'
 import type { Project } from './load.ts'
 import { isWithin, nameFrom, outsideRemedy, pathVolumeName } from './names.ts'
-import { definitionOf, externalName } from './networks.ts'
 import type { Section } from './section.ts'
+import { parseSize } from './section.ts'
 import { formatSize, type Service } from './service.ts'
 
 interface Mounted {
@@ -158,4 +158,21 @@ function convertVolume(use: VolumeUse, project: Project, top: Section, mounts: M
     const device = options.get('device')
     convertBind({ ...use, source: device.required() ?? '.', mustExist: true }, device, project, mounts)
   } else options.refuse(`is not supported: ${remedy}`)
+}
+
+/** From `/run:size=64m,mode=1777`. */
+function tmpfsOf(item: Section): { to: string; [option: string]: unknown } {
+  const [to = '', options = ''] = (item.required() ?? '').split(/:(.*)/)
+  const mount: ReturnType<typeof tmpfsOf> = { to }
+  for (const option of options.split(',')) {
+    const [key = '', value = ''] = option.split('=')
+    if (key === 'size' && parseSize(value)) mount.size = formatSize(Math.max(parseSize(value) ?? 0, 2 ** 20))
+    else if (key === 'mode') mount.mode = value
+    else if (key === 'exec') mount.exec = true
+    else if (key === 'uid' || key === 'gid') {
+      item.warn('has an owner, which is ignored: every user of the container may write there')
+    } else if (!['', 'rw', 'noexec', 'nosuid', 'nodev'].includes(key))
+      item.refuse(`has the option "${option}". Use size, mode or exec`)
+  }
+  return /\b[ug]id=/.test(options) ? { ...mount, mode: '1777' } : mount
 }

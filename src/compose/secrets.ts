@@ -1,9 +1,9 @@
 import { posix } from 'node:path'
 import { sha256 } from '../util/hash.ts'
+import { definitionOf, externalName } from './definitions.ts'
 import type { Project } from './load.ts'
 import { type Bind, targetOf } from './mounts.ts'
 import { isWithin, nameFrom, outsideRemedy } from './names.ts'
-import { definitionOf, externalName } from './networks.ts'
 import type { Section } from './section.ts'
 import type { Service } from './service.ts'
 

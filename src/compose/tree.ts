@@ -1,6 +1,6 @@
-import { type Alias, isAlias, isMap, isScalar, isSeq, type ParsedNode, type Scalar, visit, type YAMLMap } from 'yaml'
+import { type Alias, isAlias, isMap, isScalar, isSeq, type ParsedNode, type Scalar, type YAMLMap } from 'yaml'
 import { Source } from '../model/document/source.ts'
-import { parseDocuments } from '../model/document/syntax.ts'
+import { aliasTargets, parseDocuments } from '../model/document/syntax.ts'
 import { limits } from '../model/limits.ts'
 import { quote } from '../util/text.ts'
 import type { Place } from './findings.ts'
@@ -62,7 +62,7 @@ function textOf({ value, source }: Scalar.Parsed): string {
 }
 
 class TreeReader {
-  private readonly targets = new Map<Alias, ParsedNode | undefined>()
+  private targets = new Map<Alias, ParsedNode | undefined>()
   private size = 0
 
   constructor(
@@ -72,13 +72,7 @@ class TreeReader {
   ) {}
 
   read(document: ParsedNode): Tree {
-    const anchors = new Map<string, ParsedNode>()
-    visit(document, {
-      Node: (_, node) => {
-        if (isAlias(node)) this.targets.set(node, anchors.get(node.source))
-        else if (node.anchor) anchors.set(node.anchor, node as ParsedNode)
-      },
-    })
+    this.targets = aliasTargets(document)
     return this.tree(document, document.range[0], 0)
   }
 

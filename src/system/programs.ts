@@ -1,9 +1,19 @@
 import { execFile } from 'node:child_process'
+import { accessSync, constants } from 'node:fs'
 import { rmdir } from 'node:fs/promises'
+import { resolve as resolvePath } from 'node:path'
 import { elide } from '../util/elide.ts'
-import { errnoOf } from './files.ts'
+import { errnoOf, tryTo } from './files.ts'
 
 export const plainPath = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin'
+
+/** The path of a program that may be run. A name with a slash in it is taken from the root. */
+export function findProgram(name: string): string | undefined {
+  const folders = name.includes('/') ? ['/'] : `${plainPath}:${process.env.PATH ?? ''}`.split(':').filter(Boolean)
+  return folders
+    .map((folder) => resolvePath(folder, name))
+    .find((path) => tryTo(() => accessSync(path, constants.X_OK)))
+}
 
 /** Quotes text as one word of a shell script. */
 export function quote(text: string): string {

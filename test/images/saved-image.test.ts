@@ -4,7 +4,7 @@ import { buffer } from 'node:stream/consumers'
 import { gzipSync } from 'node:zlib'
 import { Header } from 'tar/header'
 import { expect, test } from 'vitest'
-import { hashOf } from '../../src/cli/upload/folder.ts'
+import { hashOf } from '../../src/dataplane/archive/blob-hash.ts'
 import { readSavedImage, writeSavedImage } from '../../src/dataplane/images/saved-image.ts'
 
 const digest = (bytes: Buffer) => `sha256:${createHash('sha256').update(bytes).digest('hex')}`

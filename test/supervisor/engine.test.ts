@@ -1,7 +1,7 @@
 import { mkdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test, vi } from 'vitest'
-import { checkRuntimes } from '../../src/cli/doctor/machine.ts'
+import { checkRuntimes } from '../../src/cli/doctor/runtimes.ts'
 import { systemRandom } from '../../src/daemon/adapters/system.ts'
 import { watchEngine } from '../../src/daemon/engine-watch.ts'
 import type { Abilities } from '../../src/host/runtime.ts'

@@ -1,10 +1,9 @@
-import { constants } from 'node:os'
 import { Writable } from 'node:stream'
 import type { Session } from '../../api/session.ts'
 import { describeExit, type Exit, reasonOf } from '../../model/exit.ts'
-import { timing } from '../../model/limits.ts'
 import { BerthError } from '../../util/errors.ts'
 import { type Command, type Context, exit, exitStatusOf, noResult } from '../command.ts'
+import { Interrupts, statusOfSignal } from '../run/interrupts.ts'
 import {
   hintAtUnusedInput,
   runSession,
@@ -38,18 +37,17 @@ async function exec({ client, json }: Context, options: Options, name: string, c
   if (!wanted.stdin) hintAtUnusedInput()
   const leaving = new AbortController()
   let session: Session | undefined
-  let stopped: { status: number; atMs: number } | undefined
+  const interrupts = new Interrupts()
+  let stopStatus: number | undefined
   let isAttached = false
   const stop = (status: number): void => {
-    stopped ??= { status, atMs: performance.now() }
-    // A wrapper such as npx passes on the signal that this process got too.
-    if (!isAttached || performance.now() - stopped.atMs > timing.heartbeatMs / 2) leaving.abort()
+    stopStatus ??= status
+    if (interrupts.next() === 'again' || !isAttached) leaving.abort()
     else session?.stop()
   }
-  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const)
-    process.on(signal, () => stop(128 + constants.signals[signal]))
+  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) process.on(signal, () => stop(statusOfSignal(signal)))
   // A local program would end on a closed pipe too.
-  onClosedPipe(() => stopped || stop(exit.done))
+  onClosedPipe(() => stopStatus === undefined && stop(exit.done))
   const ended = await runSession(wanted, (local) => {
     session = client.exec(name, {
       ...local,
@@ -69,12 +67,12 @@ async function exec({ client, json }: Context, options: Options, name: string, c
     })
     return session
   }).catch((error: unknown) => (leaving.signal.aborted ? undefined : Promise.reject(error)))
-  if (!ended) return stopped?.status ?? noResult
-  const status = stopped?.status ?? statusOf(ended)
+  if (!ended) return stopStatus ?? noResult
+  const status = stopStatus ?? statusOf(ended)
   // A command that exits or cannot be found has had its own error printed.
   const isExplained = ended.reason === 'Exited' || (ended.reason === 'StartFailed' && ended.code !== undefined)
   const why = ended.reason === 'Stopped' ? `was stopped: ${ended.message}` : describeExit(ended)
-  if (!stopped && !isExplained) note(`berth: the command in ${name} ${why}`)
+  if (stopStatus === undefined && !isExplained) note(`berth: the command in ${name} ${why}`)
   if (json)
     printJson({ type: 'exit', exitCode: status, reason: reasonOf(ended), message: ended.message }, { oneLine: true })
   return status

@@ -1,7 +1,7 @@
 import type { Command } from '../command.ts'
 import { print, printJson } from '../terminal.ts'
 import { printExplanation } from '../views/explanation.ts'
-import { authorFacts } from '../views/facts.ts'
+import { authorFacts, printFacts } from '../views/facts.ts'
 
 export const command: Command<object, [name: string]> = {
   usage: 'explain <name>',
@@ -13,7 +13,7 @@ export const command: Command<object, [name: string]> = {
     const explanation = await client.call('GET /v1/workloads/:name/explanation', { params: { name } })
     if (json) return printJson(explanation)
     const facts = Object.entries(authorFacts(explanation)).filter(([, value]) => value !== undefined)
-    for (const [label, value] of facts) print(`${`${label}:`.padEnd(13)}${value}`)
+    printFacts(facts)
     if (facts.length > 0) print('')
     printExplanation(explanation)
   },

@@ -5,7 +5,7 @@ import { BerthError } from '../../util/errors.ts'
 import type { Command } from '../command.ts'
 import { age, type Cell, type Columns, printTable } from '../table.ts'
 import { print, printJson } from '../terminal.ts'
-import { authorFacts } from '../views/facts.ts'
+import { authorFacts, printFacts } from '../views/facts.ts'
 import { askUsual, type ListOptions, listFlags, noneOf, printListing, queriesOf } from '../views/listing.ts'
 
 const colours = { good: 'green', busy: 'yellow', warn: 'yellow', bad: 'red', idle: undefined } as const
@@ -60,10 +60,9 @@ function printWorkload(view: WorkloadView): void {
     Owner: standIn ? `${owner} (away; ${standIn} stands in)` : owner,
     Created: `${createdAt} (${age(createdAt)} ago)`,
   }
-  for (const [label, value] of Object.entries(facts))
-    if (value !== undefined) print(`${`${label}:`.padEnd(13)}${value}`)
-  for (const line of describePassed(status.coverage)) print(`${'Nodes:'.padEnd(13)}${line}`)
-  for (const note of status.notes ?? []) print(`${'Note:'.padEnd(13)}${note}`)
+  printFacts(Object.entries(facts))
+  printFacts(describePassed(status.coverage).map((line) => ['Nodes', line]))
+  printFacts((status.notes ?? []).map((note) => ['Note', note]))
   print('')
   printTable(status.conditions, conditionColumns)
 }

@@ -1,14 +1,22 @@
 import type { BerthClient } from '../../api/client.ts'
 import type { InstanceView } from '../../model/views.ts'
 import { describeSlots, runsOnce, slotTotal } from '../../model/workload-state.ts'
-import { BerthError, hasCode } from '../../util/errors.ts'
+import { hasCode } from '../../util/errors.ts'
 import { quote } from '../../util/text.ts'
 import type { Command } from '../command.ts'
 import { type SelectorOption, selectHosts, selectorFlag } from '../node/selector.ts'
 import { type Cell, type Columns, pairs } from '../table.ts'
 import { note } from '../terminal.ts'
 import { changedOn, listedOn } from '../views/instances-on.ts'
-import { askUsual, type ListOptions, listFlags, noneOf, printListing, queriesOf } from '../views/listing.ts'
+import {
+  askUsual,
+  type ListOptions,
+  listFlags,
+  noneOf,
+  printListing,
+  queriesOf,
+  requireObserved,
+} from '../views/listing.ts'
 
 function stateOf({ state, healthy, exitCode }: InstanceView): Cell {
   if (state === 'running') return healthy ? { text: state, colour: 'green' } : { text: 'unhealthy', colour: 'yellow' }
@@ -49,31 +57,6 @@ async function noteAbsentSlots(client: BerthClient, name: string, rows: Instance
   note(
     `${absent} of ${total} slots ${absent === 1 ? 'has' : 'have'} not started (${describeSlots(view)}). See: berth explain ${name}`,
   )
-}
-
-/** While no peer acts for a workload, an empty list would wrongly say that nothing of it runs. */
-export async function requireObserved(
-  client: BerthClient,
-  name: string | undefined,
-  { app, prefix }: ListOptions,
-): Promise<void> {
-  const asked =
-    name === undefined
-      ? askUsual(
-          [
-            { app, prefix },
-            { app, prefix, finishedJobs: 0 },
-          ],
-          (query) => client.call('GET /v1/workloads', { query }),
-        )
-      : client.call('GET /v1/workloads/:name', { params: { name } }).then((view) => [view])
-  // A worker lists only what it runs itself, and may not ask.
-  const workloads = await asked.catch((error: unknown) => (hasCode(error, 'forbidden') ? [] : Promise.reject(error)))
-  for (const { name, status } of workloads) {
-    const [ready] = status.conditions
-    if (ready?.status === 'Unknown')
-      throw new BerthError('unavailable', `where ${name} runs is not known: ${ready.message}`)
-  }
 }
 
 export const command: Command<ListOptions & SelectorOption, [name?: string]> = {

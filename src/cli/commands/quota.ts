@@ -6,7 +6,7 @@ import { BerthError } from '../../util/errors.ts'
 import { listSome } from '../../util/list-some.ts'
 import { quote } from '../../util/text.ts'
 import type { Command, Group } from '../command.ts'
-import { parsePair, parseWhole } from '../input.ts'
+import { parsePair, parseSigned, parseWhole } from '../input.ts'
 import { describeStorage } from '../rollout.ts'
 import { type Columns, printTable } from '../table.ts'
 import { note, print, printJson, warn } from '../terminal.ts'
@@ -26,10 +26,6 @@ function parseDevice(text: string): [string, number] {
 function parseUnset(text: string): string {
   if (plainLimits.includes(text) || /^device\../.test(text)) return text
   throw new BerthError('invalid', `${quote(text)} is not a limit. Name one of ${plainLimits.join(', ')} or device.KIND`)
-}
-
-function parsePriority(text: string): number {
-  return text.startsWith('-') ? 0 - parseWhole(text.slice(1)) : parseWhole(text)
 }
 
 function patchOf({ device = [], unset = [], ...given }: SetOptions): QuotaPatch {
@@ -65,7 +61,7 @@ const set: Command<SetOptions, [prefix: string]> = {
     },
     { flags: '--instances <count>', description: 'that run at once', parse: parseWhole },
     { flags: '--storage <size>', description: 'of specs, secrets, files and pushed images; not of volumes or output' },
-    { flags: '--priority <number>', description: 'the highest that a job may have', parse: parsePriority },
+    { flags: '--priority <number>', description: 'the highest that a job may have', parse: parseSigned },
     {
       flags: '--ports <ranges>',
       description: 'the fixed ports that may be taken, as in 8000-8099,9000, or none',

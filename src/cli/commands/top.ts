@@ -4,9 +4,8 @@ import { BerthError, hasCode, messageOf } from '../../util/errors.ts'
 import { appFlag, nameAndApp } from '../app.ts'
 import type { Command, Context } from '../command.ts'
 import { isTerminal, note, printJson } from '../terminal.ts'
-import { limitFlag } from '../views/listing.ts'
+import { limitFlag, requireObserved } from '../views/listing.ts'
 import { printUsage, sortOrders, type UsageLayout } from '../views/usage-tables.ts'
-import { requireObserved } from './ps.ts'
 
 interface TopOptions extends UsageLayout {
   watch?: boolean

@@ -1,7 +1,7 @@
 import { timing } from '../../model/limits.ts'
 import type { VolumeView } from '../../model/transfers.ts'
 import { BerthError } from '../../util/errors.ts'
-import type { Command, Group } from '../command.ts'
+import type { Command, Flag, Group } from '../command.ts'
 import { orThrow } from '../events.ts'
 import { type Columns, printList } from '../table.ts'
 import { onClosedPipe, print, printJson, warn } from '../terminal.ts'
@@ -20,6 +20,11 @@ const columns: Columns<VolumeView> = {
   PATH: ({ path }) => path,
 }
 
+const holderFlag: Flag = {
+  flags: '--node <node>',
+  description: 'whose volume, if several hosts have or may have one of this name',
+}
+
 const list: Command = {
   usage: 'list',
   summary: 'List the volumes of every host',
@@ -35,9 +40,7 @@ const remove: Command<{ node?: string }, [name: string]> = {
   usage: 'delete <name>',
   summary: 'Delete a volume and all that it holds',
   details: 'One that a live instance has is refused.',
-  options: [
-    { flags: '--node <node>', description: 'whose volume, if several hosts have or may have one of this name' },
-  ],
+  options: [holderFlag],
   examples: ['berth volume delete data --node n2'],
   async run({ client, json }, query, name) {
     const deletion = await client.call('DELETE /v1/volumes/:name', { params: { name }, query, timeoutMs })
@@ -52,9 +55,7 @@ const exportVolume: Command<{ node?: string }, [name: string]> = {
   details:
     'It has the owners, modes, links and times. A volume that is in use is exported with a warning, and the export ' +
     'fails if a file changes while it is read.',
-  options: [
-    { flags: '--node <node>', description: 'whose volume, if several hosts have or may have one of this name' },
-  ],
+  options: [holderFlag],
   examples: ['berth volume export data --node n2'],
   async run({ client, json }, query, name) {
     const remedy = `berth volume export ${name} > ${name}.tar`

@@ -8,13 +8,10 @@ import type { Build } from '../../compose/service.ts'
 import type { Spec } from '../../model/spec.ts'
 import { BerthError } from '../../util/errors.ts'
 import { note } from '../terminal.ts'
+import { localEngines } from '../upload/engines.ts'
 import { statOf } from './files.ts'
 
 // The container engine of the applying machine.
-
-function engines(): string[] {
-  return process.env.BERTH_ENGINE ? [process.env.BERTH_ENGINE] : ['podman', 'docker']
-}
 
 /** Its output is no result of ours, so it goes to stderr. */
 function succeeds(engine: string, args: string[], { shown = false } = {}): Promise<boolean> {
@@ -28,7 +25,7 @@ function succeeds(engine: string, args: string[], { shown = false } = {}): Promi
 }
 
 async function firstEngine(args: string[]): Promise<string | undefined> {
-  for (const engine of engines()) if (await succeeds(engine, args)) return engine
+  for (const engine of localEngines()) if (await succeeds(engine, args)) return engine
   return undefined
 }
 
@@ -62,7 +59,7 @@ export async function buildImages({ workloads }: Conversion, staging: string): P
     const remedy = 'Install one, or name it in BERTH_ENGINE'
     throw new BerthError(
       'unavailable',
-      `"build" runs on this machine, where ${engines().join(' or ')} does not answer. ${remedy}`,
+      `"build" runs on this machine, where ${localEngines().join(' or ')} does not answer. ${remedy}`,
     )
   }
   const waiting = new Map(workloads.map((workload) => [workload.spec.name, workload]))

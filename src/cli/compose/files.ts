@@ -4,6 +4,7 @@ import { basename, dirname, join } from 'node:path'
 import type { LoadOptions, Machine } from '../../compose/load.ts'
 import { looksLikeCompose } from '../../compose/tree.ts'
 import { limits } from '../../model/limits.ts'
+import { errnoOf } from '../../system/files.ts'
 import { BerthError, messageOf } from '../../util/errors.ts'
 import { readInput } from '../input.ts'
 import { type ComposeOptions, composeFlagIn } from './flags.ts'
@@ -23,7 +24,7 @@ export async function readFiles(options: ComposeOptions): Promise<{ files: LoadO
 }
 
 function unreadable(path: string, cause: unknown): BerthError {
-  const why = (cause as NodeJS.ErrnoException).code === 'EACCES' ? 'you may not read it' : messageOf(cause)
+  const why = errnoOf(cause) === 'EACCES' ? 'you may not read it' : messageOf(cause)
   return new BerthError('invalid', `cannot read ${path}: ${why}`, { cause })
 }
 
@@ -32,7 +33,7 @@ export function statOf(path: string): Stats | undefined {
   try {
     return statSync(path)
   } catch (cause) {
-    if (['ENOENT', 'ENOTDIR'].includes((cause as NodeJS.ErrnoException).code ?? '')) return undefined
+    if (['ENOENT', 'ENOTDIR'].includes(errnoOf(cause) ?? '')) return undefined
     throw unreadable(path, cause)
   }
 }

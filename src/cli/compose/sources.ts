@@ -9,6 +9,7 @@ import type { Section } from '../../compose/section.ts'
 import { packFolder } from '../../dataplane/archive/pack.ts'
 import type { Spec } from '../../model/spec.ts'
 import { type VolumeMount, volumeMountsOf } from '../../model/template.ts'
+import { quote } from '../../system/programs.ts'
 import { BerthError } from '../../util/errors.ts'
 import { uploadFolder } from '../upload/folder.ts'
 import { statOf } from './files.ts'
@@ -17,7 +18,7 @@ import { type Deployed, holdsVolume } from './placement.ts'
 // The files and folders that a project mounts, laid out as `files` and `seed` need them.
 
 function shellWord(word: string): string {
-  return /^[\w./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`
+  return /^[\w./-]+$/.test(word) ? word : quote(word)
 }
 
 export class Sources {

@@ -1,11 +1,11 @@
-import { constants } from 'node:os'
 import { BerthError, messageOf } from '../../util/errors.ts'
 import { exit } from '../command.ts'
+import { statusOfSignal } from '../run/interrupts.ts'
 import { note, onClosedPipe } from '../terminal.ts'
 import { LocalNode } from './local-node.ts'
 import { Narrator } from './narrator.ts'
 import { Sandbox } from './sandbox.ts'
-import { mergeTimeline } from './story.ts'
+import { runSteps } from './story.ts'
 
 /** No step takes a tenth of this on an idle machine. */
 const stepMs = 40_000
@@ -16,7 +16,7 @@ export async function runDemo(): Promise<number> {
   const startedAtMs = performance.now()
   const sandbox = new Sandbox('demo', stepMs, (launch, patience) => new LocalNode(launch, patience))
   const narrator = new Narrator(sandbox.patience)
-  let signalled: keyof typeof constants.signals | undefined
+  let signalled: NodeJS.Signals | undefined
   const interrupted = new Promise<void>((resolve) => {
     const stop = (signal: typeof signalled): void => {
       signalled ??= signal
@@ -26,19 +26,19 @@ export async function runDemo(): Promise<number> {
     onClosedPipe(() => stop('SIGPIPE'))
   })
 
-  const failure = await Promise.race([mergeTimeline(sandbox, narrator), interrupted]).catch((cause: unknown) => {
-    const lastWords = sandbox.nodes.flatMap((node) =>
+  const failure = await Promise.race([runSteps(sandbox, narrator), interrupted]).catch((cause: unknown) => {
+    const lastLines = sandbox.nodes.flatMap((node) =>
       (node.diagnostics().match(/.+/g) ?? []).slice(-diagnosticLines).map((line) => `  ${node.name}: ${line}`),
     )
     const message = `the demo failed in step ${narrator.steps}: ${messageOf(cause)}`
-    return new BerthError('unavailable', [message, ...lastWords].join('\n'), { cause })
+    return new BerthError('unavailable', [message, ...lastLines].join('\n'), { cause })
   })
   await sandbox.close()
 
   // Ctrl-C reaches the daemons too, so a step may fail before the signal is seen here.
   if (signalled) {
     note('The demo was interrupted. Its daemons and workloads are stopped, and its folder is removed.')
-    return 128 + constants.signals[signalled]
+    return statusOfSignal(signalled)
   }
   if (failure) throw failure
   narrator.conclude(

@@ -17,7 +17,7 @@ interface Stage {
 /** Bounded, in case the demo itself is killed outright. */
 const command = ['sleep', '600']
 
-export async function mergeTimeline(sandbox: Sandbox, narrator: Narrator): Promise<void> {
+export async function runSteps(sandbox: Sandbox, narrator: Narrator): Promise<void> {
   const stage = await startMesh(sandbox, narrator)
   // A step would otherwise wait a long time for a worker that has died, or pass without it.
   const deaths = [stage.n2, stage.n3].map(async ({ name, exited }) => {

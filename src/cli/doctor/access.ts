@@ -1,7 +1,7 @@
 import type { Delegation } from '../../model/principal.ts'
 import type { SharingReport } from '../../model/sharing.ts'
 import type { BerthError } from '../../util/errors.ts'
-import { type CheckResult, failure, ok, shortList, warning } from './finding.ts'
+import { type CheckResult, failure, failureFrom, ok, shortList, warning } from './finding.ts'
 
 function describeRights({ scope, readOnly }: Pick<Delegation, 'scope' | 'readOnly'>): string {
   return `${scope === undefined ? 'no scope' : `scope ${scope}`}${readOnly ? ', read-only' : ''}`
@@ -17,10 +17,9 @@ export function checkPrincipal(principal: Delegation | undefined): CheckResult[]
   ]
 }
 
-/** Why no peer serves the token. Most such errors end with their remedy. */
+/** Why no peer serves the token.  */
 export function checkTokenFailure({ message }: BerthError): CheckResult {
-  const [why = '', ...remedy] = message.split('. ')
-  return failure(`BERTH_TOKEN: ${why}`, remedy.join('. ') || 'Ask an operator for a new token')
+  return failureFrom(`BERTH_TOKEN: ${message}`, 'Ask an operator for a new token')
 }
 
 export function checkSharing(report: SharingReport | undefined): CheckResult[] {

@@ -4,7 +4,7 @@ import { socketFolderOf } from '../../api/shared-folder.ts'
 import { isHost } from '../../model/roles.ts'
 import type { NodeView } from '../../model/views.ts'
 import type { BerthError } from '../../util/errors.ts'
-import { type CheckResult, failure, ok, warning } from './finding.ts'
+import { type CheckResult, failure, failureFrom, ok, warning } from './finding.ts'
 
 export function checkDaemon({ name, role, online, ready, reason, cordoned, flagged }: NodeView): CheckResult {
   if (!online || /^out of the mesh|log forked/.test(reason)) {
@@ -19,10 +19,8 @@ export function checkDaemon({ name, role, online, ready, reason, cordoned, flagg
 }
 
 export function checkMissingDaemon(dir: string, error: BerthError): CheckResult {
-  // These say why, and end with their remedy.
   if (error.code === 'forbidden' || (error.code === 'no-daemon' && socketFolderOf(dir) !== dir)) {
-    const [why = '', ...remedy] = error.message.split('. ')
-    return failure(why, remedy.join('. ') || 'Ask an operator for access')
+    return failureFrom(error.message, 'Ask an operator for access')
   }
   if (error.code !== 'no-daemon') return failure(error.message, 'Restart the daemon. Its workloads keep running')
   return existsSync(join(dir, 'key'))

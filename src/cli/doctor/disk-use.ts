@@ -1,4 +1,3 @@
-import type { LogCheckup } from '../../api/routes/log-checkup.ts'
 import type { DiskUse } from '../../model/disk-use.ts'
 import { formatDuration } from '../../util/duration.ts'
 import { formatBytes } from '../../util/quantity.ts'
@@ -32,26 +31,4 @@ function checkGrowth({ growth: { bytes, overMs }, freeBytes }: DiskUse): CheckRe
   if (overMs < trendMs || fullInMs >= warnFullMs) return ok(grown)
   const remedy = 'Set or shorten "retain" in the node file, or grow the disk. See docs/retention.md'
   return warning(`${grown}. At that rate the disk is full in ${formatDuration(fullInMs)}`, remedy)
-}
-
-export function checkLogRetention(log: LogCheckup | undefined): CheckResult[] {
-  if (!log || (log.first === 0 && log.retainMs === undefined)) return []
-  const { first, size, retainMs, heldBack, stranded } = log
-  const kept = retainMs === undefined ? 'nothing is pruned by age' : `entries are kept for ${formatDuration(retainMs)}`
-  return [
-    heldBack
-      ? warning(`pruning of the log is held back: ${heldBack.why}`, heldBack.remedy)
-      : ok(`the log holds entries ${first} to ${size - 1}, and ${kept}`),
-    ...stranded.map(({ node, cause }) =>
-      cause === 'release'
-        ? warning(
-            `${node} does not witness this log, since its release cannot start from a pruned one`,
-            'Upgrade Berth there',
-          )
-        : warning(
-            `${node} does not witness this log, since the checkpoint that it holds is in the pruned part and can no longer be checked`,
-            `One of the two may have been restored from a backup. There run "berth node reset", forget it on a peer, and join again`,
-          ),
-    ),
-  ]
 }

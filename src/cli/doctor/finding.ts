@@ -1,3 +1,5 @@
+import { listSome } from '../../util/list-some.ts'
+
 export type Check =
   | 'daemon'
   | 'reachability'
@@ -20,6 +22,12 @@ export const ok = (message: string): CheckResult => ({ status: 'ok', message })
 export const warning = (message: string, remedy: string): CheckResult => ({ status: 'warn', message, remedy })
 export const failure = (message: string, remedy: string): CheckResult => ({ status: 'fail', message, remedy })
 
+/** From an error's message, whose remedy follows its first sentence. `otherwise` is for one that has none. */
+export function failureFrom(message: string, otherwise: string): CheckResult {
+  const [why = '', ...remedy] = message.split('. ')
+  return failure(why, remedy.join('. ') || otherwise)
+}
+
 export function problemsOrOk(problems: (CheckResult | false | undefined)[], okMessage: string): CheckResult[] {
   const found = problems.filter((problem) => !!problem)
   return found.length > 0 ? found : [ok(okMessage)]
@@ -29,6 +37,5 @@ const maxListed = 5
 
 /** Keeps a finding about a large mesh to a line. */
 export function shortList(items: string[]): string {
-  const more = items.length > maxListed ? ` and ${items.length - maxListed} more` : ''
-  return items.slice(0, maxListed).join(', ') + more
+  return listSome(items, maxListed)
 }

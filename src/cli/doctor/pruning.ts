@@ -1,6 +1,7 @@
+import type { LogCheckup } from '../../api/routes/log-checkup.ts'
 import type { HoldUp, JobPruning } from '../../model/pruning.ts'
 import { formatDuration } from '../../util/duration.ts'
-import { type CheckResult, problemsOrOk, shortList, warning } from './finding.ts'
+import { type CheckResult, ok, problemsOrOk, shortList, warning } from './finding.ts'
 
 const explanations: Record<HoldUp['reason'], { why: string; remedy: (node: string) => string }> = {
   offline: {
@@ -41,4 +42,26 @@ export function checkJobPruning(pruning: JobPruning | undefined, isPeer: boolean
     [...problems, waitsForPeers],
     `finished jobs are removed after ${formatDuration(retainMs)}${once}`,
   )
+}
+
+export function checkLogRetention(log: LogCheckup | undefined): CheckResult[] {
+  if (!log || (log.first === 0 && log.retainMs === undefined)) return []
+  const { first, size, retainMs, heldBack, stranded } = log
+  const kept = retainMs === undefined ? 'nothing is pruned by age' : `entries are kept for ${formatDuration(retainMs)}`
+  return [
+    heldBack
+      ? warning(`pruning of the log is held back: ${heldBack.why}`, heldBack.remedy)
+      : ok(`the log holds entries ${first} to ${size - 1}, and ${kept}`),
+    ...stranded.map(({ node, cause }) =>
+      cause === 'release'
+        ? warning(
+            `${node} does not witness this log, since its release cannot start from a pruned one`,
+            'Upgrade Berth there',
+          )
+        : warning(
+            `${node} does not witness this log, since the checkpoint that it holds is in the pruned part and can no longer be checked`,
+            `One of the two may have been restored from a backup. There run "berth node reset", forget it on a peer, and join again`,
+          ),
+    ),
+  ]
 }

@@ -1,5 +1,4 @@
 import { setMaxListeners } from 'node:events'
-import { constants } from 'node:os'
 import type { BerthClient } from '../../api/client.ts'
 import { defaultGoneAfter, timing } from '../../model/limits.ts'
 import type { SpecInput } from '../../model/spec.ts'
@@ -9,6 +8,7 @@ import { parseDuration } from '../../util/duration.ts'
 import { BerthError, hasCode } from '../../util/errors.ts'
 import { listSome } from '../../util/list-some.ts'
 import { exit } from '../command.ts'
+import { Interrupts, statusOfSignal } from '../run/interrupts.ts'
 import { type Submission, submit } from '../run/submit.ts'
 import { note, onClosedPipe, printJson, warn } from '../terminal.ts'
 import { type AllOptions, defaultAtOnce } from './flags.ts'
@@ -113,23 +113,22 @@ export class FleetRun {
   }
 
   private handleSignals(): void {
-    let firstAtMs: number | undefined
-    const interrupt = (signal: NodeJS.Signals): void => {
-      this.interruptStatus ??= 128 + constants.signals[signal]
+    const interrupts = new Interrupts()
+    const cancel = (signal: NodeJS.Signals): void => {
+      this.interruptStatus ??= statusOfSignal(signal)
       this.interrupting.abort()
     }
     for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) {
       process.on(signal, () => {
-        if (firstAtMs === undefined) note('Cancelling on every node. Interrupt again to leave without waiting')
-        firstAtMs ??= performance.now()
-        interrupt(signal)
-        // A wrapper such as npx passes on the signal that this process got too.
-        if (performance.now() - firstAtMs <= timing.heartbeatMs / 2 || this.leaving.signal.aborted) return
+        const interrupt = interrupts.next()
+        if (interrupt === 'first') note('Cancelling on every node. Interrupt again to leave without waiting')
+        cancel(signal)
+        if (interrupt !== 'again' || this.leaving.signal.aborted) return
         this.leaving.abort()
         // Deleting the jobs takes a daemon that answers.
         setTimeout(() => process.exit(this.interruptStatus), timing.cliMs).unref()
       })
     }
-    onClosedPipe(() => interrupt('SIGPIPE'))
+    onClosedPipe(() => cancel('SIGPIPE'))
   }
 }

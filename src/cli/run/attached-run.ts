@@ -1,4 +1,4 @@
-import { constants } from 'node:os'
+import { once } from 'node:events'
 import type { BerthClient } from '../../api/client.ts'
 import { defaultGoneAfter, timing } from '../../model/limits.ts'
 import type { SpecInput } from '../../model/spec.ts'
@@ -13,6 +13,7 @@ import { deadline, withRetry } from '../retry.ts'
 import { note, onClosedPipe, printJson, warn } from '../terminal.ts'
 import { HookFailures } from '../views/hook-failures.ts'
 import { getWorkload, watchWorkload } from '../watch-workload.ts'
+import { Interrupts, statusOfSignal } from './interrupts.ts'
 import { placeLines } from './queue-place.ts'
 import { runSession } from './session.ts'
 import { type Job, type Submission, submit } from './submit.ts'
@@ -90,16 +91,15 @@ export class AttachedRun {
   }
 
   private handleSignals(): void {
-    let firstAtMs: number | undefined
+    const interrupts = new Interrupts()
     const hangUp = this.submission.spec.attached ? (['SIGHUP'] as const) : []
     for (const signal of ['SIGINT', 'SIGTERM', ...hangUp] as const) {
       process.on(signal, () => {
-        if (firstAtMs === undefined)
+        const interrupt = interrupts.next()
+        if (interrupt === 'first')
           note(`Cancelling ${this.submission.spec.name}. Interrupt again to leave without waiting`)
-        firstAtMs ??= performance.now()
-        this.cancel({ status: 128 + constants.signals[signal] })
-        // A wrapper such as npx passes on the signal that this process got too.
-        if (performance.now() - firstAtMs > timing.heartbeatMs / 2) this.detaching.abort()
+        this.cancel({ status: statusOfSignal(signal) })
+        if (interrupt === 'again') this.detaching.abort()
       })
     }
     // A local program would end on a closed pipe too.
@@ -236,6 +236,6 @@ export class AttachedRun {
   }
 }
 
-function aborted(signal: AbortSignal): Promise<void> {
-  return new Promise((resolve) => (signal.aborted ? resolve() : signal.addEventListener('abort', () => resolve())))
+async function aborted(signal: AbortSignal): Promise<void> {
+  if (!signal.aborted) await once(signal, 'abort')
 }

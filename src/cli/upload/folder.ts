@@ -1,5 +1,5 @@
-import { createHash } from 'node:crypto'
 import type { BerthClient } from '../../api/client.ts'
+
 import { limits } from '../../model/limits.ts'
 import type { UploadEvent } from '../../model/transfers.ts'
 import { BerthError } from '../../util/errors.ts'
@@ -25,6 +25,7 @@ export async function uploadFolder(
 ): Promise<string> {
   // Most workloads have no files, and need not wait for `tar` to load.
   const { packFolder } = await import('../../dataplane/archive/pack.ts')
+  const { hashOf } = await import('../../dataplane/archive/blob-hash.ts')
   const { sendChunks } = await import('./chunks.ts')
   const packed = await packFolder(folder, { isStaged })
   for (const warning of quiet ? [] : packed.warnings) warn(warning)
@@ -50,10 +51,4 @@ export async function uploadFolder(
     return hash || stored(client.lines('POST /v1/files', { bytes: bytes(), timeoutMs: Number.POSITIVE_INFINITY }))
   }
   return startingOver(client, () => (dryRun ? hashOf(bytes()) : send()).finally(() => progress.clear()))
-}
-
-export async function hashOf(chunks: AsyncIterable<Buffer>): Promise<string> {
-  const digest = createHash('sha256')
-  for await (const chunk of chunks) digest.update(chunk)
-  return `sha256:${digest.digest('hex')}`
 }

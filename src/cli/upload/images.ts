@@ -1,4 +1,5 @@
 import type { BerthClient, NodeView } from '../../api/client.ts'
+import { hashOf } from '../../dataplane/archive/blob-hash.ts'
 import { readSavedImage } from '../../dataplane/images/saved-image.ts'
 import { describeWrongPlatform, type Platform, runsOn } from '../../model/image.ts'
 import { matches, parseSelector } from '../../model/selector.ts'
@@ -13,7 +14,7 @@ import { orThrow } from '../events.ts'
 import { startingOver } from '../failover.ts'
 import { ProgressBar } from '../progress.ts'
 import { note, warn } from '../terminal.ts'
-import { hashOf } from './folder.ts'
+import { localEngines } from './engines.ts'
 
 interface LocalImage {
   name: string
@@ -42,10 +43,10 @@ export async function pushImages(client: BerthClient, specs: Spec[], dryRun: boo
 async function findLocally(name: string, workload: string): Promise<LocalImage> {
   checkImage(name)
   const env = process.env as Record<string, string>
-  const programs = process.env.BERTH_ENGINE ? [process.env.BERTH_ENGINE] : ['podman', 'docker']
+
   const faults: string[] = []
   const candidates: LocalImage[] = []
-  for (const program of programs) {
+  for (const program of localEngines()) {
     const engine = { argv: [program], env }
     await inspectImage(engine, name).then(
       (found) => candidates.push({ name, engine, found }),

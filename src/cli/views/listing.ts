@@ -1,4 +1,4 @@
-import type { List } from '../../api/client.ts'
+import type { BerthClient, List } from '../../api/client.ts'
 import { BerthError, hasCode } from '../../util/errors.ts'
 import { appFlag, nameAndApp } from '../app.ts'
 import type { Context, Flag } from '../command.ts'
@@ -136,4 +136,29 @@ export async function printListing<Row extends { app?: string }>(
   }
   noteOmitted(list.omittedJobs, command)
   return rows
+}
+
+/** While no peer acts for a workload, an empty list would wrongly say that nothing of it runs. */
+export async function requireObserved(
+  client: BerthClient,
+  name: string | undefined,
+  { app, prefix }: ListOptions,
+): Promise<void> {
+  const asked =
+    name === undefined
+      ? askUsual(
+          [
+            { app, prefix },
+            { app, prefix, finishedJobs: 0 },
+          ],
+          (query) => client.call('GET /v1/workloads', { query }),
+        )
+      : client.call('GET /v1/workloads/:name', { params: { name } }).then((view) => [view])
+  // A worker lists only what it runs itself, and may not ask.
+  const workloads = await asked.catch((error: unknown) => (hasCode(error, 'forbidden') ? [] : Promise.reject(error)))
+  for (const { name, status } of workloads) {
+    const [ready] = status.conditions
+    if (ready?.status === 'Unknown')
+      throw new BerthError('unavailable', `where ${name} runs is not known: ${ready.message}`)
+  }
 }

@@ -1,45 +1,31 @@
-import type { Caller } from '../../mesh/caller.ts'
-import type { Presence } from '../../mesh/presence.ts'
-import type { Roster } from '../../mesh/roster.ts'
-import type { Server } from '../../mesh/server.ts'
-import { limits, timing } from '../../model/limits.ts'
+import { timing } from '../../model/limits.ts'
 import { type Member, type NodeId, requireUse } from '../../model/node.ts'
 import type { UploadEvent } from '../../model/transfers.ts'
 import type { Authorizer } from '../../requests/authorizer.ts'
-import { pause, within } from '../../util/clock.ts'
-import type { Environment } from '../../util/environment.ts'
+import { pause } from '../../util/clock.ts'
 import { BerthError, hasCode } from '../../util/errors.ts'
 import { lowest } from '../../util/hash.ts'
-import { LazyMap } from '../../util/lazy-map.ts'
 import { keepArchive } from '../../wire/streams.ts'
 import type { Claim } from '../archive/assembly.ts'
-import type { BlobStore } from '../archive/blob-store.ts'
 import { type ByteSource, type Chunk, readManifest, readSelection, sizeOf } from '../archive/manifest.ts'
 import { type Emit, eventStream } from '../event-stream.ts'
 import { TransferReader } from '../transfer-reader.ts'
 import { isTransient } from '../transient.ts'
-import type { ArchiveFetcher } from './fetcher.ts'
 import type { RecentUploads } from './recent-uploads.ts'
-import { grantUpload, keepUploadProofs, type UploadProofParts } from './upload-proofs.ts'
+import { grantUpload, type UploadProofParts } from './upload-proofs.ts'
 
 export interface UploadParts extends UploadProofParts {
-  env: Environment
-  roster: Roster
-  presence: Presence
-  caller: Caller
-  server: Server
   authorizer: Authorizer
-  blobs: BlobStore
   recentUploads: RecentUploads
 }
 
 type Bytes = AsyncIterable<Uint8Array>
 
 /** How long a peer holds back its answer. */
-const answerMs = timing.hostAnswerMs / 4
+export const answerMs = timing.hostAnswerMs / 4
 const maxPollPauseMs = 4000
 /** How long an upload waits for a first answer, and for its peer before it turns to another. */
-const silentPeerMs = 15_000
+export const silentPeerMs = 15_000
 
 /** Stores an archive. On a client it then has a peer fetch it, so that the client may leave. */
 export async function upload(
@@ -47,7 +33,7 @@ export async function upload(
   bytes: Bytes,
   disconnected: AbortSignal,
 ): Promise<AsyncIterable<UploadEvent>> {
-  return handOver(parts, await parts.blobs.add(bytes, uploaderScope(parts)), disconnected)
+  return finishUpload(parts, await parts.blobs.add(bytes, uploaderScope(parts)), disconnected)
 }
 
 /** `bytes` are a manifest. Resolves with the places in it of the chunks that must be sent. */
@@ -83,7 +69,7 @@ export async function uploadChunks(
     await parts.recentUploads.noteUnfinished(claim, hash, storedBytes)
     throw hasCode(error, 'damaged') ? new BerthError('invalid', error.message) : error
   }
-  return handOver(parts, hash, disconnected)
+  return finishUpload(parts, hash, disconnected)
 }
 
 /** One that is too large for its quota is refused before any chunk is sent. */
@@ -110,7 +96,7 @@ function bodyReader(bytes: Bytes): ByteSource {
   return { exactly: (sizeBytes) => reader.exactly(sizeBytes).catch(cutShort) }
 }
 
-async function handOver(
+async function finishUpload(
   parts: UploadParts,
   hash: string,
   disconnected: AbortSignal,
@@ -167,46 +153,4 @@ export async function pushToPeer(
   if (isSpare) return
   const why = [...refused.values()].join('; ') || 'none can be reached. See: berth nodes'
   throw new BerthError('unavailable', `no peer has stored the files: ${why}`)
-}
-
-/** A peer's side: it fetches the archive from the client, and says how far it is. A scope never learns that it had it. */
-export function serveUploads(parts: UploadParts, fetcher: Pick<ArchiveFetcher, 'fetch' | 'progressOf'>): void {
-  const { env, server, roster, recentUploads } = parts
-  keepUploadProofs(parts)
-  const fetching = new LazyMap<NodeId, Map<string, Promise<boolean>>>(() => new Map())
-  const keep = async (from: Member, hash: string): Promise<void> => {
-    const { id: origin, scope } = from
-    let storedBytes = 0
-    try {
-      await fetcher.fetch({ hash, origin, scope }, new AbortController().signal, (bytes) => {
-        storedBytes = Math.max(storedBytes, bytes)
-      })
-    } catch (error) {
-      await recentUploads.noteUnfinished(from, hash, storedBytes)
-      throw error
-    }
-    await recentUploads.note(from, hash)
-    await grantUpload(parts, scope, [hash])
-  }
-  server.serve(keepArchive, async ({ from, body: { hash } }) => {
-    if (roster.thisNode.role !== 'peer') throw new BerthError('forbidden', 'only a peer keeps files for others')
-    const { scope } = from
-    const key = `${hash} ${scope ?? ''}`
-    const own = fetching.of(from.id)
-    if (!own.has(key) && own.size >= limits.uploadsPerMember) {
-      throw new BerthError('busy', 'too many uploads of this node are under way')
-    }
-    const fetch = own.get(key) ?? keep(from, hash).then(() => true)
-    const forget = (): void => void (own.get(key) === fetch && own.delete(key))
-    if (!own.has(key)) {
-      own.set(key, fetch)
-      // A failure is kept for the client's next call, which would otherwise start the download again.
-      fetch.then(forget, () => env.clock.after(silentPeerMs, forget))
-    }
-    const done = await within(env.clock, answerMs, fetch).catch((error: unknown) => {
-      forget()
-      throw error
-    })
-    return { done: done ?? false, storedBytes: fetcher.progressOf(hash, scope)?.storedBytes ?? 0 }
-  })
 }

@@ -10,6 +10,7 @@ import { BerthError } from '../../util/errors.ts'
 import { Mutex } from '../../util/mutex.ts'
 import { Assembly, type Claim, findPresent } from './assembly.ts'
 import { BlobFolder } from './blob-folder.ts'
+import { hashOf } from './blob-hash.ts'
 import { type BlobName, fileNameOf, scopeIdOf } from './blob-names.ts'
 import { collectChunks, sweepBlobs } from './blob-sweep.ts'
 import { chunksOf } from './chunker.ts'
@@ -204,7 +205,7 @@ export class BlobStore {
     const { folder } = this
     const partial = partialOf(hash, scope)
     await folder.asSoleWriter(fileNameOf(partial), async (path) => {
-      const found = await folder.orFailure(hashFile(path).catch(ifMissing))
+      const found = await folder.orFailure(hashOf(createReadStream(path, { highWaterMark })).catch(ifMissing))
       if (found === hash) await folder.orFailure(this.add(createReadStream(path, { highWaterMark }), scope))
       await folder.delete(partial)
       if (await this.wasSentBy(hash, scope)) return
@@ -292,10 +293,4 @@ function partialOf(hash: string, scope: string | undefined): BlobName {
 /** A stream that fails before its first read would end the process. This way that read throws the error. */
 function deferErrors(bytes: Bytes): void {
   if (bytes instanceof Readable) bytes.on('error', () => {})
-}
-
-async function hashFile(path: string): Promise<string> {
-  const digest = createHash('sha256')
-  for await (const bytes of createReadStream(path, { highWaterMark })) digest.update(bytes)
-  return `sha256:${digest.digest('hex')}`
 }

@@ -7,6 +7,7 @@ import { Header } from 'tar/header'
 import { Pax } from 'tar/pax'
 import { limits } from '../../model/limits.ts'
 import { BerthError } from '../../util/errors.ts'
+import { ByteReader } from '../byte-reader.ts'
 import { blockBytes, type Entry, type EntrySource, paddingOf, refusal } from './entry.ts'
 
 /** A path and a target, with room to spare. */
@@ -18,9 +19,11 @@ function malformed(reason: string): BerthError {
 
 /** Reads the entries of an uncompressed tar file. */
 export class TarReader implements EntrySource {
-  private buffered: Buffer = Buffer.alloc(0)
+  private readonly source: ByteReader
 
-  constructor(private readonly source: AsyncIterator<Buffer>) {}
+  constructor(chunks: AsyncIterator<Buffer>) {
+    this.source = new ByteReader(chunks, () => malformed('is cut short'))
+  }
 
   async next(): Promise<Entry | undefined> {
     let header = await this.header()
@@ -40,8 +43,8 @@ export class TarReader implements EntrySource {
   }
 
   async *content(sizeBytes: number): AsyncGenerator<Buffer> {
-    yield* this.take(sizeBytes)
-    for await (const _padding of this.take(paddingOf(sizeBytes)));
+    yield* this.source.bytes(sizeBytes)
+    await this.source.skip(paddingOf(sizeBytes))
   }
 
   private async header(): Promise<Header> {
@@ -59,19 +62,5 @@ export class TarReader implements EntrySource {
     const chunks: Buffer[] = []
     for await (const chunk of this.content(sizeBytes)) chunks.push(chunk)
     return Buffer.concat(chunks)
-  }
-
-  private async *take(sizeBytes: number): AsyncGenerator<Buffer> {
-    for (let leftBytes = sizeBytes; leftBytes > 0; ) {
-      if (this.buffered.length === 0) {
-        const { done, value } = await this.source.next()
-        if (done) throw malformed('is cut short')
-        this.buffered = value
-      }
-      const chunk = this.buffered.subarray(0, leftBytes)
-      this.buffered = this.buffered.subarray(chunk.length)
-      leftBytes -= chunk.length
-      yield chunk
-    }
   }
 }

@@ -1,7 +1,7 @@
 import { chmod, lchown, mkdir, open, readdir, rename, rm, symlink } from 'node:fs/promises'
 import { basename, dirname, join, resolve } from 'node:path'
 import { limits } from '../../model/limits.ts'
-import { ifMissing, syncPath } from '../../system/files.ts'
+import { errnoOf, ifMissing, syncPath } from '../../system/files.ts'
 import { syncFileSystem } from '../../system/programs.ts'
 import { type ArchiveLimits, checkEntry, checkTotals, type Entry, type EntrySource, modeOf, refusal } from './entry.ts'
 import { TarReader } from './tar-reader.ts'
@@ -119,7 +119,7 @@ async function create(entry: Entry, path: string, reader: EntrySource): Promise<
     }
     await chmod(path, modeOf(entry))
   } catch (error) {
-    const { code } = error as NodeJS.ErrnoException
+    const code = errnoOf(error)
     if (code === 'EEXIST') throw refusal(entry.path, 'is in the archive twice.')
     if (code === 'ENAMETOOLONG') throw refusal(entry.path, 'has too long a name for this machine. Shorten it.')
     throw error

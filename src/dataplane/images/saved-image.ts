@@ -1,11 +1,11 @@
-import { pipeline, Readable } from 'node:stream'
-import { buffer } from 'node:stream/consumers'
+import { pipeline } from 'node:stream'
 import { createGunzip } from 'node:zlib'
 import { Header } from 'tar/header'
 import * as z from 'zod'
 import { mostLayers } from '../../model/image.ts'
 import { BerthError, messageOf } from '../../util/errors.ts'
 import { blockBytes, paddingOf } from '../archive/entry.ts'
+import { ByteReader } from '../byte-reader.ts'
 
 // The tar that `save` writes and `load` reads, with podman and with Docker.
 
@@ -20,59 +20,27 @@ export function notAnImage(why: string): BerthError {
   return new BerthError('invalid', `that is not one image as "docker save" or "podman save" writes it: ${why}`)
 }
 
-/** Takes exact amounts from a stream. */
-class ByteReader {
-  private rest: Buffer = Buffer.alloc(0)
-
-  constructor(private readonly chunks: AsyncIterator<Uint8Array>) {}
-
-  async *take(sizeBytes: number): AsyncGenerator<Buffer> {
-    for (let leftBytes = sizeBytes; leftBytes > 0; ) {
-      if (this.rest.length === 0) {
-        const { done, value } = await this.chunks.next()
-        if (done) throw notAnImage('it is cut short')
-        this.rest = Buffer.from(value.buffer, value.byteOffset, value.length)
-      }
-      const piece = this.rest.subarray(0, leftBytes)
-      this.rest = this.rest.subarray(piece.length)
-      leftBytes -= piece.length
-      yield piece
-    }
-  }
-
-  read(sizeBytes: number): Promise<Buffer> {
-    return buffer(Readable.from(this.take(sizeBytes)))
-  }
-
-  async skip(sizeBytes: number): Promise<void> {
-    for await (const _ of this.take(sizeBytes));
-  }
-
-  async finish(): Promise<void> {
-    while (!(await this.chunks.next()).done);
-  }
-}
-
 /** Gives each file to `store`, uncompressed, which resolves with its hash. Resolves with that of the configuration. */
 export async function readSavedImage(
   bytes: AsyncIterable<Uint8Array>,
   store: (content: Chunks) => Promise<string>,
 ): Promise<{ config: string; hashes: Set<string> }> {
-  const reader = new ByteReader(bytes[Symbol.asyncIterator]())
+  const chunks = bytes[Symbol.asyncIterator]()
+  const reader = new ByteReader(chunks, () => notAnImage('it is cut short'))
   const files = new Map<string, string>()
   let manifest = ''
   for (let count = 0; ; count++) {
-    const header = headerOf(await reader.read(blockBytes))
+    const header = headerOf(await reader.exactly(blockBytes))
     if (!header) break
     if (count >= mostEntries) throw notAnImage(`it has over ${mostEntries} entries`)
     const { size = 0, type } = header
     const path = header.path?.replace(/^\.\//, '') ?? ''
     if (type !== 'File' && type !== 'OldFile') await reader.skip(size)
-    else if (path === 'manifest.json' && size <= maxManifestBytes) manifest = String(await reader.read(size))
+    else if (path === 'manifest.json' && size <= maxManifestBytes) manifest = String(await reader.exactly(size))
     else files.set(path, await store(contentOf(reader, size)))
     await reader.skip(paddingOf(size))
   }
-  await reader.finish()
+  while (!(await chunks.next()).done);
   const config = files.get(configPathOf(manifest))
   if (!config) throw notAnImage('it lacks its configuration')
   return { config, hashes: new Set(files.values()) }
@@ -97,10 +65,10 @@ function configPathOf(manifest: string): string {
 
 /** Docker with containerd's store saves layers as it got them, which is usually in gzip. */
 async function* contentOf(reader: ByteReader, sizeBytes: number): Chunks {
-  const start = await reader.read(Math.min(3, sizeBytes))
+  const start = await reader.exactly(Math.min(3, sizeBytes))
   async function* whole(): Chunks {
     yield start
-    yield* reader.take(sizeBytes - start.length)
+    yield* reader.bytes(sizeBytes - start.length)
   }
   if (start.toString('hex') !== '1f8b08') return yield* whole()
   try {

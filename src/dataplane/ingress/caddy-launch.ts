@@ -1,18 +1,14 @@
 import { once } from 'node:events'
-import { accessSync, constants } from 'node:fs'
 import { createServer } from 'node:net'
-import { resolve } from 'node:path'
 import type { IngressSettings } from '../../model/ingress.ts'
-import { errnoOf, tryTo } from '../../system/files.ts'
-import { plainPath } from '../../system/programs.ts'
+import { errnoOf } from '../../system/files.ts'
+import { findProgram } from '../../system/programs.ts'
 import { BerthError } from '../../util/errors.ts'
 import { paths } from './caddy-config.ts'
 import type { CaddyFolder } from './caddy-folder.ts'
 
 export function findCaddy({ caddy }: IngressSettings): string {
-  const folders = caddy.includes('/') ? ['/'] : `${plainPath}:${process.env.PATH ?? ''}`.split(':').filter(Boolean)
-  const candidates = folders.map((folder) => resolve(folder, caddy))
-  const program = candidates.find((path) => tryTo(() => accessSync(path, constants.X_OK)))
+  const program = findProgram(caddy)
   if (program) return program
   const remedy = 'Install it (apt install caddy; systemctl disable --now caddy), or give its path as "ingress.caddy"'
   throw new BerthError('unavailable', `there is no program "${caddy}". ${remedy}`)

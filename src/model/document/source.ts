@@ -50,12 +50,18 @@ export class Source {
 
   private failure(): BerthError {
     const errors = [...this.errors.values()].sort((a, b) => a.offset - b.offset)
-    const lines = listProblems(errors, ({ offset, message }) => {
-      const before = this.text.slice(0, offset).split('\n')
-      return `${clip(this.fileName, 1000)}:${before.length}:${(before.at(-1)?.length ?? 0) + 1}: ${message}`
-    })
+    const lines = listProblems(
+      errors,
+      ({ offset, message }) => `${clip(this.fileName, 1000)}:${lineAndColumn(this.text, offset)}: ${message}`,
+    )
     return new BerthError('invalid', lines)
   }
+}
+
+/** As in `7:11`. Both count from 1. */
+export function lineAndColumn(text: string, offset: number): string {
+  const before = text.slice(0, offset).split('\n')
+  return `${before.length}:${(before.at(-1)?.length ?? 0) + 1}`
 }
 
 /** As YAML does it: by the byte-order mark, or by the zero in a first character that is ASCII. */

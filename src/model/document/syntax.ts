@@ -1,4 +1,16 @@
-import { Composer, type CST, type Document, isScalar, Lexer, type ParsedNode, Parser, type YAMLError } from 'yaml'
+import {
+  type Alias,
+  Composer,
+  type CST,
+  type Document,
+  isAlias,
+  isScalar,
+  Lexer,
+  type ParsedNode,
+  Parser,
+  visit,
+  type YAMLError,
+} from 'yaml'
 import { limits } from '../limits.ts'
 import type { Source } from './source.ts'
 
@@ -43,6 +55,19 @@ export function parseDocuments(source: Source): ParsedNode[] {
     const empty = isScalar(contents) && contents.value === null && !contents.source
     return error || !contents || empty ? [] : [contents]
   })
+}
+
+/** What each alias stands for: the latest node above it that has its anchor. */
+export function aliasTargets(document: ParsedNode): Map<Alias, ParsedNode | undefined> {
+  const anchors = new Map<string, ParsedNode>()
+  const targets = new Map<Alias, ParsedNode | undefined>()
+  visit(document, {
+    Node: (_, node) => {
+      if (isAlias(node)) targets.set(node, anchors.get(node.source))
+      else if (node.anchor) anchors.set(node.anchor, node as ParsedNode)
+    },
+  })
+  return targets
 }
 
 /** Reports the tabs, and reads on as if each were a space, so that a file's other errors come with them. */

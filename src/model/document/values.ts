@@ -1,9 +1,10 @@
-import { type Alias, isAlias, isMap, isScalar, isSeq, type ParsedNode, type Scalar, visit, type YAMLMap } from 'yaml'
+import { type Alias, isAlias, isMap, isScalar, isSeq, type ParsedNode, type Scalar, type YAMLMap } from 'yaml'
 import { quote } from '../../util/text.ts'
 import { limits } from '../limits.ts'
 import { type Alternatives, accepts, alternativesAt, choicesOf, fieldsOf } from './alternatives.ts'
 import type { Problem } from './check.ts'
 import type { Source } from './source.ts'
+import { aliasTargets } from './syntax.ts'
 
 /** A value, and where it and each of its parts were written. */
 export interface Located {
@@ -29,19 +30,13 @@ export function offsetOf(root: Located, { path, inKey }: Problem): number | unde
 
 /** Turns YAML nodes into plain values. The schema, not YAML's guess, says which of them are text. */
 export class ValueReader {
-  private readonly targets = new Map<Alias, ParsedNode | undefined>()
+  private targets = new Map<Alias, ParsedNode | undefined>()
   private size = 0
 
   constructor(private readonly source: Source) {}
 
   read(document: ParsedNode, schemas: Alternatives): Located {
-    const anchors = new Map<string, ParsedNode>()
-    visit(document, {
-      Node: (_, node) => {
-        if (isAlias(node)) this.targets.set(node, anchors.get(node.source))
-        else if (node.anchor) anchors.set(node.anchor, node as ParsedNode)
-      },
-    })
+    this.targets = aliasTargets(document)
     return this.node(document, schemas, 0)
   }
 
