@@ -97,8 +97,8 @@ test('--join given twice is refused for that, and not as a damaged invite', asyn
 
 test("forget warns of the node with that name, though another's id starts with the same letters", async () => {
   const nodes = [
-    { name: 'away', id: 'db'.repeat(32), online: false },
-    { name: 'db', id: '01'.repeat(32), online: true },
+    { name: 'away', role: 'worker', id: 'db'.repeat(32), online: false },
+    { name: 'db', role: 'worker', id: '01'.repeat(32), online: true },
   ]
   const dir = await standIn((_, answer) => answer.end(JSON.stringify(nodes)))
   const { stdout } = await execute(dir, onTerminal('node forget db'), { input: 'n\n' })
