@@ -25,7 +25,7 @@ const skewMs = 5 * 60_000
 const openKept = 100_000
 
 /** Lists of plain numbers, which take 8 bytes each, since a long log has hundreds of thousands. */
-interface Told {
+interface Mentioned {
   /** In threes: the key of an event, the index of the entry that tells of it, and a time before it or else 0. */
   happened: number[]
   /** In twos: the key of a decision that has ended, and the index. */
@@ -34,7 +34,7 @@ interface Told {
 
 /** What one log tells of other nodes' doings, and which of its own node's it holds. That shows a log that is stale. */
 export class Mentions {
-  private readonly told = new LazyMap<NodeId, Told>(() => ({ happened: [], ended: [] }))
+  private readonly mentioned = new LazyMap<NodeId, Mentioned>(() => ({ happened: [], ended: [] }))
   private readonly held: number[] = []
   private sorted?: Float64Array
   private readonly running = new Set<number>()
@@ -58,7 +58,7 @@ export class Mentions {
       if (!fields || typeof actor?.id !== 'string') return
       const key = eventKey(entry, fields)
       this.held.push(key)
-      if (this.isOther(actor.id)) this.told.of(actor.id).happened.push(key, index, 0)
+      if (this.isOther(actor.id)) this.mentioned.of(actor.id).happened.push(key, index, 0)
     } else if (type === 'place.accepted') {
       const key = keyOf(decision)
       this.held.push(key)
@@ -68,12 +68,12 @@ export class Mentions {
   }
 
   nodes(): NodeId[] {
-    return [...this.told.keys()]
+    return [...this.mentioned.keys()]
   }
 
   /** The entries of this log that tell of something which the other node's log should hold, and does not. */
   lackedBy(other: Mentions): number[] {
-    const { happened, ended } = this.told.of(other.node)
+    const { happened, ended } = this.mentioned.of(other.node)
     const lacked: number[] = []
     for (let at = 0; at < happened.length; at += 3) {
       const [key = 0, index = 0, afterMs = 0] = happened.slice(at, at + 3)
@@ -88,12 +88,13 @@ export class Mentions {
   }
 
   private followDecision({ type, index, time, exitCode }: Entry, key: number, host: NodeId): void {
-    const told = this.told.of(host)
+    const mentioned = this.mentioned.of(host)
     if (type === 'decision.made' && this.madeAtMs.size < openKept) this.madeAtMs.set(key, Date.parse(time))
     // A short job may end before its start is reported.
-    if (started.has(type) || typeof exitCode === 'number') told.happened.push(key, index, this.madeAtMs.get(key) ?? 0)
+    if (started.has(type) || typeof exitCode === 'number')
+      mentioned.happened.push(key, index, this.madeAtMs.get(key) ?? 0)
     if (!ended.has(type)) return
-    told.ended.push(key, index)
+    mentioned.ended.push(key, index)
     this.madeAtMs.delete(key)
   }
 

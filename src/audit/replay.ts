@@ -75,7 +75,7 @@ export class Replay {
     /** Whether all earlier entries are known, if only by the state that they left. */
     private whole: boolean,
   ) {
-    this.tokens = new TokenEntries(members, () => this.isExcused())
+    this.tokens = new TokenEntries(members, () => this.skipsIfPruned())
     this.isAdmitted = !whole
   }
 
@@ -112,29 +112,42 @@ export class Replay {
     if (holdsStatement(entry)) this.open('record', statementRecordOf(this.members.mesh, entry), statementRecordSchema)
     const recordKind = recordKinds.get(type)
     if (recordKind) this.checkRecord(entry, recordKind)
-    else if (type === 'workload.applied') this.rememberProgram(entry)
-    else if (type === 'decision.made' || type === 'decision.unloading') this.checkDecision(entry, leaf)
-    else if (type === 'decision.unsettled' && entry.header) this.checkRequest(entry, 'place', entry.nodeId)
-    else if (type === 'place.accepted') this.checkAcceptance(entry)
-    else if (type === 'exec.started') this.checkExec(entry)
-    else if (type.startsWith('volume.')) this.followVolumes(entry)
-    else if (type === 'place.refused') {
-      if (entry.header) this.checkRequest(entry, 'place', this.node)
-      this.end(decision)
-    } else if (type === 'unload.accepted') {
-      if (entry.header) this.checkRequest(entry, 'unload', this.node)
-      else if (entry.record) this.checkRecord(entry, 'tombstone')
-      if (entry.known === false) this.tombstoned.add(decision)
-    } else if (type === 'instance.started') {
-      const accepted = this.live.get(decision)
-      if (accepted === undefined && !this.ended.has(decision) && !this.tombstoned.has(decision) && this.isExcused())
-        return
-      ensure(accepted === subjectOf(entry), 'starts an instance with no accepted place that is open')
-    } else if ((type === 'instance.exited' || type === 'instance.fenced') && entry.final) this.end(decision)
+    if (type.startsWith('volume.')) this.followVolumes(entry)
+    switch (type) {
+      case 'workload.applied':
+        this.rememberProgram(entry)
+        break
+      case 'decision.made':
+      case 'decision.unloading':
+        this.checkDecision(entry, leaf)
+        break
+      case 'decision.unsettled':
+        if (entry.header) this.checkRequest(entry, 'place', entry.nodeId)
+        break
+      case 'place.accepted':
+        this.checkAcceptance(entry)
+        break
+      case 'place.refused':
+        if (entry.header) this.checkRequest(entry, 'place', this.node)
+        this.end(decision)
+        break
+      case 'unload.accepted':
+        this.checkUnload(entry)
+        break
+      case 'instance.started':
+        this.checkStart(entry)
+        break
+      case 'instance.exited':
+      case 'instance.fenced':
+        if (entry.final) this.end(decision)
+        break
+      case 'exec.started':
+        this.checkExec(entry)
+    }
   }
 
   /** Asked by a rule that does not find the earlier entry which it needs. Counts the check as skipped if so. */
-  private isExcused(): boolean {
+  private skipsIfPruned(): boolean {
     if (!this.whole) this.skipped++
     return !this.whole
   }
@@ -173,7 +186,7 @@ export class Replay {
     const program = this.programs.get(template) ?? this.earlierPrograms.get(template) ?? own()
     this.references.addDecision({ index, facts: ['place', ...facts, workload, epoch, generation, template], program })
     ensure(this.members.get(this.node)?.role === 'peer', 'is a decision, and its node is not a peer')
-    if (epoch === 1 || (!this.claimed.has(uid) && this.isExcused())) return
+    if (epoch === 1 || (!this.claimed.has(uid) && this.skipsIfPruned())) return
     ensure(this.claimed.get(uid) === epoch, 'is a decision under an epoch that its node had not claimed')
   }
 
@@ -182,6 +195,20 @@ export class Replay {
     this.checkRequest(entry, 'place', this.node)
     ensure(!this.tombstoned.has(entry.decision), 'accepts a place after its unload')
     ensure(!listOf(entry.volumes).some((name) => this.frozen.has(name)), 'accepts a place on a volume that it gave up')
+  }
+
+  private checkUnload(entry: Entry): void {
+    if (entry.header) this.checkRequest(entry, 'unload', this.node)
+    else if (entry.record) this.checkRecord(entry, 'tombstone')
+    if (entry.known === false) this.tombstoned.add(entry.decision)
+  }
+
+  private checkStart(entry: Entry): void {
+    const { decision } = entry
+    const accepted = this.live.get(decision)
+    const isUnknown = accepted === undefined && !this.ended.has(decision) && !this.tombstoned.has(decision)
+    if (isUnknown && this.skipsIfPruned()) return
+    ensure(accepted === subjectOf(entry), 'starts an instance with no accepted place that is open')
   }
 
   private checkExec(entry: Entry): void {

@@ -32,7 +32,7 @@ export function signatureThread(): void {
   let last: { id: string; key: ReturnType<typeof createPublicKey> } | undefined
   const isGood = (bytes: Buffer): boolean => {
     const [key, signature, message] = [bytes.subarray(0, 32), bytes.subarray(32, 96), bytes.subarray(96)]
-    // libsodium takes half the time of OpenSSL, which the nodes use. It accepts less, so OpenSSL has the last word.
+    // libsodium takes half the time of OpenSSL, which the nodes use. It accepts less, so OpenSSL checks its refusals.
     if (sodium?.crypto_sign_verify_detached(signature, message, key)) return true
     const id = key.toString('hex')
     if (last?.id !== id) {

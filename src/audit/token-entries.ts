@@ -15,10 +15,10 @@ const authored = new Set(['workload.applied', 'workload.deleted'])
 export class TokenEntries {
   readonly tokens = new Map<NodeId, { name: string; scope?: string; readOnly: boolean }>()
 
-  /** `isExcused` is asked when a token is not known, since a pruned log may have seen it made. */
+  /** `skipsIfPruned` is asked when a token is not known, since a pruned log may have seen it made. */
   constructor(
     private readonly members: ExportRoster,
-    private readonly isExcused: () => boolean,
+    private readonly skipsIfPruned: () => boolean,
   ) {}
 
   /** For `token.created` and `token.revoked`. */
@@ -32,7 +32,7 @@ export class TokenEntries {
         ? entry.type === 'token.created' && entry.scope === value.scope && entry.readOnly === value.readOnly
         : entry.type === 'token.revoked'
     const name = this.tokens.get(value.token)?.name
-    const isNamed = entry.token === name || (name === undefined && this.isExcused())
+    const isNamed = entry.token === name || (name === undefined && this.skipsIfPruned())
     const isSame = agrees && entry.tokenId === value.token && isNamed
     return isSame ? undefined : 'holds a signed record that says something else'
   }
@@ -40,7 +40,7 @@ export class TokenEntries {
   checkAuthor({ type, actor, workload }: Entry): string | undefined {
     if (!authored.has(type) || typeof actor?.node !== 'string' || !actor.node.startsWith(tokenPrefix)) return undefined
     const token = this.tokens.get(actor.id)
-    if (!token && this.isExcused()) return undefined
+    if (!token && this.skipsIfPruned()) return undefined
     if (!token || actor.node !== tokenPrefix + token.name) return 'names as its author a token that no peer made'
     const mayWrite = !token.readOnly && typeof workload === 'string' && workload.startsWith(token.scope ?? '')
     return mayWrite ? undefined : 'names as its author a token that may not change that workload'

@@ -15,8 +15,6 @@ import { Signatures } from './signatures.ts'
 import { entriesAre, type Verdict, type VerifyOptions } from './verdict.ts'
 import { Witnesses } from './witnesses.ts'
 
-export type { LogSummary, Verdict, VerifyOptions } from './verdict.ts'
-
 /** Checks an export with no daemon and no network. It rejects only if the bundle cannot be read. */
 export async function verifyExport(bundle: Bundle, options: VerifyOptions = {}): Promise<Verdict> {
   return (await checkExport(bundle, options)).verdict

@@ -41,7 +41,7 @@ export class Witnesses {
     }
   }
 
-  /** The roots that the entries from `first` to `head` can be compared with, whoever's word counts. */
+  /** The roots that the entries from `first` to `head` can be compared with, also those of witnesses that do not count. */
   knownRoots(node: NodeId, first: number, head: Tree): Vouched[] {
     const { members } = this
     // A forget may list a longer log than the mirror that this export came from.

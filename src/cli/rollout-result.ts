@@ -58,6 +58,12 @@ export function resultOf(view: WorkloadView): RolloutResult | undefined {
   return trueCondition(view, 'Ready') && !degraded ? done(`${name} is ready: ${describeSlots(view)}`) : undefined
 }
 
+export function isFailing(view: WorkloadView): boolean {
+  // While it waits for "after", whatever fails is of an earlier spec.
+  if (progressRemark(view).reason === 'Waiting' || view.status.coverage?.failed) return false
+  return ['Unhealthy', 'Restarting'].includes(trueCondition(view, 'Degraded')?.reason ?? '')
+}
+
 /** No deadline runs for a spec that has been rolled out before. This waits as long, and lets the owner's verdict come first. */
 export function resultOfFailing(view: WorkloadView, sinceMs: number | undefined): RolloutResult | undefined {
   const { update, health } = view.spec as Partial<Spec>

@@ -8,13 +8,19 @@ import {
   describeSlots,
   isCurrent,
   progressRemark,
-  trueCondition,
 } from '../model/workload-state.ts'
 import { parseDuration } from '../util/duration.ts'
 import { type Context, exit, type Flag } from './command.ts'
 import { Progress } from './progress.ts'
 import { deadline, withRetryUntil } from './retry.ts'
-import { isCovered, type RolloutResult, resultOf, resultOfFailing, resultOfPartial } from './rollout-result.ts'
+import {
+  isCovered,
+  isFailing,
+  type RolloutResult,
+  resultOf,
+  resultOfFailing,
+  resultOfPartial,
+} from './rollout-result.ts'
 import { note, onClosedPipe, print, printJson, warn } from './terminal.ts'
 import { getWorkload, watchWorkload } from './watch-workload.ts'
 
@@ -108,12 +114,7 @@ export async function followRollout(
         line: `${name} was rolled back: ${view.rolledBack}. Generation ${generation} has failed, and generation ${view.generation} has the earlier spec. See: berth logs ${name} --previous`,
       }
     }
-    // While it waits for "after", whatever fails is of an earlier spec.
-    const failing =
-      progressRemark(view).reason !== 'Waiting' &&
-      !view.status.coverage?.failed &&
-      ['Unhealthy', 'Restarting'].includes(trueCondition(view, 'Degraded')?.reason ?? '')
-    failingSinceMs = failing ? (failingSinceMs ?? performance.now()) : undefined
+    failingSinceMs = isFailing(view) ? (failingSinceMs ?? performance.now()) : undefined
     const passed = describePassed(view.status.coverage)
     const partial = resultOfPartial(view, online)
     if (partial) return { ...partial, passed }

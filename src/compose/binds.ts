@@ -28,7 +28,7 @@ function isBelow(path: string, folder: string): boolean {
  * Makes a volume of each source that some container may write to, and returns the other mounts, which are sent.
  * Where one such source lies in another, its volume is mounted at that place in the outer one too, so both show the same.
  */
-export function settleBinds(project: Project, { binds, volumes }: Mounts, existing: Existing): Bind[] {
+export function resolveBinds(project: Project, { binds, volumes }: Mounts, existing: Existing): Bind[] {
   const extra = binds[limits.composeMounts] ?? volumes[limits.composeMounts]
   if (extra)
     throw refusal(
@@ -93,7 +93,7 @@ function innerSources(
 }
 
 /** Relative to the project, as a workload file in its folder would have it. */
-export function pathFrom(project: Project, path: string): string {
+function pathFrom(project: Project, path: string): string {
   const way = relative(project.dir, path)
   return way === '' ? '.' : way.startsWith('../') || way === '..' ? way : `./${way}`
 }

@@ -2,7 +2,7 @@ import type { Section } from './section.ts'
 import type { Service } from './service.ts'
 
 /** Splits as Compose does, much like a shell that expands nothing. Nothing if a quote is left open. */
-export function splitWords(text: string): { words: string[]; operator?: string } | undefined {
+function splitWords(text: string): { words: string[]; operator?: string } | undefined {
   const words: string[] = []
   let word: string | undefined
   let open = ''

@@ -64,6 +64,16 @@ export function convertContainer(service: Service): void {
         .map((one) => [one.to, one]),
     ).values(),
   ])
+  convertMappings(service)
+  refuseUnusual(section.get('ipc'), /^(private|shareable|)$/, 'its own. For more shared memory, use "shm_size"')
+  refuseUnusual(section.get('runtime'), /^(runc|)$/, "the engine's usual runtime")
+  section.ignore(ignored)
+  section.unsupported(unsupported)
+  convertResources(service)
+}
+
+function convertMappings(service: Service): void {
+  const { section } = service
   for (const [name, value] of section.get('sysctls').entries()) service.put('sysctls', name, value.required(), value)
   for (const [name, value] of section.get('extra_hosts').entries())
     service.put('extraHosts', name, value.required()?.replace(/^\[(.*)\]$/, '$1'), value)
@@ -73,20 +83,10 @@ export function convertContainer(service: Service): void {
       : value.number()
     service.put('ulimits', name, limit, value)
   }
-  for (const [key, usual] of [
-    ['ipc', /^(private|shareable|)$/],
-    ['runtime', /^(runc|)$/],
-  ] as const) {
-    if (!usual.test(section.get(key).text() ?? ''))
-      section
-        .get(key)
-        .refuse(
-          `is not supported: every container has ${key === 'ipc' ? 'its own. For more shared memory, use "shm_size"' : "the engine's usual runtime"}`,
-        )
-  }
-  section.ignore(ignored)
-  section.unsupported(unsupported)
-  convertResources(service)
+}
+
+function refuseUnusual(section: Section, usual: RegExp, what: string): void {
+  if (!usual.test(section.text() ?? '')) section.refuse(`is not supported: every container has ${what}`)
 }
 
 function signalOf(section: Section): string | undefined {

@@ -3,7 +3,7 @@ import { limits } from '../model/limits.ts'
 import type { Spec } from '../model/spec.ts'
 import { specSchema } from '../model/spec-rules.ts'
 import { describePort, fixedPortsOf } from '../model/template.ts'
-import { type Existing, setFileMounts, settleBinds, setVolumes } from './binds.ts'
+import { type Existing, resolveBinds, setFileMounts, setVolumes } from './binds.ts'
 import { convertCommand } from './command.ts'
 import { convertContainer } from './container.ts'
 import { convertEnvironment } from './environment.ts'
@@ -76,7 +76,7 @@ export function convert(project: Project, placement: Placement): Conversion {
   const built = new Set(services.flatMap(({ build, fields }) => (build ? [fields.image] : [])))
   for (const service of services) if (built.has(service.fields.image)) service.set('push', true, service.section)
   convertDependencies(dependencies)
-  found.sent.push(...settleBinds(project, mounts, placement))
+  found.sent.push(...resolveBinds(project, mounts, placement))
   setVolumes(project, mounts.volumes)
   setFileMounts(project, found.sent)
   connectAcrossHosts(services)

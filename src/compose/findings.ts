@@ -11,7 +11,7 @@ export interface Place {
   dir: string
 }
 
-export function describePlace({ file, offset }: Place): string {
+function describePlace({ file, offset }: Place): string {
   return `${file.name}:${lineAndColumn(file.text, offset)}`
 }
 

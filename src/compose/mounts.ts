@@ -31,7 +31,7 @@ export interface VolumeUse extends Mounted {
   external?: boolean
 }
 
-/** What services mount, to be settled once all of them are read. */
+/** What services mount, to be resolved once all of them are read. */
 export interface Mounts {
   binds: Bind[]
   volumes: VolumeUse[]

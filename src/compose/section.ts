@@ -23,7 +23,7 @@ const unitMs: Record<string, number> = {
 export class Section {
   private readonly asked = new Map<string, Section>()
   private parts?: Section[]
-  private settled = false
+  private isHandled = false
 
   constructor(
     readonly tree: Tree | undefined,
@@ -45,7 +45,7 @@ export class Section {
   }
 
   get(key: string): Section {
-    if (this.given && !this.isMapping && !this.settled) this.refuse('must be a mapping of "key: value"')
+    if (this.given && !this.isMapping && !this.isHandled) this.refuse('must be a mapping of "key: value"')
     const tree = entriesOf(this.tree).get(key)
     const path = this.path ? `${this.path}.${clip(key)}` : clip(key)
     const section = this.asked.get(key) ?? new Section(tree, path, tree?.at ?? this.at, this.findings)
@@ -76,7 +76,7 @@ export class Section {
   }
 
   required(): string | undefined {
-    return this.text() || (this.settled ? undefined : this.refuse('is missing or empty. Give it a value'))
+    return this.text() || (this.isHandled ? undefined : this.refuse('is missing or empty. Give it a value'))
   }
 
   flag(): boolean | undefined {
@@ -116,7 +116,7 @@ export class Section {
   }
 
   refuse(message: string): undefined {
-    this.settled = true
+    this.isHandled = true
     return this.findings.refuse(this.at, `${this.path} ${message}`)
   }
 
@@ -126,7 +126,7 @@ export class Section {
 
   /** Its keys are checked elsewhere, or do not concern this run. */
   skip(): void {
-    this.settled = true
+    this.isHandled = true
   }
 
   /** Warns of each of these keys that is there. A name may hold several keys, with spaces between them. */
@@ -148,7 +148,7 @@ export class Section {
   }
 
   finish(): void {
-    if (this.settled) return
+    if (this.isHandled) return
     for (const [key, { at }] of entriesOf(this.tree)) {
       if (this.asked.has(key) || (key.startsWith('x-') && key !== 'x-berth')) continue
       const hint = key === 'x-berth' ? ' It belongs on a service' : didYouMean(key, [...this.asked.keys()])

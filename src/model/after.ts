@@ -2,7 +2,7 @@ import type { Mark, Workload } from './workload.ts'
 
 // What `after` means for records: which version of a named workload counts, which templates may run, and cycles.
 
-/** An owner's word that a template no longer waits for `after`. */
+/** An owner's record that a template no longer waits for `after`. */
 export interface Release {
   generation: number
   template: string

@@ -21,7 +21,7 @@ export type AuthorClaim = z.infer<typeof authorClaimSchema>
 
 /**
  * The author's key is that of `proof`, a record that it signed: the workload as it applied it, or an `authorship`.
- * With none the author is the version's own signer, so nobody can name another on their own word.
+ * With none the author is the version's own signer, so nobody can name another without a proof.
  */
 export const authorshipSchema = authorClaimSchema.extend({ proof: field.bytes.optional() })
 export type Authorship = z.infer<typeof authorshipSchema>

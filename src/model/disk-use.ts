@@ -1,18 +1,7 @@
 import * as z from 'zod'
 
 /** The first four are the store. `state` is its workloads, jobs and all else, and what is not yet compacted. */
-export const diskParts = [
-  'log',
-  'mirrors',
-  'state',
-  'reserve',
-  'blobs',
-  'output',
-  'work',
-  'volumes',
-  'supervisor',
-] as const
-export type DiskPart = (typeof diskParts)[number]
+const diskParts = ['log', 'mirrors', 'state', 'reserve', 'blobs', 'output', 'work', 'volumes', 'supervisor'] as const
 
 /** What takes up a node's state folder. */
 export const diskUseSchema = z.object({

@@ -4,19 +4,19 @@ import { type Labels, labelOf } from './selector.ts'
 /** Where a node's labels come from. Each of `claimed`, `invited` and `set` is laid over the one before. */
 export interface LabelSources {
   name: string
-  /** The node's own word. */
+  /** What the node says of itself. */
   claimed: Labels
   /** Fixed by its invite. */
   invited: Labels
   /** By `berth node label`; `null` removes one. */
   set: Settings['labels']
-  /** The keys for which its own word does not count. */
+  /** The keys for which `claimed` does not count. */
   vouchedKeys: ReadonlySet<string>
 }
 
 export function labelsOf(sources: LabelSources): Labels {
-  const believed = Object.entries(sources.claimed).filter(([key]) => !sources.vouchedKeys.has(key))
-  return withoutRemoved({ ...Object.fromEntries(believed), ...sources.invited, ...sources.set, name: sources.name })
+  const counted = Object.entries(sources.claimed).filter(([key]) => !sources.vouchedKeys.has(key))
+  return withoutRemoved({ ...Object.fromEntries(counted), ...sources.invited, ...sources.set, name: sources.name })
 }
 
 /** Those that the node cannot change, other than its name. */

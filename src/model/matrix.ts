@@ -14,7 +14,7 @@ const unsafe = /[^\w.+-]/g
 const labelLength = 100
 const shortLength = 12
 
-export function slotOfCombination(combination: Combination): string {
+function slotOfCombination(combination: Combination): string {
   return sha256(canonicalJson(combination))
 }
 

@@ -87,7 +87,7 @@ export const fieldScopes = {
 
 const namings = Object.values<Naming | Exemption>(fieldScopes).filter((rule) => typeof rule !== 'string')
 
-export function namesIn(spec: Spec): SpecName[] {
+function namesIn(spec: Spec): SpecName[] {
   return namings.flatMap(({ kind, use, names }) =>
     names(spec).flatMap((name) => (name === undefined ? [] : { kind, name, use })),
   )

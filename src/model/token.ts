@@ -14,7 +14,7 @@ export const tokenTermsSchema = z.object({
 export type TokenTerms = z.infer<typeof tokenTermsSchema>
 
 /** `void`: its maker was forgotten by a peer that did not know of it. */
-export const tokenStates = ['valid', 'expired', 'revoked', 'void'] as const
+const tokenStates = ['valid', 'expired', 'revoked', 'void'] as const
 export type TokenState = (typeof tokenStates)[number]
 
 /** No node's name has a colon, so neither the log nor `allow.signers` can take a token for a node. */

@@ -3,7 +3,7 @@ import * as field from './fields.ts'
 
 // What nodes and instances use. CPU is in thousandths of a core, and memory in bytes.
 
-export const meteredResources = ['cpu', 'memory'] as const
+const meteredResources = ['cpu', 'memory'] as const
 export type MeteredResource = (typeof meteredResources)[number]
 
 /** An amount, or why it is not known. */
@@ -15,7 +15,7 @@ const reserved = z.object({ cpu: field.count.optional(), memory: field.count.opt
 const slot = z.union([z.number(), z.string().max(128)])
 
 /** As its host measures it. */
-export const instanceSampleSchema = z.object({
+const instanceSampleSchema = z.object({
   id: field.hex12,
   workload: field.name,
   slot,
@@ -45,7 +45,7 @@ const useSchema = z.object({
 })
 export type Use = z.infer<typeof useSchema>
 
-export const instanceUsageSchema = z.object({
+const instanceUsageSchema = z.object({
   id: z.string(),
   workload: z.string(),
   slot,

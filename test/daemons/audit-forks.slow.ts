@@ -2,7 +2,7 @@ import { cpSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { text } from 'node:stream/consumers'
 import { expect, test } from 'vitest'
-import type { Verdict } from '../../src/audit/verify.ts'
+import type { Verdict } from '../../src/audit/verdict.ts'
 import { type TestNode, testCluster } from '../support/cluster.ts'
 
 async function forksIn({ client }: TestNode) {

@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { promisify } from 'node:util'
 import { afterEach, beforeAll, expect, test } from 'vitest'
-import type { Verdict } from '../../src/audit/verify.ts'
+import type { Verdict } from '../../src/audit/verdict.ts'
 import { program, sharedCluster, type TestNode, testCluster } from '../support/cluster.ts'
 
 const run = promisify(execFile)

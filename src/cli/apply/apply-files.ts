@@ -64,13 +64,7 @@ export async function applyFiles(context: Context, options: ApplyOptions): Promi
     })
 
   if (dryRun) {
-    const planned = await withChanges(context, await store(true), specs)
-    if (json) printJson([...planned, ...pruned])
-    else printDryRun(planned, pruned)
-    for (const { name } of secrets) note(`secret ${name} would be set (dry run)`)
-    // Those that say that a secret is missing, where this apply would set it.
-    const isMoot = (warning: string): boolean => secrets.some(({ name }) => warning.includes(`"${name}"`))
-    for (const { warnings } of planned) for (const warning of warnings) if (!isMoot(warning)) warn(warning)
+    reportDryRun(context, await withChanges(context, await store(true), specs), pruned, secrets)
     return undefined
   }
   const startMs = performance.now()
@@ -127,6 +121,15 @@ async function withChanges({ client }: Context, all: Applied[], specs: Spec[]): 
     })
   }
   return planned
+}
+
+function reportDryRun({ json }: Context, planned: Planned[], pruned: Pruned[], secrets: Prepared['secrets']): void {
+  if (json) printJson([...planned, ...pruned])
+  else printDryRun(planned, pruned)
+  for (const { name } of secrets) note(`secret ${name} would be set (dry run)`)
+  // A warning that a secret is missing does not hold if this apply would set it.
+  const isAboutPending = (warning: string): boolean => secrets.some(({ name }) => warning.includes(`"${name}"`))
+  for (const { warnings } of planned) for (const warning of warnings) if (!isAboutPending(warning)) warn(warning)
 }
 
 function printDryRun(all: Planned[], pruned: Pruned[]): void {

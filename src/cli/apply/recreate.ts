@@ -14,14 +14,14 @@ import { whyMayRun, whyNotGone } from './old-copies.ts'
 const firstPollMs = 50
 
 /** No wait would mend these. */
-const hopeless = ['NoMatch', 'AdapterMissing', 'QuotaForbids']
+const permanentReasons = ['NoMatch', 'AdapterMissing', 'QuotaForbids']
 
-/** A workload that runs is not given up for one that could not start. `setsSecrets`: this `apply` is yet to set some. */
+/** A workload that runs is not deleted for one that could not start. `setsSecrets`: this `apply` is yet to set some. */
 export function requireStartable(planned: Applied[], setsSecrets: boolean): void {
-  const reasons = setsSecrets ? hopeless : [...hopeless, 'SecretMissing']
+  const reasons = setsSecrets ? permanentReasons : [...permanentReasons, 'SecretMissing']
   for (const { name, recreates, plan } of planned) {
     if (!recreates?.field || !plan) continue
-    const isNowhere = plan.nodes.every(({ reason }) => hopeless.includes(reason))
+    const isNowhere = plan.nodes.every(({ reason }) => permanentReasons.includes(reason))
     const stuck = plan.slots.length > 0 && plan.slots.every(({ reason }) => reasons.includes(reason))
     if (!stuck && !isNowhere) continue
     const why = stuck ? plan.slots[0]?.message : 'no node matches it'

@@ -13,7 +13,7 @@ import { jsonOf, warn } from '../terminal.ts'
 import { Cursor } from './cursor.ts'
 import { fetchBundle, type LiveBundle } from './sources.ts'
 
-/** Each look asks every node for its checkpoint. */
+/** Each poll asks every node for its checkpoint. */
 const pollMs = 2000
 
 export interface StreamOptions {
@@ -29,7 +29,7 @@ type Log = LiveBundle['logs'][number]
 /** An entry, or a notice of the stream's own. */
 type Item = { entry: Entry } | { notice: { type: string; message: string; [field: string]: unknown } }
 
-/** These do not pass by themselves. */
+/** Errors that no retry would mend. */
 function isFinal(error: unknown): boolean {
   return hasCode(error, 'invalid', 'forbidden', 'forgotten', 'forked', 'token-revoked', 'token-expired')
 }
@@ -45,8 +45,8 @@ export async function streamLogs(client: BerthClient, options: StreamOptions): P
 }
 
 class LogStream {
-  /** What was wrong at the last look, which is not said again. */
-  private troubles = new Set<string>()
+  /** What was wrong at the last poll, which is not said again. */
+  private problems = new Set<string>()
   private hasLost = false
   private readonly isResumed: boolean
 
@@ -61,24 +61,24 @@ class LogStream {
   /** Whether all that the logs hold has been printed, and nothing was lost since the cursor was last used. */
   async catchUp(): Promise<boolean> {
     const { client, options } = this
-    const troubles = new Set<string>()
+    const problems = new Set<string>()
     const tolerate = (what: string) => (error: unknown) => {
       if (isFinal(error)) throw error
-      troubles.add(`${what}: ${messageOf(error)}`)
+      problems.add(`${what}: ${messageOf(error)}`)
     }
-    const look = async (): Promise<void> => {
+    const poll = async (): Promise<void> => {
       const { mesh, logs } = await fetchBundle(client, { own: !options.all })
       await this.cursor.bind(mesh)
       for (const log of logs) await this.read(log).catch(tolerate(`cannot read the log of ${nameOf(log)}`))
       const nodes = options.all ? await client.call('GET /v1/nodes') : []
       for (const { id, name } of nodes) {
-        if (!logs.some(({ node }) => node === id)) troubles.add(`this node cannot get the log of ${name}`)
+        if (!logs.some(({ node }) => node === id)) problems.add(`this node cannot get the log of ${name}`)
       }
     }
-    await (options.follow ? look().catch(tolerate('waiting for the daemon')) : look())
-    for (const trouble of troubles) if (!this.troubles.has(trouble)) warn(trouble)
-    this.troubles = troubles
-    return troubles.size === 0 && !(this.hasLost && this.isResumed)
+    await (options.follow ? poll().catch(tolerate('waiting for the daemon')) : poll())
+    for (const problem of problems) if (!this.problems.has(problem)) warn(problem)
+    this.problems = problems
+    return problems.size === 0 && !(this.hasLost && this.isResumed)
   }
 
   private async read(log: Log): Promise<void> {

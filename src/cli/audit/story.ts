@@ -12,17 +12,17 @@ import { prunedNote, verifyWithAuthors } from './read-report.ts'
 import { fetchBundle } from './sources.ts'
 import { findingsOf } from './verify.ts'
 
-export interface ToldStep extends Step {
+export interface DescribedStep extends Step {
   text: string
   /** These two are of a generation. A statement in a log that has not been verified makes its author `signed`. */
   authorProof?: AuthorProof | 'signed'
   diff?: FieldChange[]
 }
 
-function tell(excerpts: LogExcerpt[], authors?: Authors): ToldStep[] {
+function describeSteps(excerpts: LogExcerpt[], authors?: Authors): DescribedStep[] {
   const history = new SpecHistory()
   for (const { entries } of excerpts) for (const entry of entries) history.take(entry)
-  const proofOf = (entry: Entry): ToldStep['authorProof'] =>
+  const proofOf = (entry: Entry): DescribedStep['authorProof'] =>
     authors?.proofOf(authorClaimIn(entry)) ?? (history.isStated(entry) ? 'signed' : 'reported')
   return mergeTimeline(excerpts).map(({ node, entry }) => ({
     node,
@@ -32,23 +32,27 @@ function tell(excerpts: LogExcerpt[], authors?: Authors): ToldStep[] {
   }))
 }
 
-export async function storyFromMesh(client: BerthClient, workload: string): Promise<ToldStep[]> {
+export async function storyFromMesh(client: BerthClient, workload: string): Promise<DescribedStep[]> {
   const [{ logs }, nodes] = await Promise.all([fetchBundle(client, { workload }), client.call('GET /v1/nodes')])
   const excerpts: LogExcerpt[] = []
   for (const { folder, node, events, first } of logs) {
-    const account: LogExcerpt = { name: nodeNameOf(folder, node), node, entries: [] }
+    const excerpt: LogExcerpt = { name: nodeNameOf(folder, node), node, entries: [] }
     for await (const lines of splitLines(events()))
-      account.entries.push(...lines.flatMap((line) => parseEntry(line) ?? []))
-    excerpts.push(account)
-    if (first) note(prunedNote(account.name, first))
+      excerpt.entries.push(...lines.flatMap((line) => parseEntry(line) ?? []))
+    excerpts.push(excerpt)
+    if (first) note(prunedNote(excerpt.name, first))
   }
   const absent = nodes.filter(({ id }) => !logs.some(({ node }) => node === id)).map(({ name }) => name)
   if (absent.length > 0) warn(`the story lacks the logs of ${absent.join(', ')}, which this node cannot get`)
-  return tell(excerpts)
+  return describeSteps(excerpts)
 }
 
 /** None if the export does not verify. */
-export async function storyFromExport(dir: string, workload: string, mesh?: string): Promise<ToldStep[] | undefined> {
+export async function storyFromExport(
+  dir: string,
+  workload: string,
+  mesh?: string,
+): Promise<DescribedStep[] | undefined> {
   const excerpts = new LazyMap<string, LogExcerpt>((node) => ({ name: '', node, entries: [] }))
   const { verdict, authors, notes } = await verifyWithAuthors(dir, {
     mesh,
@@ -59,5 +63,5 @@ export async function storyFromExport(dir: string, workload: string, mesh?: stri
     },
   })
   for (const line of [...findingsOf(verdict), ...notes]) note(line)
-  return verdict.ok ? tell([...excerpts.values()], authors) : undefined
+  return verdict.ok ? describeSteps([...excerpts.values()], authors) : undefined
 }

@@ -5,9 +5,9 @@ import { type Command, exit } from '../command.ts'
 import { printTallTable } from '../table.ts'
 import { printJson } from '../terminal.ts'
 import { meshFlag } from './flags.ts'
-import type { ToldStep } from './story.ts'
+import type { DescribedStep } from './story.ts'
 
-function cellsOf({ node, entry, text, authorProof, diff = [] }: ToldStep): string[][] {
+function cellsOf({ node, entry, text, authorProof, diff = [] }: DescribedStep): string[][] {
   const what = authorProof ? `${text}  [author ${authorProof}]` : text
   const details = diff.map((change) => `  ${describeChange(change)}`)
   return [[entry.time], [node], [String(entry.index)], [what, ...details]]

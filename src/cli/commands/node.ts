@@ -35,7 +35,7 @@ function simple(
   done: string,
   summary: string,
 ): Command<SelectorOption, [name?: string]> {
-  // A flagged node chose its own labels.
+  // A flagged node chose its own labels, so a selector must not accept it.
   const selects = verb !== 'accept'
   return {
     usage: selects ? `${verb} [name]` : `${verb} <name>`,

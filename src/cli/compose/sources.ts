@@ -37,7 +37,7 @@ export class Sources {
     for (const { spec } of workloads) if (spec.files !== undefined) await this.stageFiles(spec)
     const uses = new Map<string, VolumeUse[]>()
     for (const use of volumes) uses.set(use.volume, [...(uses.get(use.volume) ?? []), use])
-    for (const same of uses.values()) await this.settleVolume(same)
+    for (const same of uses.values()) await this.chooseSeed(same)
     for (const { spec, service } of workloads) {
       for (const volume of Object.keys(this.deployed.specs.get(spec.name)?.volumes ?? {})) {
         if (!uses.has(volume))
@@ -100,7 +100,7 @@ export class Sources {
   }
 
   /** A volume that exists keeps the seed that it was given, so that a change of the source restarts nothing. */
-  private async settleVolume(uses: VolumeUse[]): Promise<void> {
+  private async chooseSeed(uses: VolumeUse[]): Promise<void> {
     const [{ volume, seed: source, external, section, service }] = uses.toSorted(
       (a, b) => Number(!!a.isInner) - Number(!!b.isInner),
     ) as [VolumeUse]

@@ -166,7 +166,7 @@ class SlotCopier {
   private async copyOrThrow({ id, slot, nodeId, state }: InstanceView): Promise<SlotCopy> {
     const { client, journal } = this
     const { name, path, dest, signal } = this.request
-    // Another node gives the name.
+    // The slot's name comes from another node, and must not lead out of DEST.
     if (!/^\w[\w.,:=+@-]{0,127}$/.test(String(slot))) throw new BerthError('malformed', 'that is no name for a folder')
     const target = join(String(slot), basename(normalize(path)))
     const place = resolve(dest, target)
@@ -186,7 +186,7 @@ class SlotCopier {
         receiveCopy(client.lines('GET /v1/workloads/:name/files', asked), path, join(folder, 'new')),
       )
       await syncTree(received.path)
-      // First, so that a command which is killed just now still knows the place for its own.
+      // Before the rename, so that after a kill the next command does not take this copy for a user's file.
       await journal.add(line)
       await mkdir(dirname(place), { recursive: true })
       if (exists) await rename(place, join(folder, 'old'))

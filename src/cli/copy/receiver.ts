@@ -20,7 +20,7 @@ export interface Received {
  * the whole working folder, and nothing appears until all of it has come.
  */
 export async function receiveCopy(events: AsyncIterable<CopyEvent>, asked: string, dest: string): Promise<Received> {
-  const source = new EventSource(events[Symbol.asyncIterator](), asked)
+  const source = new CopyEntries(events[Symbol.asyncIterator](), asked)
   let staging: string | undefined
   try {
     const isFolder = await source.begin()
@@ -73,7 +73,7 @@ function unexpectedEvent(): BerthError {
   return new BerthError('malformed', 'the host sent something other than what was asked for')
 }
 
-class EventSource implements EntrySource {
+class CopyEntries implements EntrySource {
   /** The last file changed on its host before it was whole. It comes again if it is still there. */
   isWithdrawn = false
 

@@ -34,7 +34,7 @@ async function attempt(name: string, change: (name: string) => Promise<unknown>)
   }
 }
 
-/** One node's failure does not spare the others, unless the first shows that the request itself is refused. */
+/** After one node's failure the others are still changed, unless the first shows that the request itself is refused. */
 async function changeEach(hosts: NodeView[], change: (name: string) => Promise<unknown>): Promise<Outcome[]> {
   const [first = '', ...others] = hosts.map(({ name }) => name)
   const outcome = await attempt(first, change)

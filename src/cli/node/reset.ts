@@ -17,7 +17,7 @@ import { volumesDir } from '../../supervisor/layout.ts'
 import { signalProcess } from '../../supervisor/processes.ts'
 import { listFolder } from '../../system/files.ts'
 import { syncFileSystem } from '../../system/programs.ts'
-import { within } from '../../util/clock.ts'
+import { type Clock, within } from '../../util/clock.ts'
 import { formatDuration } from '../../util/duration.ts'
 import { BerthError, hasCode, messageOf } from '../../util/errors.ts'
 import { writeExport } from '../audit/export.ts'
@@ -55,54 +55,22 @@ const stillRuns =
 /** Ends all that a state folder runs, and only then makes the folder a new one, but for its volumes. */
 export async function reset(context: Context, flags: ResetFlags): Promise<Reset> {
   const options = await checkFolder(context, flags)
-  const { dir, diagnostics } = options
+  const { dir } = options
   const former = new FormerState(dir)
   const clock = stoppable(systemClock)
   const closers: Closers = []
-  const unreadable = (error: unknown): undefined => {
-    if (hasCode(error, 'folder-in-use')) throw new BerthError('conflict', stillRuns)
-    // With no key, an earlier reset has done all this.
-    if (isDamage(error) && !existsSync(join(dir, 'key')) && existsSync(former.path)) return
-    warnOfDamage('its log cannot be exported, and no hook is run', error)
-  }
   try {
-    const opening = async (): Promise<OfflineNode | undefined> => {
-      const store = await openStore(dir, clock, closers)
-      const env = { clock, random: systemRandom, diagnostics }
-      return isMemberStore(store.disk) ? OfflineNode.open(env, store, options) : undefined
-    }
-    const node = await opening().catch(unreadable)
+    const node = await openNode(options, clock, closers).catch((error: unknown) => warnOfUnreadable(dir, error))
     if (node?.hadHooks && !options.hasNodeFile) {
       throw new BerthError(
         'invalid',
         'this node has hooks, to run as its instances stop. Name its node file with --config',
       )
     }
-    const subject = node ? `${node.member.name}, a ${node.member.role}` : dir
-    if (!flags.yes) {
-      requireTerminal('resetting a node')
-      note(`This cannot be undone. It stops all that runs on ${subject}, and deletes its key.`)
-      if (!(await confirm('Reset it?'))) throw new BerthError('conflict', 'nothing was reset')
-    }
+    if (!flags.yes) await confirmReset(node ? `${node.member.name}, a ${node.member.role}` : dir)
     for (const supervisor of await supervisorsIn(dir)) signalProcess(supervisor, 'SIGCONT')
-    const stopping = async (): Promise<Pick<Reset, 'stopped'>> => {
-      const unlogged = 'the stops may not be logged, hooks may not have run, and old copies of moved volumes stay'
-      const emptied = await node?.empty(defaultUser()).catch((error: unknown) => warnOfDamage(unlogged, error))
-      const { stopped = [], oldCopies = [] } = emptied ?? {}
-      await stopRuns(options)
-      requireNoProcesses(dir)
-      await former.make()
-      await former.takeVolumes(oldCopies)
-      return {
-        stopped: stopped.map(({ workload, slot, slotLabel, id }) => ({
-          workload,
-          slot: String(slotLabel ?? slot),
-          decision: id,
-        })),
-      }
-    }
-    const outcome = await within(systemClock, flags.timeout, stopping())
-    if (!outcome) {
+    const stopped = await within(systemClock, flags.timeout, stopAll(options, node, former))
+    if (!stopped) {
       const why = `not everything had stopped after ${formatDuration(flags.timeout)}, so the node is not reset`
       throw new BerthError('outcome-unknown', `${why}. Check its disk and its container engine, and run this again`)
     }
@@ -113,7 +81,7 @@ export async function reset(context: Context, flags: ResetFlags): Promise<Reset>
     const path = await former.finish(new Date())
     return {
       node: node && { name: node.member.name, id: node.member.id, mesh: node.meshId },
-      ...outcome,
+      stopped,
       volumes: listFolder(volumesDir(dir)).filter((name) => !name.startsWith('.')),
       setAside: listFolder(volumesDir(path)),
       former: path,
@@ -144,6 +112,50 @@ async function checkFolder(
   const diagnostics = openDiagnostics(debug ? 'debug' : 'error', true)
   const hookDir = config === undefined ? dir : dirname(resolve(config))
   return { dir, nodeFile, hookDir, diagnostics, hasNodeFile: config !== undefined }
+}
+
+/** Resolves with nothing if the store is of no member. */
+async function openNode(
+  options: SupervisedRuntimeOptions,
+  clock: Clock,
+  closers: Closers,
+): Promise<OfflineNode | undefined> {
+  const store = await openStore(options.dir, clock, closers)
+  const env = { clock, random: systemRandom, diagnostics: options.diagnostics }
+  return isMemberStore(store.disk) ? OfflineNode.open(env, store, options) : undefined
+}
+
+function warnOfUnreadable(dir: string, error: unknown): undefined {
+  if (hasCode(error, 'folder-in-use')) throw new BerthError('conflict', stillRuns)
+  // With no key, an earlier reset has done all this.
+  if (isDamage(error) && !existsSync(join(dir, 'key')) && existsSync(new FormerState(dir).path)) return
+  warnOfDamage('its log cannot be exported, and no hook is run', error)
+}
+
+async function confirmReset(subject: string): Promise<void> {
+  requireTerminal('resetting a node')
+  note(`This cannot be undone. It stops all that runs on ${subject}, and deletes its key.`)
+  if (!(await confirm('Reset it?'))) throw new BerthError('conflict', 'nothing was reset')
+}
+
+/** Stops every run, and then sets the old copies of volumes aside. */
+async function stopAll(
+  options: SupervisedRuntimeOptions,
+  node: OfflineNode | undefined,
+  former: FormerState,
+): Promise<Reset['stopped']> {
+  const unlogged = 'the stops may not be logged, hooks may not have run, and old copies of moved volumes stay'
+  const emptied = await node?.empty(defaultUser()).catch((error: unknown) => warnOfDamage(unlogged, error))
+  const { stopped = [], oldCopies = [] } = emptied ?? {}
+  await stopRuns(options)
+  requireNoProcesses(options.dir)
+  await former.make()
+  await former.takeVolumes(oldCopies)
+  return stopped.map(({ workload, slot, slotLabel, id }) => ({
+    workload,
+    slot: String(slotLabel ?? slot),
+    decision: id,
+  }))
 }
 
 /** Without a cgroup a process can leave its run. */

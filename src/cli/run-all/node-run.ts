@@ -22,14 +22,14 @@ export interface RunTerms {
 }
 
 /** With no `--queue-timeout`, how long a job may find no room on its node. */
-const patienceMs = 60_000
+const defaultQueueMs = 60_000
 
 const awayReasons = ['Offline', 'Unsettled', 'HostLost']
 const finalReasons = ['NoMatch', 'AdapterMissing', 'Cordoned', 'QuotaForbids', 'SecretMissing', 'DependencyFailed']
 const wentOffline: Outcome = { result: 'offline', message: 'it went offline before the start' }
 
 /**
- * Sees one node's job through. The job is `attached`, so its host starts the command only once this has reached it.
+ * Follows one node's job to its end. The job is `attached`, so its host starts the command only once this has reached it.
  * Until then it is certain not to have run, however late its `place` arrives.
  */
 export class NodeRun {
@@ -101,7 +101,7 @@ export class NodeRun {
     const isMoving = reason === 'Placing' && !trueCondition(view, 'Degraded')
     this.stuckSinceMs = isMoving ? undefined : (this.stuckSinceMs ?? performance.now())
     const sinceMs = queueTimeoutMs === undefined ? this.stuckSinceMs : this.startMs
-    const allowedMs = queueTimeoutMs ?? patienceMs
+    const allowedMs = queueTimeoutMs ?? defaultQueueMs
     if (sinceMs === undefined || performance.now() - sinceMs < allowedMs) return undefined
     return { result: 'skipped', message: `it did not start within ${formatDuration(allowedMs)}: ${message}` }
   }
@@ -148,14 +148,14 @@ export class NodeRun {
     }
     await this.remove()
     const waitMs = this.session.mayHaveStarted ? timing.hostAnswerMs : timing.dialMs
-    const patience = AbortSignal.any([leaving, this.ended.signal])
-    const late = sleep(waitMs, undefined, { signal: patience }).catch(() => undefined)
+    const abandoned = AbortSignal.any([leaving, this.ended.signal])
+    const late = sleep(waitMs, undefined, { signal: abandoned }).catch(() => undefined)
     const end = await Promise.race([this.sessionEnd, late])
     if (end instanceof Error && !this.session.mayHaveStarted) return unstarted
     const message = unstarted === interruptedEarly ? 'interrupted' : unstarted.message
     if (end && !(end instanceof Error)) return end.result === 'cancelled' ? { ...end, message } : end
     if (isGone && !leaving.aborted) return { result: 'cancelled', message }
-    const fate = `Its host stops it within ${formatDuration(goneAfterMs)}`
-    return { result: 'unknown', message: `it was cancelled, and is not known to have stopped. ${fate}` }
+    const outlook = `Its host stops it within ${formatDuration(goneAfterMs)}`
+    return { result: 'unknown', message: `it was cancelled, and is not known to have stopped. ${outlook}` }
   }
 }

@@ -192,10 +192,10 @@ export class AttachedRun {
         }),
       )
     } catch (error) {
-      // How the job ended says why it never came to a session.
+      // If no session began, the job's result gives the reason.
       if (signal.aborted || (!this.started && hasCode(error, 'not-found', 'collected'))) return
       this.sessionLost = { status: noResult, explanation: `the session with ${name} failed: ${messageOf(error)}` }
-      // One that its host has ended is left to say why.
+      // A job that its host has ended is not cancelled, which would hide its result.
       if (!hasCode(error, 'not-found')) this.cancel(this.sessionLost)
     }
   }

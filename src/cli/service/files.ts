@@ -12,7 +12,7 @@ import { podmanOrder, type Start } from './unit.ts'
 
 // The files of the service, for `berth up` and `berth service install` alike.
 
-export const program = builtFile('cli/main.js')
+const program = builtFile('cli/main.js')
 export const perUser = process.geteuid?.() !== 0
 
 export interface ServiceFile {

@@ -82,7 +82,7 @@ export async function up(context: Context, given: UpFlags): Promise<void> {
     await Promise.race([start(), interrupted])
     await manage('enable', service)
   } catch (error) {
-    throw await undo(before, wasActive, (await lastWords(sinceMs)) ?? messageOf(error))
+    throw await undo(before, wasActive, (await lastError(sinceMs)) ?? messageOf(error))
   }
   if (perUser) await linger()
   const self = await memberOf(context)
@@ -137,7 +137,7 @@ async function requireInEffect(files: ServiceFile[]): Promise<void> {
 }
 
 /** Why the daemon gave up, if the journal may be read. */
-async function lastWords(sinceMs: number): Promise<string | undefined> {
+async function lastError(sinceMs: number): Promise<string | undefined> {
   const since = `--since=@${(sinceMs / 1000).toFixed(3)}`
   const argv = ['journalctl', ...(perUser ? ['--user'] : []), '--identifier=berth', '--output=cat', '--lines=20', since]
   const text = await runTool(argv, { env: systemdEnvironment(), timeoutMs: 30_000 }).catch(() => '')

@@ -1,5 +1,5 @@
 import type { BerthClient } from '../../api/client.ts'
-import type { Verdict } from '../../audit/verify.ts'
+import type { Verdict } from '../../audit/verdict.ts'
 import { fetchBundle } from '../audit/sources.ts'
 
 export interface LiveVerdict extends Verdict {

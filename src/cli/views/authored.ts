@@ -13,7 +13,7 @@ export type Review = Omit<Authored, 'workloads'> & { workloads: Reviewed[] }
 
 export const suspendFlag: Flag = { flags: '--suspend', description: 'also suspend the workloads that it wrote' }
 
-/** `author` is a key, or a present or former member. One workload that cannot be suspended does not spare the others. */
+/** `author` is a key, or a present or former member. If one workload cannot be suspended, the others still are. */
 export async function reviewAuthored({ client }: Context, author: string, { suspend = false }): Promise<Review> {
   const review: Review = await client.call('GET /v1/authors/:name', { params: { name: author } })
   for (const workload of suspend ? review.workloads.filter(({ suspended }) => !suspended) : []) {

@@ -15,7 +15,7 @@ export class HookFailures {
 
   constructor(private readonly client: BerthClient) {}
 
-  /** It goes with other output, whose command says by itself if the daemon or the workload is gone. */
+  /** It ignores a daemon or a workload that is gone, which the command that calls it reports. */
   async print(name: string, slot?: string): Promise<void> {
     const failures = await this.client
       .call('GET /v1/workloads/:name/hook-failures', { params: { name } })

@@ -63,7 +63,7 @@ function sorted<T extends Row>(rows: T[], sort: UsageLayout['sort']): T[] {
 }
 
 /** A line for each cause. A host whose instances are listed with a cause needs no line of its own. */
-export function causesOf(hosts: NodeUsage[]): string[] {
+function causesOf(hosts: NodeUsage[]): string[] {
   const named = new LazyMap<string, string[]>(() => [])
   const causes = ({ cpu, memory }: Row): Set<string> => new Set([cpu, memory].flatMap(({ unknown }) => unknown ?? []))
   for (const host of hosts) {

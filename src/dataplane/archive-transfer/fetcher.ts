@@ -9,7 +9,7 @@ interface SharedDownload {
   giveUp: AbortController
 }
 
-/** A scope's upload is a download apart, since it must end only when that scope has sent all. */
+/** A scope's upload gets a download of its own, since it must end only when that scope has sent all. */
 function keyOf(hash: string, scope: string | undefined): string {
   return scope ? `${hash} ${scope}` : hash
 }

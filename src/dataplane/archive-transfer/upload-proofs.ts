@@ -40,7 +40,7 @@ export async function grantUpload(parts: UploadProofParts, scope: string | undef
   await tellPeers(parts, scope, granted)
 }
 
-/** So that each takes the spec from the client. One that misses this takes it from this peer. */
+/** So that each peer accepts a spec of the client's that names them. One that misses this gets the spec from this peer. */
 async function tellPeers(parts: UploadProofParts, scope: string, hashes: string[]): Promise<void> {
   const { env, roster, presence, directory, caller } = parts
   if (roster.thisNode.role !== 'peer') return

@@ -123,7 +123,7 @@ export async function pushToPeer(
 ): Promise<void> {
   const { env, roster, presence, caller } = parts
   const { clock } = env
-  const isSpare = roster.thisNode.role === 'peer'
+  const isSecondCopy = roster.thisNode.role === 'peer'
   const isAway = ({ id }: Member): boolean => presence.isQuiet(id) || !presence.isWritable(id)
   const refused = new Map<NodeId, string>()
   const startMs = clock.now()
@@ -131,7 +131,7 @@ export async function pushToPeer(
   const giveUpAtMs = (): number => (latest ? latest.advancedAtMs + timing.transferIdleMs : startMs + silentPeerMs)
   while (!signal.aborted && clock.now() < giveUpAtMs()) {
     const peers = roster.peers.filter(({ id }) => id !== roster.thisNode.id && !refused.has(id))
-    if (peers.length === 0 || (isSpare && peers.every(isAway))) break
+    if (peers.length === 0 || (isSecondCopy && peers.every(isAway))) break
     const writable = peers.filter(({ id }) => presence.isWritable(id))
     const same = peers.find(({ id }) => id === latest?.peer && clock.now() - latest.answeredAtMs < silentPeerMs)
     const peer = same ?? lowest(writable, ({ id }) => [Number(presence.isQuiet(id))])
@@ -150,7 +150,7 @@ export async function pushToPeer(
       else await pause(clock, answerMs, signal)
     }
   }
-  if (isSpare) return
+  if (isSecondCopy) return
   const why = [...refused.values()].join('; ') || 'none can be reached. See: berth nodes'
   throw new BerthError('unavailable', `no peer has stored the files: ${why}`)
 }

@@ -7,7 +7,7 @@ import { type BlobName, scopeIdOf } from './blob-names.ts'
 import { type Chunk, encodeChunks, isContentOf, type Manifest, sizeOf } from './manifest.ts'
 import { overlapped } from './overlap.ts'
 
-/** What a sender says that a blob is made of. Nothing of it is believed until the whole matches the hash. */
+/** What a sender says that a blob is made of. Nothing of it is trusted until the whole matches the hash. */
 export interface Claim {
   hash: string
   manifest: Manifest
@@ -15,7 +15,7 @@ export interface Claim {
   scope: string | undefined
 }
 
-/** Puts one blob together from the chunks that are here and those that a sender adds. What it got outlasts it. */
+/** Puts one blob together from the chunks that are here and those that a sender adds. The chunks that it got are kept for the next try. */
 export class Assembly {
   /** How much of the blob is here, with all the places of a chunk that repeats. */
   storedBytes: number

@@ -18,7 +18,7 @@ async function lastLines(dir: string): Promise<string[]> {
 }
 
 /** What Caddy said as it ended. */
-export async function lastWords(dir: string): Promise<string> {
+export async function lastMessage(dir: string): Promise<string> {
   const line = (await lastLines(dir)).at(-1) ?? ''
   const { msg = line } = (parseObject(line) ?? {}) as { msg?: unknown }
   return brief(String(msg), causeLength)

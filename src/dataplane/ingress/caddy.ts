@@ -10,7 +10,7 @@ import { BerthError, messageOf } from '../../util/errors.ts'
 import { adminHost, caddyGraceMs, paths } from './caddy-config.ts'
 import type { CaddyFolder } from './caddy-folder.ts'
 import { caddyArgv, findCaddy, requireFreePorts } from './caddy-launch.ts'
-import { caddyRunId as id, lastWords } from './caddy-log.ts'
+import { caddyRunId as id, lastMessage } from './caddy-log.ts'
 import { localRequest } from './local-request.ts'
 
 export interface CaddyParts {
@@ -117,7 +117,7 @@ export class Caddy {
     const startedAtMs = env.clock.now()
     inBackground(env, 'watching Caddy', async () => {
       const exit = await runtime.wait({ id, attempt })
-      const said = exit.code && !exit.signal ? await lastWords(dir).catch(messageOf) : ''
+      const said = exit.code && !exit.signal ? await lastMessage(dir).catch(messageOf) : ''
       // This daemon has stopped it.
       if (this.watched !== run) return
       this.lastEnd = `Caddy ${describeExit(exit)}${said && `: ${said}`}`

@@ -20,7 +20,7 @@ interface Watched {
 const checkEveryMs = { served: 30_000, pending: 0, failed: 2000 }
 const checksAtOnce = 32
 /** How long a first certificate may take before that counts as a failure. */
-const patienceMs = 120_000
+const firstCertificateMs = 120_000
 /** Caddy may have failed just before its configuration was seen to be loaded. */
 const slackMs = 1000
 
@@ -74,7 +74,7 @@ export class Certificates {
     const remedy = 'Its DNS must lead to an ingress node, with port 80 open. Caddy keeps trying'
     if (error) return { state: 'failed', problem: `it has no certificate: ${error}. ${remedy}` }
     if (finding.state === 'failed' && finding.problem?.endsWith(remedy)) return finding
-    if (this.clock.wall() - lackingSinceMs < patienceMs) return { state: 'pending' }
+    if (this.clock.wall() - lackingSinceMs < firstCertificateMs) return { state: 'pending' }
     return { state: 'failed', problem: `it has no certificate. ${remedy}` }
   }
 

@@ -59,7 +59,7 @@ export class Ingress {
     wake()
   }
 
-  /** Nothing then stands between a flaw in Caddy and the whole machine. */
+  /** A flaw in Caddy would then give an attacker the whole machine. */
   get runsAsRoot(): boolean {
     return this.folder !== undefined && this.folder.user === undefined && process.getuid?.() === 0
   }

@@ -27,7 +27,7 @@ export async function carryConnection(
   const { env } = parts
   await requireSpecPort(parts, name, port)
   const target = { workload: name, port, user, session }
-  // Nothing is kept from one connection to the next, so chance spreads them over the hosts.
+  // Nothing is kept from one connection to the next, so each starts at a random host.
   const turn = Math.floor(env.random.fraction() * 2 ** 16)
   const dialer = new PortDialer(parts, target, new EndpointResolver(parts, target), turn)
   const stream = await dialer.open(() => disconnected.aborted, giveUpMs)

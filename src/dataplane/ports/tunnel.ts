@@ -18,15 +18,15 @@ export type TunnelParts = PortDialerParts
 const refreshEveryMs = { known: 15_000, unknown: 1000 }
 
 /** What differs between a connection that came to the tunnel's own port and one that a supervisor passes on. */
-interface Way {
+interface ConnectionKind {
   /** How long it waits while a host of the target does not answer. */
   awayMs: number
   join(socket: Socket, stream: Duplex): Promise<void>
   refuse(socket: Socket): void
 }
 
-const direct: Way = { awayMs: giveUpMs, join: splice, refuse: reset }
-const passedOn: Way = {
+const direct: ConnectionKind = { awayMs: giveUpMs, join: splice, refuse: reset }
+const passedOn: ConnectionKind = {
   awayMs: daemonReturnMs,
   join(link, stream) {
     link.write(answers.accepted)
@@ -118,16 +118,16 @@ export class Tunnel {
     }
   }
 
-  private async carry(socket: Socket, way: Way): Promise<void> {
+  private async carry(socket: Socket, kind: ConnectionKind): Promise<void> {
     this.sockets.add(socket)
     socket.on('error', () => {}).once('close', () => this.sockets.delete(socket))
     try {
-      const stream = await this.dialer.open(() => socket.destroyed, way.awayMs)
+      const stream = await this.dialer.open(() => socket.destroyed, kind.awayMs)
       this.lastFailure = undefined
-      await way.join(socket, stream)
+      await kind.join(socket, stream)
     } catch (error) {
       if (socket.destroyed) return
-      way.refuse(socket)
+      kind.refuse(socket)
       if (!(error instanceof BerthError)) throw error
       this.report(`cannot reach ${this.request.workload}:${this.request.port}: ${error.message}`)
     }

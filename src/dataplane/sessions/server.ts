@@ -131,7 +131,7 @@ class SessionRequest {
     throw new BerthError('forbidden', `${why}. Have a peer or a client with no scope run the command`)
   }
 
-  /** The signature says who asks. The header alone would be only the word of the node that sent it. */
+  /** The signature says who asks. The node that sent the stream could name anyone in its header. */
   private verify(statement: Uint8Array): Signed<SessionStatement> {
     const { id, messageSigner, roster, directory } = this.parts
     const asked = messageSigner.verify('record', statement, sessionStatementSchema)

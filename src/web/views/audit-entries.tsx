@@ -2,7 +2,7 @@ import type { JSX } from 'preact'
 import { useEffect, useState } from 'preact/hooks'
 import { describeEntry } from '../../audit/describe.ts'
 import type { Entry } from '../../audit/entry.ts'
-import type { Verdict } from '../../audit/verify.ts'
+import type { Verdict } from '../../audit/verdict.ts'
 import { clip, printable } from '../../util/text.ts'
 import { Badge, Empty, Placeholder } from '../components/basics.tsx'
 import { type Column, Step, Table } from '../components/lists.tsx'
@@ -31,7 +31,7 @@ function predicateOf({ topic, sought }: EntryFilter): ((entry: Entry) => boolean
     (topic === '' || entry.type.startsWith(`${topic}.`)) && hasAll(`${entry.type} ${describeEntry(entry)}`, words)
 }
 
-/** A verdict that failed vouches for no entry, since a fault in one log may be a lie in another. */
+/** A verdict that failed vouches for no entry, since what shows as a fault in one log may be a false entry in another. */
 function statusOf({ index }: Entry, { node, folder }: Log, found: Verdict | undefined): DisplayStatus {
   if (found?.problems.some(({ log, index: first = 0 }) => log === folder && first <= index)) {
     return { tone: 'bad', word: 'in doubt' }

@@ -4,6 +4,7 @@ import { describeProblem } from '../../audit/bundle.ts'
 import { describeCompleteness, describeEntries } from '../../audit/summary.ts'
 import type { LogSummary } from '../../audit/verdict.ts'
 import type { LiveVerdict } from '../../cli/ui/verifier.ts'
+import { listSome } from '../../util/list-some.ts'
 import { clip, printable } from '../../util/text.ts'
 import { Empty, Panel, Placeholder, Title } from '../components/basics.tsx'
 import { type Column, Step, Table, useListing } from '../components/lists.tsx'
@@ -72,13 +73,11 @@ const summaryColumns: Column<LogSummary>[] = [
 function Unreached({ found, mirrored }: { found: LiveVerdict; mirrored: boolean }): JSX.Element | null {
   const names = found.unreached.flatMap((node) => (node.mirrored === mirrored ? node.name : []))
   if (names.length === 0) return null
-  const more = names.length > namesShown ? ` and ${names.length - namesShown} more` : ''
+
   const checked = mirrored
     ? "Only a witness's mirror was checked, which may lack the latest entries."
     : 'No entry was checked.'
-  return (
-    <p class="notice warn">{`Out of reach: the log of ${names.slice(0, namesShown).join(', ')}${more}. ${checked}`}</p>
-  )
+  return <p class="notice warn">{`Out of reach: the log of ${listSome(names, namesShown)}. ${checked}`}</p>
 }
 
 function Findings({ found, atMs }: { found: LiveVerdict; atMs: number }): JSX.Element {

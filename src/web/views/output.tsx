@@ -13,7 +13,7 @@ const firstTail = 100
 const restMs = 10
 const retryMs = 500
 /** What a restart of the daemon looks like. */
-const passing: ApiError['code'][] = ['no-daemon', 'no-answer', 'no-server', 'unavailable', 'busy']
+const transientCodes: ApiError['code'][] = ['no-daemon', 'no-answer', 'no-server', 'unavailable', 'busy']
 
 function Screen({ shown }: { shown: Line[] }): JSX.Element {
   const screen = useRef<HTMLDivElement>(null)
@@ -43,6 +43,34 @@ function Screen({ shown }: { shown: Line[] }): JSX.Element {
   )
 }
 
+/** Reads a workload's output into `scrollback` until it ends, and goes on after a restart of the daemon. */
+async function follow(
+  { name, slot, signal }: { name: string; slot: string | undefined; signal: AbortSignal },
+  scrollback: Scrollback,
+  draw: () => void,
+): Promise<void> {
+  let isBroken = false
+  // After a break it goes back as far as the screen holds, so that nothing written meanwhile is missed.
+  for (let tail = firstTail; !signal.aborted; tail = keptLines) {
+    try {
+      const request = { params: { name }, query: { follow: true, tail, slot }, signal }
+      for await (const events of lines('GET /v1/workloads/:name/logs', request)) {
+        isBroken = false
+        for (const event of events) scrollback.take(event)
+        draw()
+        await pause(restMs)
+      }
+      return
+    } catch (error) {
+      if (signal.aborted || !transientCodes.includes(failureOf(error).code)) throw error
+      if (!isBroken) scrollback.note('the connection broke; following goes on when it is back')
+      isBroken = true
+      draw()
+      await pause(retryMs)
+    }
+  }
+}
+
 export function Output({ name, instances }: { name: string; instances: InstanceView[] }): JSX.Element {
   const slots = useMemo(() => [...new Set(instances.map(({ slot }) => String(slot)))], [instances])
   const [following, setFollowing] = useState(false)
@@ -57,30 +85,6 @@ export function Output({ name, instances }: { name: string; instances: InstanceV
     const { signal } = stop
     const scrollback = new Scrollback()
     const draw = throttled(() => signal.aborted || setShown([...scrollback.lines]))
-    let isBroken = false
-    const read = async (tail: number): Promise<void> => {
-      const request = { params: { name }, query: { follow: true, tail, slot }, signal }
-      for await (const events of lines('GET /v1/workloads/:name/logs', request)) {
-        isBroken = false
-        for (const event of events) scrollback.take(event)
-        draw()
-        await pause(restMs)
-      }
-    }
-    const follow = async (): Promise<void> => {
-      // After a break it goes back as far as the screen holds, so that nothing written meanwhile is missed.
-      for (let tail = firstTail; !signal.aborted; tail = keptLines) {
-        try {
-          return await read(tail)
-        } catch (error) {
-          if (signal.aborted || !passing.includes(failureOf(error).code)) throw error
-          if (!isBroken) scrollback.note('the connection broke; following goes on when it is back')
-          isBroken = true
-          draw()
-          await pause(retryMs)
-        }
-      }
-    }
     const ended = (why: string): void => {
       if (signal.aborted) return
       scrollback.note(why)
@@ -88,7 +92,7 @@ export function Output({ name, instances }: { name: string; instances: InstanceV
       setFollowing(false)
     }
     setShown([])
-    follow().then(
+    follow({ name, slot, signal }, scrollback, draw).then(
       () => ended('end of output'),
       (error: unknown) => ended(failureOf(error).message),
     )

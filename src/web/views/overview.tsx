@@ -1,7 +1,6 @@
 import type { JSX } from 'preact'
 import { isHost } from '../../model/roles.ts'
 import type { NodeView, WorkloadView } from '../../model/views.ts'
-import { stateOf } from '../../model/workload-state.ts'
 import { Badge, Labels, Message, Panel } from '../components/basics.tsx'
 import { type Column, Table, useListing } from '../components/lists.tsx'
 import { NodeUse, UnknownUse } from '../components/usage.tsx'
@@ -46,7 +45,7 @@ const troubleColumns: Column<WorkloadView>[] = [
     class: 'untitled',
   },
   { title: 'State', cell: (view) => <Badge {...workloadStatus(view)} /> },
-  { title: 'Why', cell: (view) => <Message text={stateOf(view).message} />, class: 'text untitled' },
+  { title: 'Why', cell: (view) => <Message text={workloadStatus(view).message} />, class: 'text untitled' },
 ]
 
 function Figure({ label, part, whole }: { label: string; part: number; whole?: number }): JSX.Element {

@@ -104,7 +104,7 @@ function Track({ decision, silent }: { decision: DecisionHistory; silent: boolea
   )
 }
 
-/** Slots that are unsettled, then those that have lost an answer. */
+/** Highest for a slot that is unsettled, and next for one that has lost an answer. */
 function interestOf({ decisions }: Lane): number {
   if (decisions.some(({ steps }) => steps.at(-1)?.state === 'unsettled')) return 2
   return Number(decisions.some(({ steps }) => steps.some((_, at) => isLoss(steps, at))))
