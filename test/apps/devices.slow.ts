@@ -1,15 +1,12 @@
-import { execFile } from 'node:child_process'
-import { cpSync, existsSync, readdirSync, readFileSync, rmSync } from 'node:fs'
+import { existsSync, readdirSync, readFileSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
-import { promisify } from 'node:util'
 import { beforeAll, describe, expect, test } from 'vitest'
 import { buildMs, oldRelease } from '../compat/release.ts'
 import { type Cluster, program, type TestNode, testCluster } from '../support/cluster.ts'
 import { Holder } from '../support/holder.ts'
-import { blocksOf } from '../support/pages.ts'
 import { launch, noBrowser, startUi } from '../ui/browser.ts'
+import { runGuide } from './run-guide.ts'
 
-const root = join(import.meta.dirname, '../..')
 const allow = { runtimes: ['process'] }
 
 const boards = (...ids: string[]) => ({ board: ids.map((id) => ({ id, labels: { model: id.split('-')[0] } })) })
@@ -35,25 +32,11 @@ function jobFile(cluster: Cluster, name: string, resources: object) {
 }
 
 test('the commands of the guide print what it shows', async ({ signal }) => {
-  const cluster = testCluster()
-  const cwd = join(cluster.dir, 'example')
-  cpSync(join(root, 'examples/lab-ci'), cwd, { recursive: true })
-  const page = readFileSync(join(root, 'docs/devices.md'), 'utf8')
-  const files = ['node.yaml', 'smoke.yaml'].map((name) => readFileSync(join(cwd, name), 'utf8')).join()
-  for (const excerpt of blocksOf(page, 'yaml')) expect(files).toContain(excerpt)
-  const [daemon = '', ...commands] = blocksOf(page, 'sh')
-  const lab = await cluster.add('lab', { flags: daemon.trim().split(' ').slice(2), prefix: ['env', '-C', cwd] })
-
-  const script = ['exec 2>&1', `berth() { "${process.execPath}" "${program}" "$@"; }`, ...commands].join('\n')
-  const env = { PATH: process.env.PATH, BERTH_DIR: lab.dir, HOME: cwd }
-  const { stdout } = await promisify(execFile)('bash', ['-e', '-c', script], { cwd, env, signal })
+  const guide = { page: 'docs/devices.md', example: 'examples/lab-ci', files: ['node.yaml', 'smoke.yaml'] }
+  const { stdout, shown } = await runGuide({ ...guide, name: 'lab' }, signal)
   // How long a job seems to wait decides whether its output or a hook's is printed first.
-  for (const line of blocksOf(page, 'text').join('').trim().split('\n')) expect(stdout).toContain(line)
-  expect(stdout.match(/testing on \S+/g)).toEqual(
-    blocksOf(page, 'text')
-      .join('')
-      .match(/testing on \S+/g),
-  )
+  for (const line of shown) expect(stdout).toContain(line)
+  expect(stdout.match(/testing on \S+/g)).toEqual(shown.join('\n').match(/testing on \S+/g))
 })
 
 test("boards' hooks run side by side and across a restart, and one that fails halts only its board", async () => {

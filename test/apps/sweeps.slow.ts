@@ -1,32 +1,17 @@
-import { execFile } from 'node:child_process'
-import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { promisify } from 'node:util'
 import { beforeAll, describe, expect, test } from 'vitest'
 import { buildMs, oldRelease } from '../compat/release.ts'
-import { program, testCluster } from '../support/cluster.ts'
+import { testCluster } from '../support/cluster.ts'
 import { Holder } from '../support/holder.ts'
-import { blocksOf, expectInOrder } from '../support/pages.ts'
+import { expectInOrder } from '../support/pages.ts'
 import { launch, noBrowser, startUi } from '../ui/browser.ts'
-
-const root = join(import.meta.dirname, '../..')
+import { runGuide } from './run-guide.ts'
 
 test('the commands of the guide for a GPU group print what it shows', async ({ signal }) => {
-  const cluster = testCluster()
-  const cwd = join(cluster.dir, 'example')
-  cpSync(join(root, 'examples/gpu-group'), cwd, { recursive: true })
-  const page = readFileSync(join(root, 'docs/gpu-group.md'), 'utf8')
-  const files = ['node.yaml', 'sweep.yaml'].map((name) => readFileSync(join(cwd, name), 'utf8')).join()
-  for (const excerpt of blocksOf(page, 'yaml')) expect(files).toContain(excerpt)
-  const [daemon = '', ...commands] = blocksOf(page, 'sh')
-  const node = await cluster.add('gpu1', { flags: daemon.trim().split(' ').slice(2), prefix: ['env', '-C', cwd] })
-
-  const script = ['exec 2>&1', `berth() { "${process.execPath}" "${program}" "$@"; }`, ...commands].join('\n')
-  const env = { PATH: process.env.PATH, BERTH_DIR: node.dir, HOME: cwd }
-  const { stdout } = await promisify(execFile)('bash', ['-e', '-c', script], { cwd, env, signal }).catch((error) =>
-    expect.fail(error.stdout),
-  )
-  expectInOrder(stdout, blocksOf(page, 'text').join('').trim().split('\n'))
+  const guide = { page: 'docs/gpu-group.md', example: 'examples/gpu-group', files: ['node.yaml', 'sweep.yaml'] }
+  const { node, stdout, shown } = await runGuide({ ...guide, name: 'gpu1' }, signal)
+  expectInOrder(stdout, shown)
   const starts = (await node.log('alice-sweep')).filter(({ type }) => type === 'instance.started')
   expect(starts).toHaveLength(6 + 1 + 2)
 })
