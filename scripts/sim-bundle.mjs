@@ -19,13 +19,37 @@ export function scratchFolder() {
 const options = { bundle: true, platform: 'node', format: 'esm', packages: 'external', target: 'node20' }
 
 /**
+ * Gives every importer the cheap modules of test/sim/stand-ins/, except those modules themselves.
+ * @param {string} top
+ * @returns {import('esbuild').Plugin}
+ */
+function standIns(top) {
+  const folder = join(top, 'test/sim/stand-ins')
+  const replaced = new Map([
+    ['node:crypto', 'crypto.ts'],
+    ['node:zlib', 'zlib.ts'],
+    [join(top, 'src/wire/codec.ts'), 'codec.ts'],
+    [join(top, 'test/sim/signatures.ts'), 'signatures.ts'],
+  ])
+  return {
+    name: 'stand-ins',
+    setup: (bundler) =>
+      bundler.onResolve({ filter: /^node:|(codec|signatures)\.ts$/ }, ({ path, resolveDir }) => {
+        const file = replaced.get(path) ?? replaced.get(join(resolveDir, path))
+        return file && resolveDir !== folder ? { path: join(folder, file) } : undefined
+      }),
+  }
+}
+
+/**
  * Bundles the simulator with the source under `top`, and returns the file to run.
  * @param {string} top
  * @param {string} outDir
  */
-export async function bundleSimulator(top, outDir, entry = 'test/sim/main.ts') {
+export async function bundleSimulator(top, outDir, entry = 'test/sim/main.ts', { real = true } = {}) {
   const outfile = join(outDir, 'sim.mjs')
-  await build({ ...options, entryPoints: [join(top, entry)], outfile, logLevel: 'error' })
+  const plugins = real ? [] : [standIns(top)]
+  await build({ ...options, entryPoints: [join(top, entry)], outfile, plugins, logLevel: 'error' })
   return outfile
 }
 

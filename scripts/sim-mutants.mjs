@@ -38,7 +38,8 @@ for (const mutant of chosen) {
   const source = readFileSync(path, 'utf8')
   writeFileSync(path, mutate(source, mutant))
   const args = values.runs ? ['--runs', values.runs] : ['--scenario', mutant.scenario]
-  const { status, stdout } = spawnSync(process.execPath, [await bundleSimulator(scratch, scratch), ...args], {
+  const bundle = await bundleSimulator(scratch, scratch, undefined, { real: !values.runs })
+  const { status, stdout } = spawnSync(process.execPath, [bundle, ...args], {
     encoding: 'utf8',
   })
   writeFileSync(path, source)

@@ -1,4 +1,6 @@
 import { pathToFileURL } from 'node:url'
 import { bundleSimulator, root, scratchFolder } from './sim-bundle.mjs'
 
-await import(pathToFileURL(await bundleSimulator(root, scratchFolder())).href)
+// Scenarios are played as `npm test` plays them.
+const real = process.argv.some((arg) => /^--(real|scenario)\b/.test(arg))
+await import(pathToFileURL(await bundleSimulator(root, scratchFolder(), undefined, { real })).href)

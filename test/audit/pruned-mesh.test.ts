@@ -4,8 +4,7 @@ import { witness } from '../../src/wire/witnessing.ts'
 import { append } from '../sim/log-pruning-run.ts'
 import type { Machine } from '../sim/machine.ts'
 import { run } from '../sim/run.ts'
-import { mesh, type Stage } from '../sim/stage.ts'
-import { World } from '../sim/world.ts'
+import { mesh, Stage } from '../sim/stage.ts'
 import { bundleOf, exportFrom } from './simulated.ts'
 
 async function prune(s: Stage, { berth }: Machine) {
@@ -14,7 +13,7 @@ async function prune(s: Stage, { berth }: Machine) {
 }
 
 test('what a mesh keeps amid faults and prunings verifies, also with a node away', async () => {
-  const world = new World(11)
+  const world = new Stage(11)
   await run(world)
   const [n1, n2] = world.machines
   for (const away of [undefined, n2]) {

@@ -7,7 +7,7 @@ import { formatStart, startOf } from '../../src/audit/log-start.ts'
 import { type Edge, grow, rootOf } from '../../src/audit/merkle.ts'
 import type { Machine } from '../sim/machine.ts'
 import { run } from '../sim/run.ts'
-import { World } from '../sim/world.ts'
+import { Stage } from '../sim/stage.ts'
 import { filesOf, mesh, program, rosterOf, Scribe, subject, template } from './scribe.ts'
 import { bundleOf, exportFrom, type Files } from './simulated.ts'
 
@@ -268,7 +268,7 @@ describe('an export after another', () => {
 })
 
 test.for([12])('what a mesh logs amid faults breaks no rule wherever it is split in two (seed %i)', async (seed) => {
-  const world = new World(seed)
+  const world = new Stage(seed)
   await run(world)
   const peer = world.machines.find(({ node }) => node?.mesh.roster.self?.role === 'peer') as Machine
   const whole = await exportFrom(world, peer)

@@ -13,6 +13,7 @@ import { readEntries, witness } from '../../src/wire/witnessing.ts'
 import { meddleWith } from '../sim/frames.ts'
 import type { Machine } from '../sim/machine.ts'
 import { run } from '../sim/run.ts'
+import { Stage } from '../sim/stage.ts'
 import { specOf, World } from '../sim/world.ts'
 import { bundleOf, exportFrom } from './simulated.ts'
 
@@ -223,7 +224,7 @@ describe('witnessing', () => {
   })
 
   test.for([12, 14])('what a mesh logs amid faults verifies (seed %i)', async (seed) => {
-    const world = new World(seed)
+    const world = new Stage(seed)
     await run(world)
     const peer = world.machines.find(({ node }) => node?.mesh.roster.self?.role === 'peer') as Machine
     const { problems, signatures } = await verifyExport(bundleOf(await exportFrom(world, peer)))

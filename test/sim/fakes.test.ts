@@ -8,6 +8,7 @@ import { run } from './run.ts'
 import { FakeRuntime } from './runtime.ts'
 import { Life } from './scheduler.ts'
 import { Signatures } from './signatures.ts'
+import { Stage } from './stage.ts'
 import { World } from './world.ts'
 
 diskContract('the fake disk', () => {
@@ -72,7 +73,7 @@ test('a memoised signature is a real one, and a changed message is still refused
 test('the same seed gives the same trace, and another seed another', async () => {
   const hashes = []
   for (const seed of [7, 8, 7]) {
-    const world = new World(seed)
+    const world = new Stage(seed)
     await run(world)
     hashes.push(world.traceHash())
   }

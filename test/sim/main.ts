@@ -1,18 +1,34 @@
-import { createHash } from 'node:crypto'
 import { parseArgs } from 'node:util'
+import { setFlagsFromString } from 'node:v8'
+import { isMainThread, parentPort, Worker, workerData } from 'node:worker_threads'
 import { paths } from './paths.ts'
-import { run } from './run.ts'
 import { chapters } from './scenarios/index.ts'
-import { Violation, World } from './world.ts'
+import { type Batch, type Outcome, runBatch } from './seed-thread.ts'
+import { Tally } from './tally.ts'
 
-const usage = 'Usage: npm run sim -- [--seed N] [--runs K] [--story] [--all-paths] [--keep-going] [--scenario TEXT]'
+const usage = `Usage: npm run sim -- [--seed N] [--runs K] [--threads T] [--story] [--all-paths] [--keep-going] [--real]
+       npm run sim -- --scenario TEXT`
+const runsPerReport = 1000
+
+/** Most of a run's objects then die young, and what V8 has compiled for one run is kept for the next. */
+const v8Flags = [
+  '--min-semi-space-size=64',
+  '--max-semi-space-size=64',
+  '--initial-old-space-size=400',
+  '--no-parallel-scavenge',
+  '--no-flush-bytecode',
+  '--retain-maps-for-n-gc=4',
+]
 
 function readOptions() {
   const flag = { type: 'boolean', default: false } as const
   const options = {
     seed: { type: 'string', default: '1' },
     runs: { type: 'string', default: '1' },
+    threads: { type: 'string', default: '1' },
     scenario: { type: 'string' },
+    // For scripts/sim.mjs, which then bundles no stand-ins.
+    real: flag,
     story: flag,
     'all-paths': flag,
     'keep-going': flag,
@@ -21,7 +37,8 @@ function readOptions() {
     const { values } = parseArgs({ options })
     if (!/^\d{1,9}$/.test(values.seed) || !/^[1-9]\d{0,8}$/.test(values.runs))
       throw new Error('--seed and --runs take whole numbers')
-    return { ...values, seed: Number(values.seed), runs: Number(values.runs) }
+    if (!/^[1-9]\d{0,2}$/.test(values.threads)) throw new Error('--threads takes a number from 1 to 999')
+    return { ...values, seed: Number(values.seed), runs: Number(values.runs), threads: Number(values.threads) }
   } catch (error) {
     console.error(`${(error as Error).message}\n${usage}`)
     process.exit(2)
@@ -44,37 +61,46 @@ async function playScenarios(text: string): Promise<never> {
   process.exit(chosen.length === 0 ? 2 : Math.sign(failed))
 }
 
-const options = readOptions()
-// Most errors are routine refusals, whose stacks nobody reads. A replay has them.
-if (options.runs > 1) Error.stackTraceLimit = 0
-if (options.scenario !== undefined) await playScenarios(options.scenario)
-const reached = new Map(paths.map((path) => [path, 0]))
-const trace = createHash('sha256')
-let [failed, virtualMs] = [0, 0]
-
-for (let seed = options.seed; seed < options.seed + options.runs; seed++) {
-  const world = new World(seed)
-  try {
-    await run(world)
-  } catch (error) {
-    failed++
-    console.log(error instanceof Violation ? error.message : `seed ${seed}: ${(error as Error).stack}`)
-    console.log(`To replay it, with Node.js ${process.version}: npm run sim -- --seed ${seed} --story\n`)
+function runSeeds(options: ReturnType<typeof readOptions>): void {
+  const { seed, runs, story } = options
+  const tally = new Tally(seed)
+  const finish = (): never => {
+    for (const [path, count] of tally.reached) console.log(`${String(count).padStart(9)}  ${path}`)
+    const missed = options['all-paths'] ? paths.filter((path) => tally.reached.get(path) === 0) : []
+    if (missed.length > 0) console.log(`Never reached: ${missed.join(', ')}`)
+    console.error(tally.speed())
+    console.log(tally.summary())
+    process.exit(tally.failed > 0 || missed.length > 0 || tally.runs < runs ? 1 : 0)
   }
-  if (options.story) console.log(world.story())
-  if (failed > 0 && !options['keep-going']) process.exit(1)
-  for (const [path, count] of world.reached) reached.set(path, (reached.get(path) ?? 0) + count)
-  trace.update(world.traceHash())
-  virtualMs += world.nowMs
+  const show = (outcome: Outcome): void => {
+    const replay = `npm run sim -- --seed ${outcome.seed} --story${options.real ? ' --real' : ''}`
+    if (outcome.failure) console.log(`${outcome.failure}\nTo replay it, with Node.js ${process.version}: ${replay}\n`)
+    if (outcome.story) console.log(outcome.story)
+    if (outcome.failure && !options['keep-going']) process.exit(1)
+    if (tally.runs === runs) finish()
+    if (tally.runs % runsPerReport === 0) console.log(`${tally.summary()}; ${tally.speed()}`)
+  }
+  for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, finish)
+  for (const flag of v8Flags) setFlagsFromString(flag)
+  const next = new Int32Array(new SharedArrayBuffer(4)).fill(seed)
+  // Most errors are routine refusals, whose stacks nobody reads. A replay has them.
+  const batch: Batch = { next, last: seed + runs - 1, story, stacks: runs === 1 }
+  for (let count = Math.min(options.threads, runs); count > 0; count--) {
+    const thread = new Worker(new URL(import.meta.url), { workerData: batch })
+    thread.on('message', (outcome: Outcome) => {
+      for (const counted of tally.add(outcome)) show(counted)
+    })
+    thread.on('error', (error) => {
+      console.log(`A thread has ended: ${error.stack}`)
+      finish()
+    })
+  }
+  // Were a run to wait for nothing, its thread would end in silence.
+  process.on('beforeExit', finish)
 }
 
-for (const [path, count] of reached) console.log(`${String(count).padStart(9)}  ${path}`)
-const missed = options['all-paths'] ? paths.filter((path) => reached.get(path) === 0) : []
-if (missed.length > 0) console.log(`Never reached: ${missed.join(', ')}`)
-const { user, system } = process.cpuUsage()
-const speed = `${(options.runs / ((user + system) / 1e6)).toFixed(1)} runs a second of CPU time`
-console.error(`${speed}, ${Math.round(virtualMs / options.runs / 1000)} virtual seconds a run`)
-console.log(
-  `seeds ${options.seed} to ${options.seed + options.runs - 1}: ${options.runs - failed} passed, ${failed} failed, trace ${trace.digest('hex')}`,
-)
-process.exit(failed > 0 || missed.length > 0 ? 1 : 0)
+if (isMainThread) {
+  const options = readOptions()
+  if (options.scenario === undefined) runSeeds(options)
+  else await playScenarios(options.scenario)
+} else await runBatch(workerData, (outcome) => parentPort?.postMessage(outcome))

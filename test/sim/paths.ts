@@ -49,6 +49,11 @@ const shown: Record<string, [path: string, test?: Test][]> = {
   'workload.superseded': [['same generation on both sides']],
   'node.flagged': [['joined with a revoked invite', because('InviteRevoked')], ["joined beyond an invite's uses"]],
   'log.pruned': [['witnessed past a pruning', because('before this witness')], ['log pruned']],
+  'volume.taken': [['volume moved']],
+  'volume.cancelled': [['move cancelled']],
+  'secret.delivered': [['secret delivered']],
+  'image.pinned': [['image pinned']],
+  'token.revoked': [['token revoked']],
   'workload.deleted': [['one name on both sides', because('also given')]],
 }
 
@@ -65,6 +70,7 @@ const observed = [
   'some slots restarted',
   'sweep ended early',
   'a queue at rest',
+  'at rest under a quota',
 ]
 
 /** Every path that a batch of seeds must reach. */

@@ -1,16 +1,17 @@
 import { deepEqual, ok } from 'node:assert/strict'
 import { BerthError } from '../../src/util/errors.ts'
 import type { Machine } from './machine.ts'
-import { Stage } from './stage.ts'
+import type { Stage } from './stage.ts'
 
 const mostCores = 3
+
+export const isQuotaSeed = (seed: number): boolean => seed % 40 === 5
 
 /**
  * A team applies, updates and deletes at random under a quota of CPU. With no `faults` it never has more than that. With
  * them, once all is calm, every peer must count exactly what runs, and nothing may wait while there is room for it.
  */
-export async function runUnderQuota(seed: number, faults: boolean): Promise<void> {
-  const s = new Stage(seed)
+export async function runUnderQuota(s: Stage, faults: boolean): Promise<void> {
   const { dice } = s
   for (const [at, role] of (['peer', 'peer', 'peer', 'worker', 'client'] as const).entries()) {
     const scope = role === 'client' ? 'a-' : undefined
@@ -66,4 +67,5 @@ export async function runUnderQuota(seed: number, faults: boolean): Promise<void
     if (!(await s.conditions(peers[0], name)).Degraded.includes('QuotaExceeded')) continue
     ok(coresInUse() + Number(template?.spec.resources?.cpu) > mostCores, `${name} waits, and there is room`)
   }
+  s.reach('at rest under a quota')
 }

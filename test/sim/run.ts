@@ -8,10 +8,13 @@ import { isLogPruningSeed, pruneLogs } from './log-pruning-run.ts'
 import type { Machine } from './machine.ts'
 import { isPruningSeed, pruneJobs } from './pruning-run.ts'
 import { isQueueSeed, runQueue } from './queue-run.ts'
+import { isQuotaSeed, runUnderQuota } from './quota-runs.ts'
 import { unrest } from './rest.ts'
+import type { Stage } from './stage.ts'
 import { isSweepSeed, runSweep } from './sweep-run.ts'
 import { isTokenSeed, useToken } from './token-run.ts'
 import { User } from './user.ts'
+import { isVolumeSeed, moveVolumes } from './volume-run.ts'
 import type { World } from './world.ts'
 
 const faultsMs = 45_000
@@ -22,7 +25,7 @@ const quietMs = 6000
 const slowLineEvery = 15
 
 /** One run: five machines, a while of faults and changes, and then rest. Throws a `Violation`. */
-export async function run(world: World): Promise<void> {
+export async function run(world: Stage): Promise<void> {
   if (world.seed % slowLineEvery === 0) return runOnSlowLine(world)
   if (isSweepSeed(world.seed)) return runSweep(world)
   if (isEnrolmentSeed(world.seed)) return enrol(world)
@@ -31,6 +34,8 @@ export async function run(world: World): Promise<void> {
   if (isPruningSeed(world.seed)) return pruneJobs(world)
   if (isLabSeed(world.seed)) return runLab(world)
   if (isQueueSeed(world.seed)) return runQueue(world)
+  if (isQuotaSeed(world.seed)) return runUnderQuota(world, world.dice.chance(0.7))
+  if (isVolumeSeed(world.seed)) return moveVolumes(world)
   const late = await build(world, 0.3)
   // In a storm nothing gets far, so most runs leave time for things to go wrong slowly.
   const pace = world.dice.weighted([
