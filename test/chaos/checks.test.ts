@@ -5,7 +5,9 @@ import { join } from 'node:path'
 import { beforeAll, beforeEach, expect, onTestFinished, test } from 'vitest'
 import { Dice } from '../sim/random.ts'
 import { sharedCluster, type TestNode } from '../support/cluster.ts'
+import { image, lacksPodman } from '../support/podman-store.ts'
 import { checkCollected, checkDiagnostics, checkLogs, checkRest, checkStarts } from './checks.ts'
+import { Engine } from './engine.ts'
 import { Gauges } from './gauges.ts'
 import { kinds, planStorm } from './plan.ts'
 import { nodeNames } from './site.ts'
@@ -127,6 +129,23 @@ test('an error in the diagnostics and a folder that was not collected are found'
   expect(checkDiagnostics(n2)).toEqual(saying('planted'))
   mkdirSync(join(n2.dir, 'work/left'), { recursive: true })
   expect(checkCollected(n2)).toContain('n2 still has work/left')
+})
+
+test.skipIf(lacksPodman)('a container counts as a copy while it runs, and after that as left behind', async () => {
+  const engine = new Engine()
+  onTestFinished(() => engine.store.remove())
+  const { runFlags } = engine.open(n2.dir, cluster.dir).containers
+  const env = ['--env=BERTH_WORKLOAD=web', '--env=BERTH_SLOT=0', '--env=BERTH_NODE=n2']
+  const tally = cluster.tally()
+  const flags = ['--detach', '--name=stray', `--volume=${tally.dir}:${tally.dir}`, ...env, ...runFlags]
+  engine.store.podman('run', ...flags, image, 'sh', '-c', tally.command())
+  await cluster.until(() => tally.starts().length > 0)
+  expect([tally.overlaps(), await engine.checkContainers(n2)]).toEqual([[], []])
+  expect(await rest(web)).toEqual(saying('slot 0 on n1, slot 0 on n2 runs'))
+  runByHand(tally.command('true'), '0', 'other')
+  expect(tally.overlaps()).toHaveLength(1)
+  engine.store.podman('stop', '--time=0', 'stray')
+  expect(await engine.checkContainers(n2)).toEqual(saying('n2 has left the container stray behind'))
 })
 
 test('a daemon that leaks memory, descriptors and timers is not called flat', async () => {

@@ -5,9 +5,11 @@ import { parseArgs } from 'node:util'
 import { messageOf } from '../../src/util/errors.ts'
 import { lacksCompiler } from '../support/hardware.ts'
 import { lacksNamespaces } from '../support/namespaces.ts'
+import { lacksPodman } from '../support/podman-store.ts'
 import { type Kind, kinds } from './plan.ts'
 import { Run, Violation } from './run.ts'
 import { Site } from './site.ts'
+import type { Work } from './user.ts'
 
 const mostMinutes = 120
 /** Until then the processes are still warming up. */
@@ -32,17 +34,18 @@ function readFlags() {
 
 const sum = (numbers: Iterable<number>) => [...numbers].reduce((total, number) => total + number, 0)
 const seconds = (ms = Number.NaN) => `${(ms / 1000).toFixed(1)} s`
+const sortOf = ({ kind, onLost, isContainer }: Work) => `${kind}, ${onLost}${isContainer ? ', container' : ''}`
 
 function report({ storms, user: { works, requests }, calmsMs, gauges, elder }: Run, entries?: number) {
   console.log(`${sum(storms.counts.values())} faults`)
   for (const kind of Object.keys(kinds)) console.log(`  ${kind.padEnd(24)}${storms.counts.get(kind as Kind) ?? 0}`)
   console.log(`${requests.confirmed} requests confirmed, and ${requests.failed} refused or unanswered`)
-  for (const sort of new Set(works.map(({ kind, onLost }) => `${kind}, ${onLost}`).sort())) {
-    const tallies = works.filter(({ kind, onLost }) => `${kind}, ${onLost}` === sort).map(({ tally }) => tally)
+  for (const sort of new Set(works.map(sortOf).sort())) {
+    const tallies = works.filter((work) => sortOf(work) === sort).map(({ tally }) => tally)
     const [starts, overlaps] = (['starts', 'overlaps'] as const).map((what) =>
       sum(tallies.map((one) => one[what]().length)),
     )
-    console.log(`  ${sort.padEnd(24)}${tallies.length} submitted, ${starts} starts, ${overlaps} beside another copy`)
+    console.log(`  ${sort.padEnd(30)}${tallies.length} submitted, ${starts} starts, ${overlaps} beside another copy`)
   }
   const calms = calmsMs.toSorted((a, b) => a - b)
   console.log(`At rest after each storm: median ${seconds(calms[calms.length >> 1])}, worst ${seconds(calms.at(-1))}`)
@@ -57,8 +60,8 @@ function report({ storms, user: { works, requests }, calmsMs, gauges, elder }: R
 }
 
 const { seed, minutes } = readFlags()
-if (lacksNamespaces || lacksCompiler || process.getuid?.() !== 0)
-  refuse('It needs root, iproute2, nftables, curl and gcc')
+if (lacksNamespaces || lacksCompiler || lacksPodman || process.getuid?.() !== 0)
+  refuse('It needs root, iproute2, nftables, curl, gcc, podman, runc and busybox-static')
 
 const stopping = new AbortController()
 const { signal } = stopping

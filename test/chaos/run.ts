@@ -108,8 +108,13 @@ export class Run {
   }
 
   private rest(more: () => string[] = () => []) {
-    const { nodes, peers } = this.site
-    return this.until(async () => [...(await checkRest(nodes, peers, this.user.works)), ...more()], restMs)
+    const { nodes, peers, hosts } = this.site
+    return this.until(async () => {
+      const problems = [...(await checkRest(nodes, peers, this.user.works)), ...more()]
+      // The engines are asked last, since that is costly.
+      if (problems.length > 0) return problems
+      return (await Promise.all(hosts.map(({ engine, node }) => engine.checkContainers(node)))).flat()
+    }, restMs)
   }
 
   /** Waits for a check to pass, and meanwhile holds the nodes to what must always be so. */

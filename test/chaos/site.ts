@@ -1,3 +1,4 @@
+import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
 import { poll } from '../../src/cli/demo/poll.ts'
 import { Sandbox } from '../../src/cli/demo/sandbox.ts'
@@ -5,6 +6,7 @@ import { Hardware } from '../support/hardware.ts'
 import { Internet, type Machine } from '../support/namespaces.ts'
 import { TestNode } from '../support/node.ts'
 import { SmallDisk } from '../support/small-disk.ts'
+import { Engine } from './engine.ts'
 
 export const peerNames = ['p1', 'p2', 'p3']
 export const nodeNames = [...peerNames, 'w1', 'w2']
@@ -18,6 +20,7 @@ export interface Host {
   machine: Machine
   disk: SmallDisk
   hardware: Hardware
+  engine: Engine
   /** A fault keeps its daemon down. */
   held: boolean
   /** Whether its disk has been full or failing since its daemon was last started. */
@@ -26,12 +29,13 @@ export interface Host {
   supervisorKills: number
 }
 
-/** Five nodes, each with a network and a disk of its own, and an init that restarts their daemons. */
+/** Five nodes, each with a network, a disk and a container engine of its own, and an init that restarts their daemons. */
 export class Site {
   readonly hosts: Host[] = []
   readonly internet = new Internet()
   /** Daemons that ended with no fault to excuse it. */
   readonly deaths: string[] = []
+  private readonly engines: Engine[] = []
   private readonly sandbox = new Sandbox('chaos', 120_000, (launch, patience) => new TestNode(launch, patience))
 
   get dir() {
@@ -56,8 +60,11 @@ export class Site {
       const invite = await this.nodes[0]?.invite(peerNames.includes(name) ? 'peer' : 'worker')
       const flags = ['--metrics', metricsAddress, ...(invite ? ['--join', invite] : [])]
       const hardware = new Hardware(this.dir, name)
+      const engine = new Engine()
+      this.engines.push(engine)
       const node = await this.sandbox.prepare({
         name,
+        config: engine.open(join(this.dir, name), this.dir),
         host: '0.0.0.0',
         prefix: machine.prefix,
         flags,
@@ -69,6 +76,7 @@ export class Site {
         machine,
         disk,
         hardware,
+        engine,
         held: false,
         diskWasBad: false,
         diskIsBad: false,
@@ -111,6 +119,7 @@ export class Site {
       for (const { disk } of this.hosts) disk.remove()
       await this.internet.close()
       await this.sandbox.close()
+      for (const { store } of this.engines) store.remove()
     }
   }
 }

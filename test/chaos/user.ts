@@ -5,6 +5,7 @@ import { quote } from '../../src/system/programs.ts'
 import { type ErrorCode, hasCode, messageOf } from '../../src/util/errors.ts'
 import type { Dice } from '../sim/random.ts'
 import type { TestNode } from '../support/node.ts'
+import { image } from '../support/podman-store.ts'
 import { Tally } from '../support/tally.ts'
 
 /** What the user asked for, and what it was told. Each name is created once, so it never has two workloads. */
@@ -12,6 +13,7 @@ export interface Work {
   name: string
   kind: 'job' | 'service' | 'system'
   onLost: 'wait' | 'replace' | 'fence'
+  isContainer?: boolean
   /** For a job: the starts that a slot may have, and how each ends. */
   tries?: number
   exitCode?: number
@@ -22,6 +24,8 @@ export interface Work {
 }
 
 const mostServices = 6
+/** Of each kind and `onLost`, the first is a container and then one in so many. A start costs far more than a process's. */
+const containerEvery = { job: 8, service: 3 }
 /** What a user may be told while the mesh is in trouble. */
 export const excuses: ErrorCode[] = [
   'busy',
@@ -83,7 +87,10 @@ export class User {
 
   private add(kind: Work['kind'], onLost: Work['onLost'], rest: Partial<Work> = {}) {
     const name = `${kind}-${onLost}-${this.works.length}`
-    const work: Work = { name, kind, onLost, tally: new Tally(join(this.dir, name)), generation: 0, ...rest }
+    const earlier = this.works.filter((work) => work.kind === kind && work.onLost === onLost).length
+    const isContainer = kind !== 'system' && earlier % containerEvery[kind] === 0
+    const tally = new Tally(join(this.dir, name))
+    const work: Work = { name, kind, onLost, isContainer, tally, generation: 0, ...rest }
     this.works.push(work)
     return work
   }
@@ -108,9 +115,10 @@ export class User {
   }
 
   private create(peer: TestNode, work: Work, rest: object) {
-    const { name, kind, onLost } = work
+    const { name, kind, onLost, isContainer, tally } = work
+    const container = isContainer && { image, mounts: [{ from: tally.dir, to: tally.dir, readOnly: false }] }
     return this.request(peer, `create ${name}`, () =>
-      this.put(peer, work, { name, kind, onLost, lostAfter: '5s', ...rest }, 0),
+      this.put(peer, work, { name, kind, onLost, lostAfter: '5s', ...container, ...rest }, 0),
     )
   }
 

@@ -1,0 +1,32 @@
+import { runTool } from '../../src/system/programs.ts'
+import type { TestNode } from '../support/node.ts'
+import { PodmanStore } from '../support/podman-store.ts'
+
+/** One node's podman. Its image can run a `Tally`'s commands. */
+export class Engine {
+  readonly store = new PodmanStore()
+
+  /** Returns the node file. `shared` is the folder from which workloads may mount. */
+  open(nodeDir: string, shared: string) {
+    this.store.importImage('/usr/bin/flock')
+    const { engine, runFlags } = this.store.settings()
+    return {
+      allow: { runtimes: ['process', 'container'], paths: [shared] },
+      // `TestNode.processes` knows a node's copies in /proc by their HOME.
+      containers: { engine, runFlags: [...runFlags, `--env=HOME=${nodeDir}/work/container`] },
+    }
+  }
+
+  /** At rest each container is a running copy. `--external` adds those of which only the storage was made. */
+  async checkContainers(node: TestNode) {
+    const format = '--format={{.Pid}} {{.Names}} {{.State}}'
+    const listed = await runTool([...this.store.engine, 'ps', '--all', '--external', format])
+    const copies = node.processes().map(({ pid }) => `${pid}`)
+    return listed
+      .split('\n')
+      .filter(Boolean)
+      .map((line) => line.split(' '))
+      .filter(([pid]) => !copies.includes(pid))
+      .map(([, name, state]) => `${node.name} has left the container ${name} behind (${state})`)
+  }
+}
