@@ -8,6 +8,7 @@ import { parseArgs } from 'node:util'
 import { LocalNode } from '#dist/cli/demo/local-node'
 import { Sandbox } from '#dist/cli/demo/sandbox'
 import { daemons } from './scale/daemons.mjs'
+import { links } from './scale/links.mjs'
 import { startUp } from './scale/start-up.mjs'
 import { bundleSimulator, root, scratchFolder } from './sim-bundle.mjs'
 
@@ -26,6 +27,7 @@ const parts = {
   fleet: { sizes: [100, 1000], of: 'workers, with five peers' },
   takeover: { sizes: [100, 1000], of: 'workers, with ten services each' },
   daemons: { sizes: [10, 50], of: 'real daemons', real: daemons, simulated: false },
+  links: { sizes: [100, 1000], of: 'real links to one real peer', real: links, simulated: false },
 }
 
 const { values, positionals } = parseArgs({
