@@ -83,11 +83,11 @@ try {
   await site.open(64 + Math.ceil(4 * minutes), signal)
   run = new Run(site, seed, signal)
   const { storms, calmsMs, gauges } = run
-  await run.play(minutes * 60_000, () =>
-    console.log(
-      `Round ${calmsMs.length}: ${sum(storms.counts.values())} faults so far, at rest in ${seconds(calmsMs.at(-1))}`,
-    ),
-  )
+  await run.play(minutes * 60_000, (waitedFor) => {
+    const faults = sum(storms.counts.values())
+    console.log(`Round ${calmsMs.length}: ${faults} faults so far, at rest in ${seconds(calmsMs.at(-1))}`)
+    if (waitedFor) console.log(`  it waited longest for: ${waitedFor}`)
+  })
   entries = await run.finish()
   report(run, entries)
   const { problems } = gauges.judge()

@@ -15,6 +15,7 @@ const stormMs = 60_000
 const shortestStormMs = 5000
 /** A service that has crashed often waits up to a minute for its next start. */
 const restMs = 90_000
+const slowCalmMs = 20_000
 
 export class Violation extends Error {
   constructor(readonly problems: string[]) {
@@ -32,6 +33,7 @@ export class Run {
   readonly calmsMs: number[] = []
   /** What the calm is still waiting for. */
   unmet: string[] = []
+  private lastUnmet = ''
   private readonly story: string[] = []
 
   constructor(
@@ -46,7 +48,7 @@ export class Run {
     this.gauges = new Gauges(site.host(this.elder).node, metricsAddress)
   }
 
-  async play(forMs: number, onRound: () => void) {
+  async play(forMs: number, onRound: (waitedFor?: string) => void) {
     const seeds = new Dice(this.seed)
     await this.user.anchor()
     await this.rest()
@@ -55,8 +57,7 @@ export class Run {
     const watching = this.watch(playing.signal)
     try {
       do {
-        await this.round(seeds, Math.min(stormMs, endMs - performance.now()))
-        onRound()
+        onRound(await this.round(seeds, Math.min(stormMs, endMs - performance.now())))
       } while (endMs - performance.now() > shortestStormMs)
     } finally {
       playing.abort()
@@ -96,15 +97,19 @@ export class Run {
     return dir
   }
 
+  /** If the calm was slow to come, resolves with the last thing that it waited for. */
   private async round(seeds: Dice, forMs: number) {
     const faults = planStorm(new Dice(seeds.word()), nodeNames, this.elder, forMs)
     const acting = this.user.act(new Dice(seeds.word()), forMs, this.signal)
     const blowing = this.storms.blow(faults, forMs, this.signal).then(() => performance.now())
     const [calmSinceMs] = await Promise.all([blowing, acting])
     await this.rest()
-    this.calmsMs.push(performance.now() - calmSinceMs)
+    const calmMs = performance.now() - calmSinceMs
+    this.calmsMs.push(calmMs)
+    const waitedFor = calmMs > slowCalmMs ? this.lastUnmet : undefined
     await this.user.tidy(false)
     await this.rest()
+    return waitedFor
   }
 
   private rest(more: () => string[] = () => []) {
@@ -122,6 +127,7 @@ export class Run {
     const { site, user, signal } = this
     for (const endMs = performance.now() + withinMs; ; await delay(1000, undefined, { signal })) {
       this.unmet = await check().catch((error: unknown) => [messageOf(error)])
+      this.lastUnmet = this.unmet[0] ?? this.lastUnmet
       if (this.unmet.length > 0 && performance.now() < endMs) continue
       const problems = [
         ...user.works.flatMap((work) => checkStarts(work, (node) => site.host(node).supervisorKills)),
