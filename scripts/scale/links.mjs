@@ -6,7 +6,6 @@ import { poll } from '#dist/cli/demo/poll'
 import { bundleSimulator, root, scratchFolder } from '../sim-bundle.mjs'
 import { usageOf } from './usage.mjs'
 
-/** @import { WorkloadView } from '#dist/model/views' */
 /** @typedef {{ opened: number, dropped: number, withOneCopy: number }} Report */
 
 const processes = 2
@@ -150,7 +149,6 @@ async function measure(peer, pool, size) {
   const allReady = async () =>
     balance() - balanceAtStart >= size && (await call('GET /v1/nodes')).filter(({ ready }) => ready).length === size + 1
   const healthy = async () => {
-    /** @type {WorkloadView | undefined} */
     const [agent] = await call('GET /v1/workloads')
     for (const { reason, message } of agent?.status.conditions ?? []) if (reason === 'HostLost') lost.add(message)
     return agent?.status.slots.healthy === size + 1

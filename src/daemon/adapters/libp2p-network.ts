@@ -9,6 +9,7 @@ import { LazyMap } from '../../util/lazy-map.ts'
 import { type Address, formatAddress, parseAddress, parseListenAddress, reachableAddresses } from './address.ts'
 import type { Opened, Redial } from './network/bypass.ts'
 import { DialDeadline } from './network/dial-deadline.ts'
+import { DialQueue } from './network/dial-queue.ts'
 import { createHost, type Host, handshakeMs, nodeOf, peerOf, protocols } from './network/host.ts'
 import { Libp2pLink } from './network/link.ts'
 import { PendingConnections } from './network/pending-connections.ts'
@@ -52,6 +53,7 @@ export class Libp2pNetwork implements Network {
   private readonly links: Map<Connection, Libp2pLink> = new Map()
   private readonly pending: PendingConnections = new PendingConnections()
   private readonly dials: Set<DialDeadline> = new Set()
+  private readonly queue: DialQueue = new DialQueue()
   private readonly slices: LazyMap<string, TimeSlice> = new LazyMap(() => new TimeSlice())
   private dialledLinks: number = 0
   private tls: TlsAcceptor | undefined
@@ -138,6 +140,8 @@ export class Libp2pNetwork implements Network {
       [...new Set(addresses)].map(
         (text) => async (signal) => this.started().dialler.dial(peer, parseAddress(text), signal, onProgress),
       )
+    // Each side dials the other when a peer starts, and one link is enough.
+    if ((await this.linksWhileQueued(node)).some(({ dialled }) => !dialled)) return
     await this.dialLink(attempts, stallMs, `Cannot reach ${addresses.join(', ') || 'a node with no address'}`)
   }
 
@@ -146,7 +150,15 @@ export class Libp2pNetwork implements Network {
     if (this.directTo(relay).length === 0) throw new BerthError('unreachable', 'There is no direct link to the relay.')
     const attempts = (onProgress: () => void): Candidate<Dialled>[] =>
       this.started().relay.attempts(peer, relay, onProgress)
+    if ((await this.linksWhileQueued(node)).length > 0) return
     await this.dialLink(attempts, stallMs, 'Cannot reach the node through the relay')
+  }
+
+  /** Waits for a dial's turn, and resolves with the direct links to the node that have opened meanwhile. */
+  private async linksWhileQueued(node: string): Promise<Libp2pLink[]> {
+    const before = this.directTo(node)
+    await this.queue.next()
+    return this.directTo(node).filter((link) => !before.includes(link))
   }
 
   /** Newest first. */

@@ -1,4 +1,7 @@
+import { afterPendingInput } from '../../../mesh/timeouts.ts'
 import { timing } from '../../../model/limits.ts'
+import type { Cancel } from '../../../util/clock.ts'
+import { systemClock } from '../system.ts'
 
 /** On a slow path, a resent packet or a relay's own dial takes this many times as long as a plain step. */
 const slowestSteps = 4
@@ -9,6 +12,7 @@ export class DialDeadline {
   readonly signal: AbortSignal = this.controller.signal
   private readonly overall: NodeJS.Timeout
   private stall: NodeJS.Timeout | undefined
+  private cancelVerdict: Cancel | undefined
   private progressAtMs: number = performance.now()
   private longestStepMs: number = 0
   private over: boolean = false
@@ -25,8 +29,12 @@ export class DialDeadline {
     this.longestStepMs = Math.max(this.longestStepMs, now - this.progressAtMs)
     this.progressAtMs = now
     clearTimeout(this.stall)
+    this.cancelVerdict?.()
     const waitMs = Math.max(this.stallMs, slowestSteps * this.longestStepMs)
-    this.stall = setTimeout(() => this.abort(`no answer within ${this.stallMs} ms`), waitMs)
+    this.stall = setTimeout(() => {
+      // If this process was busy, the answer may be waiting in the socket.
+      this.cancelVerdict = afterPendingInput(systemClock, () => this.abort(`no answer within ${this.stallMs} ms`))
+    }, waitMs)
   }
 
   abort(reason: string): void {
@@ -38,5 +46,6 @@ export class DialDeadline {
     this.over = true
     clearTimeout(this.overall)
     clearTimeout(this.stall)
+    this.cancelVerdict?.()
   }
 }

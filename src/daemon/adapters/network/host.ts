@@ -4,10 +4,10 @@ import type { Libp2p, Logger, PeerId } from '@libp2p/interface'
 import { noise } from '@libp2p/noise'
 import { peerIdFromPublicKey } from '@libp2p/peer-id'
 import { createLibp2p, type Libp2pOptions } from 'libp2p'
-import { limits } from '../../../model/limits.ts'
 import { BerthError } from '../../../util/errors.ts'
 import { identityFromSeed } from '../../../wire/keys.ts'
 import { boundedYamux } from './muxer.ts'
+import { noiseCrypto } from './noise.ts'
 
 export const protocols = {
   frames: '/berth/frames/2',
@@ -18,10 +18,14 @@ export const protocols = {
 
 /** For an incoming connection: from its first byte to its keys, and again from there to its stream of frames. */
 export const handshakeMs = 10_000
-export const maxConnections: number = 2 * limits.members + limits.strangerLinks
 
 /** libp2p's inner parts, as it hands them to a service. */
 type Components = Parameters<NonNullable<Libp2pOptions['services']>[string]>[0]
+
+function ignore(): void {}
+
+/** One for all. libp2p's own makes several loggers for each connection and stream, though they print nothing. */
+const silent: Logger = Object.assign(() => {}, { error: ignore, trace: ignore, enabled: false, newScope: () => silent })
 
 /** This node's instance of libp2p. */
 export interface Host {
@@ -43,16 +47,20 @@ export function peerOf(node: string): PeerId {
 export async function createHost(seed: Uint8Array): Promise<Host> {
   const libp2p = await createLibp2p({
     privateKey: privateKeyFromRaw(Buffer.concat([seed, Buffer.from(identityFromSeed(seed).id, 'hex')])),
-    connectionEncrypters: [noise()],
+    logger: process.env.DEBUG ? undefined : { forComponent: () => silent },
+    connectionEncrypters: [noise({ crypto: noiseCrypto })],
     // Noise names these in its handshake, which saves a round trip.
     streamMuxers: [() => boundedYamux('direct')],
     // It would ping every connection. The mesh has its own heartbeats.
     connectionMonitor: { enabled: false },
-    connectionManager: { maxConnections },
     connectionGater: { denyInboundEncryptedConnection: (peer: PeerId): boolean => peer.type !== 'Ed25519' },
     services: { inner: (components: Components) => ({ components }) },
   })
+  const { components } = libp2p.services.inner
+  // For each new connection it would list all the others, in quadratic time. The listener and the mesh bound their number.
+  const { connectionPruner } = components.connectionManager as unknown as { connectionPruner: { stop(): void } }
+  connectionPruner.stop()
   // The peer store would keep an entry for every key that ever connected.
   libp2p.addEventListener('peer:disconnect', ({ detail }) => void libp2p.peerStore.delete(detail).catch(() => {}))
-  return { libp2p, components: libp2p.services.inner.components, log: libp2p.logger.forComponent('berth:socket') }
+  return { libp2p, components, log: libp2p.logger.forComponent('berth:socket') }
 }

@@ -2,6 +2,7 @@ import type { MessageStream, StreamMuxer, StreamMuxerFactory } from '@libp2p/int
 import { yamux } from '@libp2p/yamux'
 import { limits } from '../../../model/limits.ts'
 import { setFlow } from './flow.ts'
+import { decodeWithoutStacks } from './noise.ts'
 import { TimeSlice } from './time-slice.ts'
 
 const KiB = 1024
@@ -32,6 +33,7 @@ export function boundedYamux(kind: 'direct' | 'relayed'): StreamMuxerFactory {
   return {
     protocol: factory.protocol,
     createStreamMuxer(connection: MessageStream): StreamMuxer {
+      decodeWithoutStacks(connection)
       const create = (): StreamMuxer => factory.createStreamMuxer(connection)
       // A circuit is read within the time of the connection that carries it.
       const muxer = kind === 'direct' ? readInSlices(connection, slice, create) : create()

@@ -4,10 +4,12 @@ import { ipPortToMultiaddr } from '@libp2p/utils'
 import { limits } from '../../../model/limits.ts'
 import { BerthError, messageOf } from '../../../util/errors.ts'
 import { type Address, formatAddress } from '../address.ts'
-import { type Host, maxConnections } from './host.ts'
+import type { Host } from './host.ts'
 import { SocketConnection } from './tcp-socket.ts'
 import type { TlsAcceptor } from './tls-acceptor.ts'
 import type { Upgrader } from './upgrader.ts'
+
+const maxLinks = 2 * limits.members + limits.strangerLinks
 
 export async function listen(
   { log }: Host,
@@ -25,7 +27,7 @@ export async function listen(
     if (acceptor) acceptor.accept(socket, upgrade)
     else upgrade()
   })
-  server.maxConnections = maxConnections + limits.handshakes + limits.tokenLinks
+  server.maxConnections = maxLinks + limits.handshakes + limits.tokenLinks
   // An `accept` that fails, for want of file descriptors perhaps, must not end the daemon. The dialler tries again.
   server.on('error', () => {})
   try {
