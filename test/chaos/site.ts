@@ -66,7 +66,8 @@ export class Site {
         name,
         config: engine.open(join(this.dir, name), this.dir),
         host: '0.0.0.0',
-        prefix: machine.prefix,
+        // A session of its own, as a service has. Linux shares the CPU among sessions first, and each workload has one.
+        prefix: ['setsid', '--wait', ...machine.prefix],
         flags,
         env: hardware.env,
       })
