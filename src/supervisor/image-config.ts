@@ -14,7 +14,18 @@ interface Declared {
   StopSignal?: string
 }
 
+const mostKnown = 64
+/** By image id, which is a hash of the configuration. It saves a command of the engine's at each start. */
+const known = new Map<string, ImageConfig>()
+
 export async function readImageConfig(engine: Engine, image: string): Promise<ImageConfig> {
+  const config = known.get(image) ?? (await inspectConfig(engine, image))
+  if (known.size >= mostKnown) known.clear()
+  if (/^sha256:[0-9a-f]{64}$/.test(image)) known.set(image, config)
+  return config
+}
+
+async function inspectConfig(engine: Engine, image: string): Promise<ImageConfig> {
   const text = await runEngine(engine, ['image', 'inspect', '--format', '{{json .Config}}', checkImage(image)])
   const { Volumes, StopSignal }: Declared = JSON.parse(text) ?? {}
   return {
