@@ -1,29 +1,36 @@
-// Bundles the program over tsc's dist/cli/main.js. A daemon then loads a few files in place of a thousand modules.
+// Bundles the program and the supervisor over tsc's files. A daemon then loads a few files in place of a thousand modules.
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { build } from 'esbuild'
 
 /** These find their native parts by their own paths. */
 export const unbundled = ['level', 'msgpackr-extract']
 
+/** @type {import('esbuild').BuildOptions} */
+const forNode = {
+  bundle: true,
+  platform: 'node',
+  format: 'esm',
+  target: 'node20',
+  // Node.js holds each file's text, at two bytes a character if any is not ASCII, as in comments. Names stay, for stacks.
+  minifyWhitespace: true,
+  lineLimit: 200,
+  legalComments: 'none',
+}
+
 export async function buildProgram() {
   const { metafile } = await build({
+    ...forNode,
     entryPoints: { 'cli/main': 'src/cli/main.ts' },
     outdir: 'dist',
     chunkNames: 'bundle/[name]-[hash]',
-    bundle: true,
     splitting: true,
-    platform: 'node',
-    format: 'esm',
-    target: 'node20',
-    // Node.js holds each file's text, at two bytes a character if any is not ASCII, as in comments. Names stay, for stacks.
-    minifyWhitespace: true,
-    lineLimit: 200,
-    legalComments: 'none',
     external: unbundled,
     // Libraries that are CommonJS ask for Node's own modules with it.
     banner: { js: "const require = process.getBuiltinModule('module').createRequire(import.meta.url);" },
     metafile: true,
   })
+  const entryPoints = ['src/supervisor/main.ts']
+  await build({ ...forNode, entryPoints, outfile: 'dist/supervisor/main.js', packages: 'external' })
   const kept = Object.values(metafile.outputs).flatMap(({ inputs }) =>
     Object.entries(inputs).flatMap(([path, { bytesInOutput }]) => (bytesInOutput > 0 ? path : [])),
   )

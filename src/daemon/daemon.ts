@@ -9,7 +9,6 @@ import type { Store } from '../store/store.ts'
 import { CgroupCounters } from '../supervisor/cgroup-counters.ts'
 import { SupervisedRuntime } from '../supervisor/client.ts'
 import { Scope } from '../supervisor/scope.ts'
-import type { Cancel, Clock } from '../util/clock.ts'
 import type { Diagnostics } from '../util/diagnostics.ts'
 import { inBackground } from '../util/environment.ts'
 import { messageOf } from '../util/errors.ts'
@@ -18,7 +17,7 @@ import { identityFromSeed } from '../wire/keys.ts'
 import { ageCipher } from './adapters/age-cipher.ts'
 import { Libp2pNetwork } from './adapters/libp2p-network.ts'
 import type { TlsUser } from './adapters/network/tls-acceptor.ts'
-import { systemClock, systemRandom } from './adapters/system.ts'
+import { stoppable, systemClock, systemRandom } from './adapters/system.ts'
 import { nodeName } from './defaults.ts'
 import { DiskMeter } from './disk-meter.ts'
 import { watchEngine } from './engine-watch.ts'
@@ -27,6 +26,10 @@ import { BerthNode } from './node.ts'
 import { ReloadableNodeFile, type Reloaded } from './node-file-reload.ts'
 import { type Closers, closeAll, openStore } from './open-store.ts'
 import { markMember } from './state-folder.ts'
+import { warmUp } from './warm-up.ts'
+
+/** What only prepares for later work waits this long, so that it does not slow the daemon's start. */
+const settledMs = 1000
 
 export interface DaemonOptions {
   dir: string
@@ -127,6 +130,12 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
         node.mesh.changeFacts(facts())
       })
     }
+    if (node.host) {
+      clock.after(settledMs, () => {
+        runtime.keepReady()
+        inBackground(node.env, 'warming up', () => warmUp(node.env))
+      })
+    }
     file.changed.on(() => {
       runtime.allowPaths(file.current.allow.paths)
       node.host?.devices.announce()
@@ -191,29 +200,4 @@ function reportDisk(store: Store, diagnostics: Diagnostics): void {
   if (store.failure || store.shortage) report()
   store.healthChanged.on(report)
   if (store.reserve?.problem) diagnostics.warn({}, `there is no reserve for a full disk: ${store.reserve.problem}`)
-}
-
-/** A node's logic has no `stop` of its own: it stops when its timers do. */
-export function stoppable(clock: Clock): Clock & { stop(): void } {
-  const timers = new Set<Cancel>()
-  let stopped = false
-  return {
-    ...clock,
-    after(ms, run) {
-      if (stopped) return () => undefined
-      const cancel = clock.after(ms, () => {
-        timers.delete(cancel)
-        run()
-      })
-      timers.add(cancel)
-      return () => {
-        timers.delete(cancel)
-        cancel()
-      }
-    },
-    stop() {
-      stopped = true
-      for (const cancel of timers) cancel()
-    },
-  }
 }

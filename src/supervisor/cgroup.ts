@@ -2,6 +2,7 @@ import { existsSync, mkdirSync, readdirSync, rmdirSync, writeFileSync } from 'no
 import { join } from 'node:path'
 import { errnoOf, ifPresent, readText, tryTo } from '../system/files.ts'
 import { type CgroupPlan, type Controller, leafName, type Parent, planCgroups, words } from './cgroup-plan.ts'
+import { isUnder } from './processes.ts'
 
 export interface Limits {
   cpuMillis?: number
@@ -45,7 +46,7 @@ export function joinFile(group: string): string {
 
 /** Makes the groups of runs, beneath the supervisor's own. */
 export class Cgroups {
-  constructor(private readonly plan: CgroupPlan = planCgroups((pid) => pid === process.pid || pid === process.ppid)) {}
+  constructor(private readonly plan: CgroupPlan = planCgroups((pid) => isUnder(pid, process.ppid))) {}
 
   /** The groups that a run is to have, for its record. The first holds its tree. */
   paths(name: string, { cpuMillis, memoryBytes, metered }: Limits): string[] {
@@ -59,12 +60,16 @@ export class Cgroups {
   create(name: string, limits: Limits): string[] {
     const groups = this.paths(name, limits)
     for (const group of groups) mkdirSync(group)
-    this.limit('cpu', name, limits.cpuMillis)
-    this.limit('memory', name, limits.memoryBytes)
+    this.setLimits(name, limits)
     const { memory } = this.plan
     // A run that cannot be measured is still to start.
     if (limits.metered && memory?.version === 2) tryTo(() => this.delegate(memory, 'memory'))
     return groups.map(joinFile)
+  }
+
+  setLimits(name: string, limits: Limits): void {
+    this.limit('cpu', name, limits.cpuMillis)
+    this.limit('memory', name, limits.memoryBytes)
   }
 
   /** Kills every other process of the scope that this supervisor was started in. */

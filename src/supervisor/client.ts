@@ -1,7 +1,7 @@
 import { existsSync, realpathSync, rmSync } from 'node:fs'
 import type { Socket } from 'node:net'
 import { homedir } from 'node:os'
-import { join, resolve } from 'node:path'
+import { resolve } from 'node:path'
 import type { Abilities, Image, Launch, PortBinding, Probe, RunKey, Runtime, SessionTerms } from '../host/runtime.ts'
 import type { Exit } from '../model/exit.ts'
 import type { ImagePin } from '../model/image.ts'
@@ -22,7 +22,7 @@ import { withLoopback } from './container-network.ts'
 import { runEngine } from './engine.ts'
 import { EngineFinder } from './engine-finder.ts'
 import { ImageCache } from './image-cache.ts'
-import { makeSearchOnly, unremovedFlag, workDir } from './layout.ts'
+import { makeSearchOnly, unremovedFlag, workDir, workRoot } from './layout.ts'
 import { readOutput } from './output-reader.ts'
 import { PortChecker } from './port-checker.ts'
 import { PortPicker } from './ports.ts'
@@ -94,12 +94,17 @@ export class SupervisedRuntime implements Runtime {
     this.hasUsers = this.scopeUsers !== undefined
     const daemon = loginVariables(String(process.getuid?.()))
     this.logins = { daemon, workload: this.setup.user ? loginVariables(nodeFile.user) : daemon }
-    tryTo(() => makeSearchOnly(join(this.dir, 'work'), this.setup.user))
+    tryTo(() => makeSearchOnly(workRoot(this.dir), this.setup.user))
   }
 
   /** Disconnects from the supervisor. Workloads keep running, and calls that are pending never settle. */
   close(): void {
     this.connection.close()
+  }
+
+  /** Starts the supervisor, and has it keep a process ready for the next instance. */
+  keepReady(): void {
+    if (this.runsProcesses) this.connection.greetWith({ op: 'keep-spare', user: this.settings.user })
   }
 
   /** For what starts from now on. */
@@ -119,7 +124,7 @@ export class SupervisedRuntime implements Runtime {
 
   /** Asks the engine each time. */
   async abilities(): Promise<Abilities> {
-    const hasProcesses = this.nodeFile.allow.runtimes?.includes('process') ?? true
+    const hasProcesses = this.runsProcesses
     // Found once, since a tool that the daemon runs just then would count as a stranger in its cgroup.
     this.processWarnings ??= hasProcesses ? processWarnings(this.dir, this.setup.user, this.cgroupPlan()) : []
     const { answers, warning } = await this.finder.status()
@@ -250,6 +255,10 @@ export class SupervisedRuntime implements Runtime {
       await this.removeFiles(this.workDir(id))
       await this.connection.call('remove', { id })
     })
+  }
+
+  private get runsProcesses(): boolean {
+    return this.nodeFile.allow.runtimes?.includes('process') ?? true
   }
 
   private cgroupPlan(): CgroupPlan {

@@ -4,6 +4,7 @@ import { brief } from '../system/programs.ts'
 import { messageOf } from '../util/errors.ts'
 import type { OutputSink, RunContext } from './driver.ts'
 import { runEngine } from './engine.ts'
+import { probeSuffix } from './layout.ts'
 import { markVariable, newMark } from './locator.ts'
 import { ProcessDriver } from './process-driver.ts'
 import { ProcessTree } from './process-tree.ts'
@@ -11,9 +12,6 @@ import type { Engine, Setup } from './protocol.ts'
 import { Run } from './run.ts'
 import type { RunStore } from './run-store.ts'
 import { type Invocation, inKeepingShell } from './variables.ts'
-
-/** A probe has a record while it runs, so that a later supervisor ends it. */
-export const probeSuffix = '.probe'
 
 /** Runs `launch.argv` as the instance would be run, outside its limits. Resolves with what is wrong, if anything. */
 export async function probeProcess(

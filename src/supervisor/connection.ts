@@ -56,6 +56,7 @@ export class SupervisorConnection {
   private started: number | undefined
   private connecting = false
   private closed = false
+  private greeting: string | undefined
 
   constructor(
     private readonly dir: string,
@@ -75,6 +76,13 @@ export class SupervisorConnection {
       this.unsent.add(seq)
       this.send()
     })
+  }
+
+  /** Connects, and sends this to each supervisor from now on. It gets no answer. */
+  greetWith(request: Request): void {
+    this.greeting = encodeLine(request)
+    if (this.sawHello) this.socket?.write(this.greeting)
+    else this.send()
   }
 
   /** Only a run's latest renewal is kept while the supervisor is not reading. */
@@ -184,6 +192,7 @@ export class SupervisorConnection {
   private receive(message: SupervisorMessage): void {
     if (message.type === 'hello') {
       this.sawHello = true
+      if (this.greeting) this.socket?.write(this.greeting)
       this.unsent.clear()
       for (const seq of this.pending.keys()) this.unsent.add(seq)
       this.send()

@@ -4,9 +4,10 @@ import type { Exit } from '../model/exit.ts'
 import { brief } from '../system/programs.ts'
 import type { Cgroups } from './cgroup.ts'
 import { engineErrorLength } from './engine.ts'
-import type { RunLocator } from './locator.ts'
+import type { Handle, RunLocator } from './locator.ts'
 import type { OomWatcher } from './oom-watcher.ts'
 import type { Pipes } from './pipes.ts'
+import type { Spares } from './spare.ts'
 
 /** What all runs of a supervisor share. */
 export interface RunContext {
@@ -14,14 +15,7 @@ export interface RunContext {
   cgroups: Cgroups
   pipes: Pipes
   oomWatcher: OomWatcher
-}
-
-/** What it takes to end a run, including one that an earlier supervisor started. */
-export interface Handle {
-  /** Sends the signal, if any, to all its processes. Resolves with whether any was still alive. */
-  signalAll(signal?: NodeJS.Signals): Promise<boolean>
-  /** Frees its cgroups or container. Call it once no process is left. */
-  release(): Promise<void>
+  spares: Spares
 }
 
 /** Starts one run, as a process tree or as a container. */

@@ -9,6 +9,9 @@ export function fileName(name: string): string {
   throw new BerthError('invalid', `${JSON.stringify(name)} cannot name a run or a volume.`)
 }
 
+/** A probe has a record while it runs, so that a later supervisor ends it and then removes the record. */
+export const probeSuffix = '.probe'
+
 export const supervisorDir = (dir: string): string => join(dir, 'supervisor')
 export const recordsDir = (dir: string): string => join(dir, 'supervisor', 'runs')
 /** The supervisor has no log, so with this file it asks the daemon to remove a container that it could not. */
@@ -17,7 +20,8 @@ export const unremovedFlag = (dir: string): string => join(dir, 'supervisor', 'u
 export const sessionSocket = (id: string): string => `session-${fileName(id)}.sock`
 export const volumesDir = (dir: string): string => join(dir, 'volumes')
 export const outputDir = (dir: string, id: string): string => join(dir, 'output', fileName(id))
-export const workDir = (dir: string, id: string): string => join(dir, 'work', fileName(id))
+export const workRoot = (dir: string): string => join(dir, 'work')
+export const workDir = (dir: string, id: string): string => join(workRoot(dir), fileName(id))
 export const volumeDir = (dir: string, name: string): string => join(volumesDir(dir), fileName(name))
 
 /** Makes a folder that the workloads' user may search but not list, and that other users cannot enter. */

@@ -46,6 +46,14 @@ export interface ContainerLocator {
   holder?: string
 }
 
+/** What it takes to end a run, including one that an earlier supervisor started. */
+export interface Handle {
+  /** Sends the signal, if any, to all its processes. Resolves with whether any was still alive. */
+  signalAll(signal?: NodeJS.Signals): Promise<boolean>
+  /** Frees its cgroups or container. Call it once no process is left. */
+  release(): Promise<void>
+}
+
 export function isMark(name: string): boolean {
   return /^berth-[0-9a-f]{16}$/.test(name)
 }

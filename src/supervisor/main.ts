@@ -70,6 +70,8 @@ function serve(dir: string, inScope: boolean): void {
         return supervisor.exec(request.id, request.launch, request.setup, request.session)
       case 'wait-detached':
         return supervisor.detached(request.id)
+      case 'keep-spare':
+        return stopping ? undefined : supervisor.spares.keep(request.user)
       case 'remove':
         return supervisor.remove(request.id)
       default:
@@ -81,6 +83,7 @@ function serve(dir: string, inScope: boolean): void {
   // earlier one has yet to deliver is dropped.
   function accept(socket: Socket): void {
     daemon?.end(encodeLine({ type: 'superseded' }))
+    supervisor.spares.drop()
     daemon = socket
     awaitingFirstConnection = false
     const send = (message: SupervisorMessage): void => {
@@ -88,7 +91,10 @@ function serve(dir: string, inScope: boolean): void {
     }
     socket.on('error', () => {})
     socket.on('close', () => {
-      if (daemon === socket) daemon = undefined
+      if (daemon === socket) {
+        daemon = undefined
+        supervisor.spares.drop()
+      }
       exitIfIdle()
     })
     send({ type: 'hello', version: protocolVersion, pid: process.pid, id: supervisor.id, release: version, inScope })

@@ -1,36 +1,23 @@
-import { rm } from 'node:fs/promises'
-import { setTimeout as delay } from 'node:timers/promises'
 import type { Launch } from '../host/runtime.ts'
 import type { Exit } from '../model/exit.ts'
 import { variableFor } from '../model/template.ts'
 import { plainPath } from '../system/programs.ts'
-import { removeGroups, sawOutOfMemory } from './cgroup.ts'
-import { type Driver, type Handle, OutputCapture, type OutputSink, type RunContext } from './driver.ts'
+import { type Limits, sawOutOfMemory } from './cgroup.ts'
+import { type Driver, OutputCapture, type OutputSink, type RunContext } from './driver.ts'
 import { makeOwned, volumeDir, workDir } from './layout.ts'
-import { markVariable, newMark, type RunLocator } from './locator.ts'
+import { type Handle, markVariable, newMark, type RunLocator } from './locator.ts'
 import { mountNamespaceWrapper } from './mount-namespace.ts'
-import { ProcessTree } from './process-tree.ts'
+import { processHandle } from './process-tree.ts'
 import type { Setup } from './protocol.ts'
 import { secretPath, secretsFolder, writeProcessSecrets } from './secret-files.ts'
 import type { Session } from './session.ts'
 import { hangUp, spawnInSession } from './session-process.ts'
 import type { Command, GatedProcess, Status } from './start-gate.ts'
 
-export function processHandle(locator: RunLocator, watched: boolean): Handle {
-  const tree = new ProcessTree(locator, watched)
-  return {
-    signalAll: (signal) => tree.signalAll(signal),
-    release: async () => {
-      if (locator.secrets) await rm(locator.secrets, { recursive: true, force: true })
-      for (let pauseMs = 1; !removeGroups(locator.groups) && pauseMs < 2000; pauseMs *= 2) await delay(pauseMs)
-    },
-  }
-}
-
 /** The end of a process that did not get as far as its command. */
 export async function startFailure(status: Status | undefined, capture: OutputCapture | undefined): Promise<Exit> {
   await capture?.drain()
-  const message = capture?.errorText.replace(/^berth: (line )?\d+: (exec: )?/, '')
+  const message = capture?.errorText.replace(/^(berth|\/bin\/sh): (line )?\d+: (exec: )?/, '')
   return { reason: 'StartFailed', ...status, message: message || 'it ended before its command ran' }
 }
 
@@ -51,7 +38,7 @@ export class ProcessDriver implements Driver {
     private readonly session?: Session,
   ) {
     const mark = newMark()
-    const groups = context.cgroups.paths(mark, { ...launch, metered: isInstance })
+    const groups = context.cgroups.paths(mark, this.limits)
     this.locator = { mark, groups, decision: isInstance && groups.length === 0 ? launch.env.BERTH_DECISION : undefined }
     this.handle = processHandle(this.locator, true)
   }
@@ -62,14 +49,12 @@ export class ProcessDriver implements Driver {
     const command = commandOf(this.context, launch, setup, locator)
     locator.user = command.user
     locator.fencingToken = launch.env.BERTH_FENCING_TOKEN
-    // Once before the groups exist, so that a later supervisor finds them, and again with the process.
-    record()
-    if (locator.secrets) writeProcessSecrets(locator.secrets, launch.secretFiles ?? [], setup.user)
-    const joins = this.context.cgroups.create(locator.mark, { ...launch, metered: this.isInstance })
-    this.gated = await spawnInSession({ ...command, joins }, this.context.pipes, this.session)
-    this.capture = new OutputCapture(this.gated, this.sink)
-    locator.leader = this.gated.leader
-    record()
+    const spare = this.takeSpare(command, record)
+    const gated = spare ?? (await this.spawn(command, record))
+    this.gated = gated
+    this.capture = new OutputCapture(gated, this.sink)
+    locator.leader = gated.leader
+    if (!spare) record()
   }
 
   async start(): Promise<boolean> {
@@ -93,6 +78,31 @@ export class ProcessDriver implements Driver {
     await this.gated?.exited
     await this.capture?.drain()
     await this.handle.release()
+  }
+
+  private get limits(): Limits {
+    return { ...this.launch, metered: this.isInstance }
+  }
+
+  private takeSpare(command: Omit<Command, 'joins'>, record: () => void): GatedProcess | undefined {
+    const { context, locator, limits } = this
+    // The folder of secret files is named after the mark.
+    if (!this.isInstance || this.session || locator.secrets) return undefined
+    return context.spares.take(command, limits, ({ mark, groups, leader }) => {
+      Object.assign(locator, { mark, groups, leader })
+      if (groups.length === 0) command.env[markVariable] = mark
+      record()
+      context.cgroups.setLimits(mark, limits)
+    })
+  }
+
+  private spawn(command: Omit<Command, 'joins'>, record: () => void): Promise<GatedProcess> {
+    const { context, launch, locator } = this
+    // Once before the groups exist, so that a later supervisor finds them, and again with the process.
+    record()
+    if (locator.secrets) writeProcessSecrets(locator.secrets, launch.secretFiles ?? [], this.setup.user)
+    const joins = context.cgroups.create(locator.mark, this.limits)
+    return spawnInSession({ ...command, joins }, context.pipes, this.session)
   }
 }
 

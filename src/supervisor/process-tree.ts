@@ -1,7 +1,9 @@
 import { existsSync } from 'node:fs'
+import { rm } from 'node:fs/promises'
+import { setTimeout as delay } from 'node:timers/promises'
 import { readText } from '../system/files.ts'
-import { groupMembers, killGroup } from './cgroup.ts'
-import { execVariable, markVariable, type RunLocator } from './locator.ts'
+import { groupMembers, killGroup, removeGroups } from './cgroup.ts'
+import { execVariable, type Handle, markVariable, type RunLocator } from './locator.ts'
 import { type Identity, inspect, isAlive, listProcesses, type ProcessInfo, signalProcess } from './processes.ts'
 
 /** The processes of one run. */
@@ -74,5 +76,16 @@ export class ProcessTree {
     const env = `\0${readText(`/proc/${pid}/environ`) ?? ''}`
     if (env.includes(`\0${variable}=`)) return env.includes(`\0${variable}=${mark}\0`) ? 'mark' : undefined
     return decision && env.includes(`\0BERTH_DECISION=${decision}\0`) ? 'decision' : undefined
+  }
+}
+
+export function processHandle(locator: RunLocator, watched: boolean): Handle {
+  const tree = new ProcessTree(locator, watched)
+  return {
+    signalAll: (signal) => tree.signalAll(signal),
+    release: async () => {
+      if (locator.secrets) await rm(locator.secrets, { recursive: true, force: true })
+      for (let pauseMs = 1; !removeGroups(locator.groups) && pauseMs < 2000; pauseMs *= 2) await delay(pauseMs)
+    },
   }
 }

@@ -39,6 +39,13 @@ export function isAlive({ pid, startTicks }: Identity): boolean {
   return now?.startTicks === startTicks && !now.dead
 }
 
+/** Whether it is `ancestor` or a descendant of that, or has gone. */
+export function isUnder(pid: number, ancestor: number): boolean {
+  if (pid === ancestor) return true
+  const parent = inspect(pid)?.parent
+  return parent === undefined ? pid > 0 : isUnder(parent, ancestor)
+}
+
 /** Says whether the signal was sent. */
 export function signalProcess(target: Identity, signal: NodeJS.Signals): boolean {
   return isAlive(target) && tryTo(() => process.kill(target.pid, signal))

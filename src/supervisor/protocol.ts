@@ -46,6 +46,8 @@ export interface Calls {
   exec: { request: { id: string; launch: Launch; setup: Setup; session: SessionTerms }; answer: null }
   /** Is answered once the run has no session. */
   'wait-detached': { request: { id: string }; answer: null }
+  /** Holds for as long as the connection. A supervisor that does not know it only starts more slowly. */
+  'keep-spare': { request: { user?: User }; answer: null }
   remove: { request: { id: string }; answer: null }
 }
 

@@ -1,4 +1,4 @@
-import { closeSync, constants, mkdirSync, openSync, rmSync, writeSync } from 'node:fs'
+import { closeSync, constants, mkdirSync, openSync, rmSync, statSync, writeSync } from 'node:fs'
 import { join } from 'node:path'
 import type { RunKey } from '../host/runtime.ts'
 import type { Exit } from '../model/exit.ts'
@@ -113,7 +113,9 @@ export class RunStore {
   private read(id: string): RunRecord | 'damaged' {
     const unsaved = this.unsaved.get(id)
     if (unsaved) return unsaved
-    const text = readIfPresent(join(this.folder, id))
+    const path = join(this.folder, id)
+    // Most ids are new, and the error for a missing file takes longer than this.
+    const text = statSync(path, { throwIfNoEntry: false }) && readIfPresent(path)
     if (text === undefined) return emptyRecord(0)
     const record = parseObject(text.slice(0, text.indexOf('\n'))) as RunRecord | undefined
     return record?.version === recordVersion && Array.isArray(record.ended) ? record : 'damaged'

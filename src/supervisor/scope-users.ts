@@ -31,13 +31,11 @@ export function uidOfScope(dir: string, scope: string): number {
   }
 }
 
-/** A daemon inside a container may have only some ids. */
-function isMapped(id: number): boolean {
+/** A daemon inside a container may have only some ids. The map cannot change. */
+function mappedIds(): (id: number) => boolean {
   const lines = (readText('/proc/self/uid_map') ?? '0 0 4294967295').trim().split('\n')
-  return lines.some((line) => {
-    const [first = 0, , count = 0] = line.trim().split(/ +/).map(Number)
-    return id >= first && id < first + count
-  })
+  const ranges = lines.map((line) => line.trim().split(/ +/).map(Number))
+  return (id) => ranges.some(([first = 0, , count = 0]) => id >= first && id < first + count)
 }
 
 interface Account {
@@ -49,6 +47,7 @@ interface Account {
 /** Who a root daemon runs each scope's processes as. Throws if the node file names a user that does not exist. */
 export class ScopeUsers {
   private readonly named = new Map<string, Account>()
+  private readonly isMapped = mappedIds()
 
   constructor(
     private readonly dir: string,
@@ -76,7 +75,7 @@ export class ScopeUsers {
   async handOver(launch: Launch): Promise<void> {
     if (launch.image || launch.hook) return
     const { uid, gid } = this.of(launch)?.user ?? this.usual
-    if (!isMapped(uid)) {
+    if (!this.isMapped(uid)) {
       const remedy = `Name a user for it in the node file: scopeUsers: { ${launch.scope}: USER }`
       throw new BerthError(
         'invalid',
@@ -85,7 +84,7 @@ export class ScopeUsers {
     }
     const volumes = Object.keys(launch.volumes).map((name) => volumeDir(this.dir, name))
     for (const folder of [workDir(this.dir, launch.id), ...volumes]) {
-      const owner = ifPresent(() => lstatSync(folder))
+      const owner = lstatSync(folder, { throwIfNoEntry: false })
       if (!owner || owner.uid === uid || !this.runsProcesses(owner.uid)) continue
       // The folder itself changes last, so one that is interrupted is done again.
       const chown = (from: string, to: string): Promise<string> =>

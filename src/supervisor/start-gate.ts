@@ -3,13 +3,13 @@ import { once } from 'node:events'
 import { openSync } from 'node:fs'
 import { Socket } from 'node:net'
 import { constants } from 'node:os'
-import type { Duplex, Readable } from 'node:stream'
+import type { Duplex, Readable, Writable } from 'node:stream'
 import { errnoOf } from '../system/files.ts'
-import { plainPath } from '../system/programs.ts'
+import { plainPath, quote } from '../system/programs.ts'
 import { closeAll, type Pipe, type Pipes } from './pipes.ts'
 import { type Identity, identify } from './processes.ts'
 import type { User } from './user.ts'
-import { checkVariable, isIdentifier } from './variables.ts'
+import { checkVariable, type Invocation, isIdentifier } from './variables.ts'
 
 export interface Command {
   argv: string[]
@@ -44,39 +44,94 @@ export interface GatedProcess {
 /** Variables that a shell, or the loader that starts it, sets or obeys by itself. */
 const shellVariables = /^(PWD|OLDPWD|SHLVL|_|IFS|OPTIND|PPID|ENV|BASH_ENV|PS[124]|LD_\w+|GLIBC_TUNABLES)$/
 const firstJoinFd = 4
+/** In characters. It is well below what Linux allows a command, and bash reads a script a byte at a time. */
+const longestLoad = 16_384
 
-/**
- * Node cannot run code between fork and exec, so a shell does that part. It writes "+" on descriptor 3 just before the
- * exec, which closes that descriptor; if the exec fails, the trap adds a "-".
- */
-function gateScript({ env, joins, wrapper }: Command): { script: string; env: Record<string, string> } {
-  const fds = joins.map((_, index) => firstJoinFd + index)
-  const lines = [
-    ...fds.map((fd) => `echo 0 >&${fd} || exit 126; exec ${fd}>&-`),
-    'read -r BERTH_GATE <&3 || exit 126',
-    'unset PWD OLDPWD SHLVL _',
-  ]
-  const passed: Record<string, string> = wrapper ? { PATH: plainPath } : {}
-  Object.entries(env).forEach(([name, value], index) => {
+// Node cannot run code between fork and exec, so a shell does that part.
+
+const awaitGate = ['read -r BERTH_GATE <&3 || exit 126', 'unset PWD OLDPWD SHLVL _']
+/** Writes "+" on descriptor 3 just before the exec, which closes that descriptor. If the exec fails, the trap adds a "-". */
+const execLines = [
+  // Unless told to, bash exits on a failed exec without giving the descriptor back to the trap.
+  '[ -n "$BASH_VERSION" ] && shopt -s execfail',
+  `trap 'printf - >&3' EXIT`,
+  'printf + >&3',
+  '{ exec "$@"; } 3>&-',
+]
+
+function joinLines(joins: string[]): string[] {
+  return joins.map((_, index) => `echo 0 >&${firstJoinFd + index} || exit 126; exec ${firstJoinFd + index}>&-`)
+}
+
+function checkInvocation({ argv, env }: Invocation): void {
+  if (argv.some((word) => word.includes('\0'))) throw new Error('its command holds a NUL byte')
+  for (const [name, value] of Object.entries(env)) {
     checkVariable(name, value)
     // The name may become part of the script.
     if (!isIdentifier(name)) throw new Error(`${JSON.stringify(name)} cannot pass through a shell`)
-    // A wrapper has the supervisor's rights, so it must not see the likes of LD_PRELOAD under their own names.
-    const aliased = wrapper ? !/^BERTH_(DECISION|RUN)$/.test(name) : shellVariables.test(name)
-    passed[aliased ? `BERTH_GATE_${index}` : name] = value
-    if (aliased) lines.push(`export ${name}="$BERTH_GATE_${index}"; unset BERTH_GATE_${index}`)
-  })
-  // Unless told to, bash exits on a failed exec without giving the descriptor back to the trap.
-  lines.push('[ -n "$BASH_VERSION" ] && shopt -s execfail')
-  lines.push(`trap 'printf - >&3' EXIT`, 'printf + >&3', '{ exec "$@"; } 3>&-')
-  return { script: lines.join('\n'), env: passed }
+  }
 }
 
 export async function spawnGated(command: Command, pipes: Pipes): Promise<GatedProcess> {
-  const { argv, cwd, user, wrapper, stdinFd = 'ignore' } = command
-  if (argv.some((word) => word.includes('\0'))) throw new Error('its command holds a NUL byte')
-  const { script, env } = gateScript(command)
-  const [program = '', ...args] = [...(wrapper ?? []), '/bin/sh', '-c', script, 'berth', ...argv]
+  const { argv, wrapper, joins, stdinFd = 'ignore' } = command
+  checkInvocation(command)
+  const lines = [...joinLines(joins), ...awaitGate]
+  const env: Record<string, string> = wrapper ? { PATH: plainPath } : {}
+  Object.entries(command.env).forEach(([name, value], index) => {
+    // A wrapper has the supervisor's rights, so it must not see the likes of LD_PRELOAD under their own names.
+    const aliased = wrapper ? !/^BERTH_(DECISION|RUN)$/.test(name) : shellVariables.test(name)
+    env[aliased ? `BERTH_GATE_${index}` : name] = value
+    if (aliased) lines.push(`export ${name}="$BERTH_GATE_${index}"; unset BERTH_GATE_${index}`)
+  })
+  const shell = ['/bin/sh', '-c', [...lines, ...execLines].join('\n'), 'berth', ...argv]
+  return (await spawnShell({ ...command, argv: [...(wrapper ?? []), ...shell], env }, stdinFd, pipes)).gated
+}
+
+/** The same shell, started before its command is known. */
+export interface EmptyGate extends GatedProcess {
+  /** `folder` is a child of the shell's `cwd`. Throws, having changed nothing, if no shell could run the command. */
+  load(command: Invocation, folder: string): void
+}
+
+/** Whether the command would run in an `EmptyGate` just as it does from `spawnGated`. */
+export function fitsEmptyGate({ argv, env, wrapper }: Omit<Command, 'joins'>): boolean {
+  const length = [...argv, ...Object.entries(env).flat()].reduce((sum, word) => sum + word.length + 1, 0)
+  // bash takes these two from its environment, but not from a script.
+  return !wrapper && length <= longestLoad && !('UID' in env || 'EUID' in env)
+}
+
+export async function spawnEmptyGate(where: Pick<Command, 'cwd' | 'user' | 'joins'>, pipes: Pipes): Promise<EmptyGate> {
+  const { gated, stdin } = await spawnShell({ ...where, argv: ['/bin/sh', '-s'], env: {} }, 'pipe', pipes)
+  stdin?.on('error', () => {}).write(`${joinLines(where.joins).join('\n')}\n`)
+  return {
+    ...gated,
+    load({ argv, env }, folder) {
+      checkInvocation({ argv, env })
+      const lines = [
+        // A relative path works also where the user may not search the folders above.
+        `cd -P ${quote(`./${folder}`)} || exit 126`,
+        ...awaitGate,
+        ...Object.entries(env).map(([name, value]) => `export ${name}=${quote(value)}`),
+        `set -- ${argv.map(quote).join(' ')}`,
+        ...execLines,
+      ]
+      // In braces, so that none of it runs unless all of it arrives.
+      stdin?.end(`{\n${lines.join('\n')} </dev/null\n}\n`)
+    },
+    abandon() {
+      stdin?.destroy()
+      gated.abandon()
+    },
+  }
+}
+
+async function spawnShell(
+  command: Command,
+  stdin: number | 'ignore' | 'pipe',
+  pipes: Pipes,
+): Promise<{ gated: GatedProcess; stdin: Writable | null }> {
+  const { env, cwd, user, wrapper } = command
+  const [program = '', ...args] = command.argv
   const joinFds: number[] = []
   let out: Pipe | undefined
   let err: Pipe | undefined
@@ -86,7 +141,7 @@ export async function spawnGated(command: Command, pipes: Pipes): Promise<GatedP
     out = pipes.take(user)
     err = pipes.take(user)
     for (const path of command.joins) joinFds.push(openSync(path, 'w'))
-    const stdio: StdioOptions = [stdinFd, out?.writeFd ?? 'pipe', err?.writeFd ?? 'pipe', 'pipe', ...joinFds]
+    const stdio: StdioOptions = [stdin, out?.writeFd ?? 'pipe', err?.writeFd ?? 'pipe', 'pipe', ...joinFds]
     // libuv enters the folder before it changes user, and drops supplementary groups when it does.
     child = spawn(program, args, { cwd, env, ...(wrapper ? {} : user), detached: true, stdio })
     if (child.pid === undefined) await once(child, 'spawn')
@@ -110,7 +165,7 @@ export async function spawnGated(command: Command, pipes: Pipes): Promise<GatedP
       received = (received + bytes).slice(0, 2)
     })
   const didExec = new Promise<boolean>((resolve) => gate.on('close', () => resolve(received === '+')))
-  return {
+  const gated: GatedProcess = {
     leader,
     stdout: reader(out, child.stdout),
     stderr: reader(err, child.stderr),
@@ -121,6 +176,7 @@ export async function spawnGated(command: Command, pipes: Pipes): Promise<GatedP
     },
     abandon: () => gate.destroy(),
   }
+  return { gated, stdin: child.stdin }
 }
 
 function exitOf(child: ChildProcess): Promise<Status> {

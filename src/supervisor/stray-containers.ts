@@ -7,7 +7,7 @@ import { holderSuffix } from './connect-holder.ts'
 import { isNoSuchContainer, removeContainer } from './container.ts'
 import { containerWorkDir } from './container-flags.ts'
 import { runEngine } from './engine.ts'
-import { recordsDir } from './layout.ts'
+import { recordsDir, workRoot } from './layout.ts'
 import { isMark } from './locator.ts'
 import type { Engine } from './protocol.ts'
 
@@ -60,6 +60,6 @@ export class StrayContainers {
       await runEngine(engine, ['container', 'inspect', '--format', '{{json .Mounts}}', name]),
     )
     const folder = mounts?.find(({ Destination }) => Destination === containerWorkDir)?.Source
-    return folder && dirname(folder) === join(this.dir, 'work') ? basename(folder) : null
+    return folder && dirname(folder) === workRoot(this.dir) ? basename(folder) : null
   }
 }

@@ -10,13 +10,13 @@ import { listFolder, tryTo } from '../system/files.ts'
 import { removeTree } from '../system/programs.ts'
 import { LazyMap } from '../util/lazy-map.ts'
 import { Cgroups } from './cgroup.ts'
-import { probeContainer, probeProcess, probeSuffix } from './command-probe.ts'
+import { probeContainer, probeProcess } from './command-probe.ts'
 import { withListeners } from './connect-driver.ts'
 import { ContainerDriver } from './container-driver.ts'
 import { type Driver, interrupted, type OutputSink, type RunContext } from './driver.ts'
 import { execDriver } from './exec-drivers.ts'
 import { removeImageVolumes } from './image-volumes.ts'
-import { fileName, outputDir, sessionSocket, supervisorDir, workDir } from './layout.ts'
+import { fileName, outputDir, probeSuffix, sessionSocket, supervisorDir, workDir } from './layout.ts'
 import type { RunLocator } from './locator.ts'
 import { OomWatcher } from './oom-watcher.ts'
 import { endOrphan } from './orphans.ts'
@@ -29,6 +29,7 @@ import { type Attempt, Run, type StopCause } from './run.ts'
 import { type Outcome, RunStore, unknown } from './run-store.ts'
 import { Session } from './session.ts'
 import { runOf } from './session-process.ts'
+import { Spares } from './spare.ts'
 import { isRetiredSocket, retiredSocket } from './succession.ts'
 
 interface ActiveRun {
@@ -51,6 +52,7 @@ interface ActiveRun {
  */
 export class Supervisor {
   readonly id: string = randomBytes(8).toString('hex')
+  readonly spares: Spares
   private readonly current = new Map<string, ActiveRun>()
   private readonly records: RunStore
   private readonly context: RunContext
@@ -64,9 +66,10 @@ export class Supervisor {
     dir: string,
     private readonly onEnded: () => void,
   ) {
-    const pipes = new Pipes(join(supervisorDir(dir), 'pipes'))
-    this.context = { dir, cgroups: new Cgroups(), pipes, oomWatcher: new OomWatcher() }
     this.records = new RunStore(dir)
+    const shared = { dir, cgroups: new Cgroups(), pipes: new Pipes(join(supervisorDir(dir), 'pipes')) }
+    this.spares = new Spares({ ...shared, records: this.records }, (work) => this.whileBusy(work))
+    this.context = { ...shared, oomWatcher: new OomWatcher(), spares: this.spares }
     this.inherit()
   }
 
@@ -186,6 +189,7 @@ export class Supervisor {
   /** They are interrupted: nobody asked for these instances to stop. */
   stopAll(): void {
     this.stopping = true
+    this.spares.drop()
     for (const { run } of this.current.values())
       run.stop(interrupted('the supervisor was told to stop, as at a shutdown'))
   }

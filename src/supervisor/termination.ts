@@ -1,5 +1,5 @@
 import { uptimeMs } from '../system/boot.ts'
-import type { Handle } from './driver.ts'
+import type { Handle } from './locator.ts'
 
 const maxPauseMs = 100
 

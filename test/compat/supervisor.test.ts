@@ -1,16 +1,27 @@
 import { execFileSync, spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { cpSync, readdirSync, writeFileSync } from 'node:fs'
+import { cpSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { connect } from 'node:net'
 import { join } from 'node:path'
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import type { Launch } from '../../src/host/runtime.ts'
 import { argvOf } from '../../src/model/template.ts'
+import { version } from '../../src/model/version.ts'
 import { encodeLine, type Request, readLines, type SupervisorMessage } from '../../src/supervisor/protocol.ts'
 import { retire } from '../../src/supervisor/succession.ts'
 import { uptimeMs } from '../../src/system/boot.ts'
 import { launchOf } from '../contract/runtime.ts'
-import { dist, isRunning, oddVariables, parseEnv, sh, type TestNode, testNode, until } from '../supervisor/node.ts'
+import {
+  dist,
+  isRunning,
+  oddVariables,
+  parseEnv,
+  sh,
+  supervisorProgram,
+  type TestNode,
+  testNode,
+  until,
+} from '../supervisor/node.ts'
 import { buildMs, oldRelease } from './release.ts'
 
 const setup = { hookDir: '/', hookHome: '/', allowedPaths: [], engines: [], runFlags: [] }
@@ -20,10 +31,10 @@ const forever = sh('echo $$; exec sleep 600')
 /** This build, under the name of another release. */
 function otherRelease(node: TestNode) {
   const copy = join(node.base, 'other/dist')
-  for (const folder of ['supervisor', 'system', 'model', 'util']) {
-    cpSync(join(dist, folder), join(copy, folder), { recursive: true })
-  }
-  writeFileSync(join(copy, 'model/version.js'), "export const version = '0.0.1'")
+  mkdirSync(join(copy, 'supervisor'), { recursive: true })
+  const program = readFileSync(supervisorProgram, 'utf8')
+  expect(program).toContain(`"${version}"`)
+  writeFileSync(join(copy, 'supervisor/main.js'), program.replace(`"${version}"`, '"0.0.1"'))
   cpSync(join(dist, '../package.json'), join(copy, '../package.json'))
   return join(copy, 'supervisor/main.js')
 }

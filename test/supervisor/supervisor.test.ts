@@ -39,14 +39,9 @@ test('no supervisor runs until one is needed, and it loads no package', async ()
   const node = testNode({ nodeFile: { allow: { runtimes: ['process'] } } })
   await node.runtime.abilities()
   expect(node.supervisors()).toEqual([])
-  const files = new Set([supervisorProgram])
-  for (const file of files) {
-    for (const [, name = ''] of readFileSync(file, 'utf8').matchAll(/^(?:import|export)\b.* from '(.*)';$/gm)) {
-      expect(name).toMatch(/^(node:|\.)/)
-      if (name.startsWith('.')) files.add(join(file, '..', name))
-    }
-  }
-  expect(files.size).toBeGreaterThan(10)
+  const imported = readFileSync(supervisorProgram, 'utf8').match(/(?<=\bfrom\s*")[\w:./@-]+(?=";)/g) ?? []
+  expect(imported).toContain('node:child_process')
+  expect(imported.filter((name) => !name.startsWith('node:'))).toEqual([])
 })
 
 test('of supervisors started together, one stays', async () => {

@@ -17,9 +17,11 @@ function after(ms: number, run: () => void): Cancel {
     return () => clearImmediate(immediate)
   }
   const dueMs = now() + ms
+  // A long wait can afford the millisecond, and then wakes the process only once.
+  const spareMs = ms >= 100 ? 1 : 0
   let timer: NodeJS.Timeout
   const wait = (leftMs: number): void => {
-    timer = setTimeout(check, Math.min(Math.ceil(leftMs), longestTimerMs))
+    timer = setTimeout(check, Math.min(Math.ceil(leftMs) + spareMs, longestTimerMs))
   }
   // Node's timers can be a millisecond early, and a caller may compare its deadline with now().
   const check = (): void => {
@@ -62,4 +64,29 @@ export const systemRandom: Random = {
     return bytes
   },
   fraction: (): number => pool.readUIntBE(draw(6), 6) / 2 ** 48,
+}
+
+/** A node's logic has no `stop` of its own: it stops when its timers do. */
+export function stoppable(clock: Clock): Clock & { stop(): void } {
+  const timers = new Set<Cancel>()
+  let stopped = false
+  return {
+    ...clock,
+    after(ms, run) {
+      if (stopped) return () => undefined
+      const cancel = clock.after(ms, () => {
+        timers.delete(cancel)
+        run()
+      })
+      timers.add(cancel)
+      return () => {
+        timers.delete(cancel)
+        cancel()
+      }
+    },
+    stop() {
+      stopped = true
+      for (const cancel of timers) cancel()
+    },
+  }
 }
