@@ -19,6 +19,7 @@ import type { Records } from '../mesh/records.ts'
 import type { Replication } from '../mesh/replication.ts'
 import type { Roster } from '../mesh/roster.ts'
 import type { Server } from '../mesh/server.ts'
+import type { Starts } from '../mesh/starts.ts'
 import type { NodeId } from '../model/node.ts'
 import type { Decision } from '../protocol/decision.ts'
 import type { Rank } from '../scheduler/order.ts'
@@ -71,6 +72,7 @@ export interface ControllerParts {
   dialer: Dialer
   server: Server
   caller: Caller
+  starts: Starts
   replication: Replication
   catalog: Catalog
   claims: Claims

@@ -4,6 +4,7 @@ import type { Dialer } from '../mesh/dialer.ts'
 import type { Links } from '../mesh/links.ts'
 import type { Presence } from '../mesh/presence.ts'
 import type { Roster } from '../mesh/roster.ts'
+import type { Starts } from '../mesh/starts.ts'
 import { whyNoRoom } from '../model/fit.ts'
 import { limits } from '../model/limits.ts'
 import type { NodeId } from '../model/node.ts'
@@ -34,6 +35,7 @@ export interface SenderParts {
   presence: Presence
   dialer: Dialer
   caller: Caller
+  starts: Starts
   claims: Claims
   decisions: Decisions
   transitions: Transitions
@@ -64,7 +66,7 @@ export class Sender {
 
   /** Sends a decision's one `place`. Whatever becomes of it, it is never signed again. */
   private place(decision: Decision, workload: Workload, avoid: string[] | undefined): void {
-    const { env, store, dialer, caller, claims, decisions, transitions } = this.parts
+    const { env, store, dialer, caller, starts, claims, decisions, transitions } = this.parts
     const { id, uid, node, template } = decision
     const body = { version: workload.sealed, previous: template !== workload.template?.hash, claim: claims.get(uid) }
     dialer.dialEagerly(node)
@@ -75,7 +77,8 @@ export class Sender {
           // While it waited for room, it may have been given up.
           if (decisions.get(id)?.state !== 'sent') return
           const image = this.parts.imagePins.get(decision)
-          this.take(decision, await caller.call(node, place, { ...body, image, avoid }, aboutOf(decision)))
+          const answer = caller.call(node, place, { ...body, image, avoid }, aboutOf(decision))
+          this.take(decision, await starts.track(answer))
           this.endBackoffIfFull(decision, workload)
         })
       } catch (error) {

@@ -30,6 +30,7 @@ import type { StoredCursor } from './replication/cursors.ts'
 import { Replication } from './replication.ts'
 import { Roster, wrongKey } from './roster.ts'
 import { Server } from './server.ts'
+import { Starts } from './starts.ts'
 import { Streams } from './streams.ts'
 import { Tokens } from './tokens.ts'
 import { UserScopes } from './user-scopes.ts'
@@ -80,6 +81,7 @@ export class Mesh {
   readonly dialer: Dialer
   readonly server: Server
   readonly caller: Caller
+  readonly starts: Starts
   readonly streams: Streams
   readonly replication: Replication
   readonly invites: Invites
@@ -176,6 +178,7 @@ export class Mesh {
     this.dialer = new Dialer(env, this, network)
     this.server = new Server(env, this)
     this.caller = new Caller(env, this, this.server)
+    this.starts = new Starts(env.clock)
     this.streams = new Streams(env, this, this.caller, this.server)
     this.replication = new Replication(env, this, this.caller, this.server, cursors)
     this.invites = new Invites(env, this)

@@ -70,6 +70,8 @@ export class Records {
   private readonly recent = new Cache<string, SignedRecord | null>(1024)
   /** By hash. Saves verifying again the admissions on each new link, and a record that several peers send. */
   private readonly opened = new Cache<string, SignedRecord>(256)
+  /** The same for long ones, such as a spec that comes with each of many placements. */
+  private readonly openedLong = new Cache<string, SignedRecord>(4)
   private readonly rows: Table<Row>
   private readonly feeds: Table<string>
   private readonly meta: Table<Heads>
@@ -115,15 +117,18 @@ export class Records {
     if (sealed.length > limits.recordBytes)
       throw new BerthError('oversized', `a record may hold at most ${limits.recordBytes} bytes`)
     const hash = sha256(sealed)
-    const known = this.opened.get(hash)
-    if (known) return known
-    const record = withHash(this.messageSigner.verify('record', sealed, recordSchema), hash)
-    return sealed.length > smallRecordBytes ? record : this.opened.set(hash, record)
+    const opened = this.openedLike(sealed)
+    return (
+      opened.get(hash) ?? opened.set(hash, withHash(this.messageSigner.verify('record', sealed, recordSchema), hash))
+    )
   }
 
   /** Signs a record of this node's own and stores it, unless one that beats it is there. */
   sign<R extends MeshRecord>(tx: Transaction, value: R): SignedRecord<R['kind']> {
-    return this.keep(tx, this.messageSigner.sign('record', value)) as SignedRecord<R['kind']>
+    const record = this.keep(tx, this.messageSigner.sign('record', value))
+    // This node's own host is about to be sent it.
+    if (value.kind === 'workload') this.openedLike(record.sealed).set(record.hash, record)
+    return record as SignedRecord<R['kind']>
   }
 
   /** The same for one that this node has drafted and had a token sign. */
@@ -198,6 +203,10 @@ export class Records {
 
   isHistory({ sealed }: FeedItem): boolean {
     return this.historyTest(readSigned<MeshRecord>(sealed).value)
+  }
+
+  private openedLike(sealed: Uint8Array): Cache<string, SignedRecord> {
+    return sealed.length > smallRecordBytes ? this.openedLong : this.opened
   }
 
   private isWithheld({ path }: FeedItem): boolean {

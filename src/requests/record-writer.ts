@@ -2,6 +2,7 @@ import type { Presence } from '../mesh/presence.ts'
 import type { Records } from '../mesh/records.ts'
 import type { Replication } from '../mesh/replication.ts'
 import type { Roster } from '../mesh/roster.ts'
+import type { Starts } from '../mesh/starts.ts'
 import { timing } from '../model/limits.ts'
 import type { NodeId } from '../model/node.ts'
 import type { Store } from '../store/store.ts'
@@ -28,6 +29,7 @@ export interface RecordWriterComponents {
   roster: Roster
   presence: Presence
   replication: Replication
+  starts: Starts
   authorizer: Authorizer
 }
 
@@ -57,7 +59,7 @@ export class RecordWriter {
 
   /** The same for records that are committed already. */
   async replicate(sealed: Uint8Array[]): Promise<number> {
-    const { store, roster, presence, replication, id } = this.components
+    const { store, roster, presence, replication, starts, id } = this.components
     await store.synced().catch((error: unknown) => {
       if (!hasCode(error, 'disk-failing')) throw error
       throw new BerthError(
@@ -69,6 +71,7 @@ export class RecordWriter {
     const offers = roster.peers
       .filter((peer) => peer.id !== id && presence.isOnline(peer.id))
       .map(async (peer) => {
+        await starts.giveWay()
         if (await replication.offerTo(peer.id, sealed)) stored++
       })
     await within(this.components.env.clock, timing.hostAnswerMs, Promise.all(offers))

@@ -50,6 +50,8 @@ export class Store {
   private readonly pages: Pages
   private readonly blocks = new Cache<string, Block>(8)
   private readonly epochs: Table<Epoch>
+  /** Each message and each commit for a workload reads its epoch several times. */
+  private readonly recentEpochs = new Cache<string, Epoch>(256)
   private readonly ageOffsetMs: number
   private readonly deferred = new Map<string, unknown>()
   private format: number
@@ -185,7 +187,7 @@ export class Store {
 
   /** The one epoch that this node's host and controller share for a workload. */
   epoch(uid: string): Epoch {
-    return this.epochs.get(uid) ?? firstEpoch
+    return this.recentEpochs.get(uid) ?? this.recentEpochs.set(uid, this.epochs.get(uid) ?? firstEpoch)
   }
 
   /** For a write that is planned now. */
@@ -195,11 +197,18 @@ export class Store {
 
   raiseEpoch(tx: Transaction, uid: string, epoch: Epoch): void {
     this.epochs.put(tx, uid, raiseEpoch(this.epoch(uid), epoch))
+    this.epochChanged(tx, uid)
   }
 
   /** Only for a workload that is pruned. */
   dropEpoch(tx: Transaction, uid: string): void {
     if (this.epochs.get(uid)) this.epochs.delete(tx, uid)
+    this.epochChanged(tx, uid)
+  }
+
+  private epochChanged(tx: Transaction, uid: string): void {
+    this.recentEpochs.delete(uid)
+    tx.undo(() => this.recentEpochs.delete(uid))
   }
 
   /** Makes all of `change` or, if it throws, none. */

@@ -92,6 +92,8 @@ export function toBase64(sealed: Uint8Array): string {
 export class MessageSigner {
   readonly id: NodeId
   private readonly key: Uint8Array
+  /** A call to this node itself hands over the very bytes that were signed, which need no check. */
+  private readonly own = new WeakMap<Uint8Array, Domain>()
 
   constructor(
     readonly identity: Identity,
@@ -103,10 +105,13 @@ export class MessageSigner {
 
   sign(domain: Domain, fields: object): Uint8Array {
     const payload = payloadOf(this.mesh, fields)
-    return Buffer.concat([this.key, this.identity.sign(signedBytes(domain, payload)), payload])
+    const sealed = Buffer.concat([this.key, this.identity.sign(signedBytes(domain, payload)), payload])
+    if ('to' in fields && fields.to === this.id) this.own.set(sealed, domain)
+    return sealed
   }
 
   verify<T>(domain: Domain, sealed: Uint8Array, schema: z.ZodType<T>): Signed<T> {
-    return verifySigned(this.identity.verify, this.mesh, domain, sealed, schema)
+    const verify: Verify = this.own.get(sealed) === domain ? () => true : this.identity.verify
+    return verifySigned(verify, this.mesh, domain, sealed, schema)
   }
 }
