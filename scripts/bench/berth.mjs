@@ -3,6 +3,8 @@ import { poll } from '#dist/cli/demo/poll'
 import { Sandbox } from '#dist/cli/demo/sandbox'
 import { Internet, machineOf } from './hosts.mjs'
 
+/** @import { NodePlan } from '#dist/cli/demo/sandbox' */
+
 /** Real daemons with their default settings, each in a network namespace or all on loopback. */
 export class Berth {
   name = 'Berth'
@@ -11,8 +13,9 @@ export class Berth {
   /** @type {Map<LocalNode, import('./hosts.mjs').Machine>} */
   machines = new Map()
 
-  /** @param {{ namespaces: boolean, roles?: ('peer' | 'worker')[] }} options */
-  constructor({ namespaces, roles = ['peer', 'peer', 'peer'] }) {
+  /** @param {{ namespaces: boolean, roles?: ('peer' | 'worker')[] } & Pick<NodePlan, 'config' | 'env'>} options */
+  constructor({ namespaces, roles = ['peer', 'peer', 'peer'], ...plan }) {
+    this.plan = plan
     this.roles = roles
     this.internet = namespaces ? new Internet() : undefined
   }
@@ -38,6 +41,7 @@ export class Berth {
       const machine = this.internet && (await machineOf(this.internet))
       const invited = await this.nodes[0]?.client.call('POST /v1/invites', { body: { role } })
       const node = await this.sandbox.prepare({
+        ...this.plan,
         name: `n${this.nodes.length + 1}`,
         flags: invited ? ['--join', invited.invite] : [],
         ...(machine && { host: '0.0.0.0', prefix: machine.prefix }),

@@ -6,7 +6,7 @@ import { quantile } from './starts.mjs'
 /** @import { Figures } from './report.mjs' */
 
 /** @type {Record<string, string>} */
-const colours = { Berth: '#0b63c5', Nomad: '#b4530a', spawn: '#5f6670' }
+const colours = { Berth: '#0b63c5', Nomad: '#b4530a', floor: '#2e7d4f', spawn: '#5f6670' }
 const [width, height, left, right, top, bottom] = [720, 300, 56, 700, 52, 256]
 const ticksMs = [1, 3, 10, 30, 100, 300, 1000, 3000]
 /** @param {number} ms */

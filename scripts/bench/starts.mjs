@@ -9,7 +9,7 @@ import { cpuMsOf, megabytesOf } from './hosts.mjs'
 
 /** @typedef {{ name: string, count: number, node?: string }} Job */
 /** @typedef {Job & { argv: [string, ...string[]] }} Submission */
-/** @typedef {Record<'samples' | 'instances' | 'rounds' | 'idleS', number>} Options */
+/** @typedef {Record<'samples' | 'instances' | 'jobs' | 'rounds' | 'idleS', number>} Options */
 
 /**
  * What is compared. `submit` gives the time at which it began, if the system times itself.
@@ -93,6 +93,7 @@ export async function idle(system, { idleS }) {
   return {
     idleCpuPercent: (100 * (cpuMsOf(system.pids) - beforeMs)) / (nowMs() - sinceMs) / nodes,
     idleRssMb: megabytesOf(system.pids, 'Rss') / nodes,
+    idlePssMb: megabytesOf(system.pids, 'Pss') / nodes,
   }
 }
 
@@ -111,7 +112,8 @@ export async function one(system, { samples }, bell) {
     await system.remove(name)
     await delay(100)
   }
-  return { samplesMs, medianMs: quantile(samplesMs, 0.5), p99Ms: quantile(samplesMs, 0.99) }
+  const firstMs = Math.max(...samplesMs.slice(0, 3))
+  return { samplesMs, firstMs, medianMs: quantile(samplesMs, 0.5), p99Ms: quantile(samplesMs, 0.99) }
 }
 
 /**
