@@ -207,8 +207,38 @@ export const mutants = [
   mutant(
     'a frozen owner takes the others for lost',
     'an owner that was frozen',
-    'mesh/presence',
-    'if (now - this.tickedAtMs > stallMs) this.listeningSinceMs = now',
+    'mesh/listening',
+    'if (now - this.tickedAtMs > stallMs) this.sinceMs = now this.pause(this.tickedAtMs + lateMs, now)',
+  ),
+  mutant(
+    'a stand-in logs no statement',
+    'logs each statement once',
+    'controller/reconciler',
+    'if (!isOwner) this.statements.logSoon(workload)',
+  ),
+  mutant(
+    "a stand-in's status waits for its survey",
+    'waits for one host still shows',
+    'controller/queue',
+    'this.onDemand.add(uid)',
+  ),
+  mutant(
+    'silence counts while a peer is behind',
+    'behind on its own work',
+    'mesh/listening',
+    'this.pause(this.tickedAtMs + lateMs, now)',
+  ),
+  mutant(
+    'silence counts while a peer takes links',
+    'still taking links',
+    'mesh/listening',
+    'this.pause(now, now + this.pausedForMs)',
+  ),
+  mutant(
+    'silence waits for one node that keeps coming back',
+    'another keeps coming back',
+    'mesh/listening',
+    'this.linkedAtMs.set(node, now)',
   ),
   mutant(
     "a host's spec is not recovered",

@@ -45,6 +45,8 @@ export class Catalog {
   private readonly names: Table<string[]>
   private readonly incarnations: Table<number>
   private readonly parsed = new Cache<string, Workload>(spareParsed)
+  /** Those that were alone with their name when that was last looked up, which every reconcile does. */
+  private readonly unrivalled = new WeakSet<Workload>()
 
   constructor(
     clock: Clock,
@@ -127,6 +129,13 @@ export class Catalog {
       uid,
     ]
     return lowest(this.holders(this.names.get(name) ?? []), rank)
+  }
+
+  hasRival(workload: Workload): boolean {
+    if (this.unrivalled.has(workload)) return false
+    if (this.names.get(workload.name)?.some((uid) => uid !== workload.uid)) return true
+    this.unrivalled.add(workload)
+    return false
   }
 
   /** In order of name. */
@@ -231,6 +240,7 @@ export class Catalog {
       this.names.put(tx, name, [...rivals, uid])
       this.index.add(tx, workload)
       this.noteIncarnation(tx, origin)
+      for (const rival of this.holders(rivals)) this.unrivalled.delete(rival)
       for (const rival of rivals) this.touch(tx, rival)
     }
     if (replaced) this.closings.reopen(tx, uid)

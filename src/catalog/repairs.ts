@@ -18,9 +18,10 @@ export class Repairs {
   constructor(private readonly parts: RepairsParts) {}
 
   /** Of two workloads that were given one name on the two sides of a split, every peer deletes the same. */
-  deleteIfDuplicate({ uid, name, version }: Workload): void {
+  deleteIfDuplicate(workload: Workload): void {
+    const { uid, name, version } = workload
     const { catalog, records, store } = this.parts
-    const keeper = catalog.named(name)
+    const keeper = catalog.hasRival(workload) && catalog.named(name)
     if (!keeper || keeper.uid === uid || catalog.tombstone(uid)) return
     const reason = `its name was also given to ${keeper.uid}, which keeps it`
     store.commit((tx) => records.sign(tx, { kind: 'tombstone', origin: version.origin, final: false, reason }))

@@ -76,8 +76,8 @@ export class Fleet {
     const facts = directory.facts(id)
     const silentMs = presence.silentMs(id)
     const linked = presence.isOnline(id) && facts && this.loads.has(id)
-    const { expected } = this
-    return {
+    const load = this.expected.get(id)
+    const host = {
       id,
       name: member.name,
       labels: this.labels.of(id),
@@ -86,11 +86,11 @@ export class Fleet {
       offline: !linked ? 'it is offline' : presence.isWritable(id) ? undefined : 'it cannot write to its disk',
       quiet: presence.isQuiet(id),
       silentMs,
+      pausedForMs: silentMs > 0 ? presence.pausedForMs : 0,
       shuttingDown: this.isShuttingDown(id),
-      // Only a plan that looks for a node reads it.
-      get load(): Load {
-        return expected.of(id)
-      },
+      load: load ?? noLoad,
     }
+    // Only a plan that looks for a node reads it. A getter on every host would cost that plan more than the sums do.
+    return load ? host : Object.defineProperty(host, 'load', { get: () => this.expected.of(id) })
   }
 }

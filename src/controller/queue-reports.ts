@@ -177,7 +177,7 @@ export class QueueReports {
     outbox.sent = ''
     outbox.sentAtMs = store.age()
     const call = caller.call(peer, reportQueue, { life: store.life, seq: ++this.seq, ...report, loads })
-    // A call lasts for as long as its link is busy, and one that was lost must not hold up the later reports.
+    // A call waits longer on a slow link, and one that was lost must not hold up the later reports for that long.
     if (await within(env.clock, timing.callMs, call)) outbox.sent = content
     const items = report.nodeSets.reduce((sum, { length }) => sum + length, report.lines.length + report.running.length)
     await pause(env.clock, Math.min(gap.mostMs, Math.max(gap.leastMs, items * gap.msPerItem)))

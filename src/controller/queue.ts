@@ -30,6 +30,7 @@ export class Queue {
   /** The workloads that are within their rate limit, and those of them that have been added meanwhile. */
   private readonly limited = new Map<string, Cancel>()
   private readonly postponed = new Set<string>()
+  private readonly onDemand = new Set<string>()
   /** Numbers the queued and postponed workloads in the order in which they came. */
   private readonly tickets = new Map<string, number>()
   private nextTicket = 0
@@ -59,6 +60,11 @@ export class Queue {
     this.draining ??= Promise.resolve().then(() => this.drain())
   }
 
+  /** For a change that is not worth a reconcile of its own, unless somebody asks for the status before the next. */
+  addOnDemand(uid: string): void {
+    this.onDemand.add(uid)
+  }
+
   /** Adds it whatever its rate limit. */
   addNow(uid: string): void {
     this.limited.get(uid)?.()
@@ -81,6 +87,9 @@ export class Queue {
   /** Resolves once the workload has been reconciled since all that happened before. */
   async settled(uid: string): Promise<void> {
     if (this.postponed.has(uid)) this.addNow(uid)
+    while (this.queued.has(uid)) await pause(this.env.clock, 0)
+    if (!this.onDemand.has(uid)) return
+    this.addNow(uid)
     while (this.queued.has(uid)) await pause(this.env.clock, 0)
   }
 
@@ -116,6 +125,7 @@ export class Queue {
     const { clock, random } = this.env
     this.remove(uid)
     this.tickets.delete(uid)
+    this.onDemand.delete(uid)
     this.timers.get(uid)?.()
     this.timers.delete(uid)
     let againInMs: number

@@ -23,6 +23,7 @@ import type { QuotaUse } from './quota-use.ts'
 import type { Rollouts } from './rollouts.ts'
 import { dueTimesNow, type SchedulesParts } from './schedules.ts'
 import type { Situations } from './situations.ts'
+import { StandInStatements } from './stand-in-statements.ts'
 import type { Statuses } from './statuses.ts'
 import { findingsOf, type TakeoverParts } from './takeover.ts'
 import type { Transitions } from './transitions.ts'
@@ -57,8 +58,11 @@ const never = Number.POSITIVE_INFINITY
 export class Reconciler {
   /** The workloads whose spec is of a later release. */
   readonly unreadable = new Set<string>()
+  readonly statements: StandInStatements
 
-  constructor(private readonly parts: ReconcilerParts) {}
+  constructor(private readonly parts: ReconcilerParts) {
+    this.statements = new StandInStatements(parts)
+  }
 
   /** Returns in how many milliseconds to reconcile again; 0 if it must be at once. */
   reconcile(uid: string): number {
@@ -108,11 +112,13 @@ export class Reconciler {
 
   /** An owner and a stand-in plan alike. The owner then carries the plan out, and the stand-in at most claims. */
   private act(workload: ReadableWorkload, responsibility: 'owner' | 'stand-in'): number {
-    const { store, claims, census, poller, situations, holds, rollouts, statuses, executor, wakeups } = this.parts
+    const { store, census, poller, situations, holds, rollouts, statuses, executor, wakeups } = this.parts
     const isOwner = responsibility === 'owner'
     const fence = store.fence(workload.uid)
     const awaited = census.advance(workload, !isOwner)
-    poller.surveys.ask(workload, awaited)
+    const hasJoinedOthers = poller.surveys.ask(workload, awaited)
+    if (!isOwner) this.statements.logSoon(workload)
+    if (!isOwner && hasJoinedOthers) return wakeups.awaitSurvey(workload)
 
     const situation = situations.of(workload, responsibility)
     const plan = makePlan(situation)
@@ -123,13 +129,18 @@ export class Reconciler {
       const { overdue, rollBack, wakeInMs = never } = rollouts.track(tx, situation, plan, isOwner)
       statuses.update(tx, situation, plan, { failure: overdue, dueTimes: intent.dueTimes })
       if (isOwner) holds.release(tx, situation, plan)
-      else this.parts.catalog.statements.ensureLogged(tx, workload)
       if (isOwner) executor.execute(tx, { ...intent, rollBack })
-      else if (shouldClaim(findingsOf(this.parts, { ...intent, rollBack }, awaited))) claims.take(tx)
+      else if (shouldClaim(findingsOf(this.parts, { ...intent, rollBack }, awaited))) this.claim(tx, workload)
       return wakeInMs
     })
     this.parts.quotaUse.record(intent, awaited)
     return Math.max(1, Math.min(deadlineInMs, holds.watch(situation, plan), wakeups.update(intent, isOwner, awaited)))
+  }
+
+  /** The statement cannot wait for its turn, since an owner may remove the workload at once. */
+  private claim(tx: FencedTransaction, workload: ReadableWorkload): void {
+    this.parts.catalog.statements.ensureLogged(tx, workload)
+    this.parts.claims.take(tx)
   }
 
   /** Returns whether there were any. */

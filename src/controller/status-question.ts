@@ -1,5 +1,6 @@
 import type { Catalog } from '../catalog/catalog.ts'
 import type { Claims } from '../catalog/claims.ts'
+import type { Presence } from '../mesh/presence.ts'
 import type { NodeId } from '../model/node.ts'
 import { answerCounts } from '../protocol/custody.ts'
 import { type Epoch, trustOwnEpoch } from '../protocol/epoch.ts'
@@ -17,6 +18,7 @@ import type { Transitions } from './transitions.ts'
 
 export interface StatusQuestionParts {
   store: Store
+  presence: Presence
   catalog: Catalog
   claims: Claims
   decisions: Decisions
@@ -63,7 +65,7 @@ export class StatusQuestion {
 
   /** Returns false if the question must be asked again. */
   takeAnswer(news: News | undefined, rosterMerged: boolean): boolean {
-    const { catalog, polls, reports, queue } = this.parts
+    const { presence, catalog, polls, reports, queue } = this.parts
     const { node, uid, poll } = this
     if (news?.uid !== uid) throw new BerthError('malformed', 'the answer is about another workload')
     const reportsRecorded = reports.learn(node, news, this.owned ? this.epoch : undefined)
@@ -72,8 +74,12 @@ export class StatusQuestion {
     if (!poll || poll !== polls.get(uid) || !workload) return true
     if (poll.isStandIn) polls.observe(uid, node, reports.observe(node, workload, news, poll.observed.get(node) ?? []))
     const counts = poll.isStandIn || answerCounts({ reportsRecorded, rosterMerged })
+    // The survey's last answer brings a reconcile in any case.
+    const canWait =
+      poll.isStandIn && !poll.answered.has(node) && typeof poll.way === 'object' && poll.way.awaitsAny(presence)
     if (counts) poll.answered.add(node)
-    queue.add(uid)
+    if (canWait) queue.addOnDemand(uid)
+    else queue.add(uid)
     return counts
   }
 

@@ -1,3 +1,4 @@
+import type { Presence } from '../mesh/presence.ts'
 import type { Roster } from '../mesh/roster.ts'
 import type { Member, NodeId } from '../model/node.ts'
 import type { SurveyQuestion } from '../wire/survey.ts'
@@ -34,6 +35,12 @@ export class Survey {
     const unasked = hosts.map(({ id }) => id).filter((id) => !this.open.has(id) && !this.answered.has(id))
     for (const id of unasked) this.open.add(id)
     return unasked
+  }
+
+  /** Whether a host that can answer has yet to. */
+  awaitsAny(presence: Pick<Presence, 'isWritable'>): boolean {
+    for (const node of this.open) if (presence.isWritable(node)) return true
+    return false
   }
 
   close(node: NodeId): void {

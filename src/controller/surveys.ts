@@ -49,18 +49,20 @@ export class Surveys {
     private readonly asker: Asker,
   ) {}
 
-  /** Sees to it that the workload's poll gets an answer from each of the nodes. */
-  ask(workload: Workload, awaited: NodeId[]): void {
+  /** Sees to it that the workload's poll gets an answer from each of the nodes. Says whether it has just joined others. */
+  ask(workload: Workload, awaited: NodeId[]): boolean {
     const { uid } = workload
     const { polls, roster } = this.parts
     const poll = polls.get(uid)
-    if (!poll || awaited.length === 0) return
+    if (!poll || awaited.length === 0) return false
+    const isNew = poll.way === undefined
     poll.way ??= this.gather(workload, poll) ? 'gathering' : 'alone'
     if (poll.way === 'alone') for (const node of awaited) this.asker.ask(node, uid)
     else if (poll.way !== 'gathering') {
       for (const node of poll.way.takeUnasked(roster)) this.asker.survey(node, poll.way)
       for (const node of poll.named) if (!poll.answered.has(node)) this.asker.ask(node, uid)
     }
+    return isNew && poll.way === 'gathering'
   }
 
   isUnderWay(survey: Survey): boolean {
@@ -78,8 +80,11 @@ export class Surveys {
     }
     survey.close(node)
     // Until then an answer changes no plan. A host that goes offline, or counts as lost, wakes them too.
-    for (const other of survey.open) if (presence.isWritable(other)) return
-    for (const [uid] of survey.polls.filter(isCurrent)) queue.add(uid)
+    if (survey.awaitsAny(presence)) return
+    for (const [uid, { named, answered }] of survey.polls.filter(isCurrent)) {
+      if ([...named].some((other) => !answered.has(other) && presence.isWritable(other))) queue.addOnDemand(uid)
+      else queue.add(uid)
+    }
   }
 
   /** Says whether the poll can be part of a survey. */

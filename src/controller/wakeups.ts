@@ -65,6 +65,13 @@ export class Wakeups {
     return Math.min(plan.wakeInMs, backoffMs, ...timers)
   }
 
+  /** For a stand-in that has yet to hear any host, and so has nothing to plan from. Returns as `update` does. */
+  awaitSurvey({ uid, template }: ReadableWorkload): number {
+    this.watchingNodes.add(uid)
+    this.parts.queue.addOnDemand(uid)
+    return template.lostAfterMs
+  }
+
   clear(uid: string): void {
     this.watchingNodes.delete(uid)
     this.wait(uid, undefined)
@@ -80,6 +87,6 @@ export class Wakeups {
   private lostInMs(nodes: NodeId[], { template }: ReadableWorkload): number {
     const waitOf = (node: NodeId): number => template.lostAfterMs - this.parts.presence.silentMs(node)
     const heard = nodes.find((node) => waitOf(node) > 0)
-    return heard === undefined ? never : waitOf(heard)
+    return heard === undefined ? never : waitOf(heard) + this.parts.presence.pausedForMs
   }
 }

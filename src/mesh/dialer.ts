@@ -22,6 +22,8 @@ const upgradeMs = 60_000
 /** A relay is tried this long after a direct dial began, because a dial to a node behind a NAT only times out. */
 const headStartMs = 1000
 const roundTripsPerDial = 6
+/** Between two dials to nodes that dial this one too. All at once, they would double the handshakes after a restart. */
+const turnMs = 10
 
 interface Target {
   failures: number
@@ -49,6 +51,9 @@ interface DialerParts {
 /** Keeps a link to every peer, and from a peer or an auditor to every member. It never gives up. */
 export class Dialer {
   private readonly targets = new Map<NodeId, Target>()
+  /** Those whose dial is due, and waits for its turn. */
+  private readonly inLine = new Set<NodeId>()
+  private isTurnTaken = false
   private started = false
 
   constructor(
@@ -68,7 +73,8 @@ export class Dialer {
 
   start(): void {
     this.started = true
-    for (const { id } of this.parts.roster.members) this.restart(id)
+    const { roster } = this.parts
+    for (const { id } of isWitness(roster.thisNode) ? roster.members : roster.peers) this.restart(id)
   }
 
   /** Dials the node often for a while, whatever its role, since something waits for it. */
@@ -141,19 +147,47 @@ export class Dialer {
     const target = this.targetOf(node)
     if (target.dialling) return
     target.cancel?.()
-    target.cancel = this.env.clock.after(waitMs, () => inBackground(this.env, 'a dial', () => this.dial(node, target)))
+    this.inLine.delete(node)
+    target.cancel = this.env.clock.after(waitMs, () => {
+      if (this.kindOf(node) !== 'other') return inBackground(this.env, 'a dial', () => this.dial(node))
+      this.inLine.add(node)
+      if (!this.isTurnTaken) this.giveTurn()
+    })
   }
 
-  private async dial(node: NodeId, target: Target): Promise<void> {
+  private giveTurn(): void {
+    this.isTurnTaken = false
+    for (const node of this.inLine) {
+      this.inLine.delete(node)
+      if (!this.needsDial(node)) continue
+      if (this.parts.links.isOpening(node)) {
+        this.schedule(node, timing.heartbeatMs)
+        continue
+      }
+      this.isTurnTaken = true
+      this.env.clock.after(turnMs, () => this.giveTurn())
+      inBackground(this.env, 'a dial', () => this.dial(node))
+      return
+    }
+  }
+
+  private kindOf(node: NodeId): keyof typeof capMs {
+    return this.isEager(node) ? 'eager' : this.parts.roster.member(node)?.role === 'peer' ? 'peer' : 'other'
+  }
+
+  private needsDial(node: NodeId): boolean {
+    return this.wants(node) && (this.parts.links.best(node)?.link.relayed !== false || this.lacksLink(node))
+  }
+
+  private async dial(node: NodeId): Promise<void> {
     const { clock, random } = this.env
-    const { links, roster } = this.parts
-    if (!this.wants(node) || (links.best(node)?.link.relayed === false && !this.lacksLink(node))) return
+    if (!this.needsDial(node)) return
+    const target = this.targetOf(node)
     const startedAtMs = clock.now()
     target.dialling = true
     const opened = await this.open(node, target)
     target.dialling = false
-    const cap = capMs[this.isEager(node) ? 'eager' : roster.member(node)?.role === 'peer' ? 'peer' : 'other']
-    const backoff = backoffMs(random, target.failures++, firstMs, cap)
+    const backoff = backoffMs(random, target.failures++, firstMs, capMs[this.kindOf(node)])
     // A link that opened gets as long again for its handshake, and counts as a failure until that is done.
     if (opened) this.schedule(node, backoff + timing.heartbeatMs + clock.now() - startedAtMs)
     // The backoff counts from the start of the dial, so one that timed out is repeated at once.

@@ -1,12 +1,11 @@
 import { limits, timing } from '../model/limits.ts'
-import type { Load, NodeId } from '../model/node.ts'
+import type { Load, NodeId, Role } from '../model/node.ts'
 import type { Store } from '../store/store.ts'
 import { type Environment, every, inBackground } from '../util/environment.ts'
 import { BerthError } from '../util/errors.ts'
 import { encode } from '../wire/codec.ts'
 import { type Beat, beatSchema, type Frame, type FrameOf } from '../wire/frames.ts'
-import type { MessageSigner } from '../wire/signing.ts'
-import { signerOf } from '../wire/signing.ts'
+import { type MessageSigner, type Signed, sameBytes, signerOf } from '../wire/signing.ts'
 import type { Tickets } from '../wire/tickets.ts'
 import type { Directory } from './directory.ts'
 import type { LinkState, Links } from './links.ts'
@@ -24,8 +23,15 @@ const announceGapMs = 50
 /** A handshake's heartbeats are long, and repeats would fill a thin link. One still comes before an old node gives up. */
 const handshakeRepeat = { roundTrips: 4, mostMs: 3000 }
 
+/** For this long one signed heartbeat does for every step of every handshake, if nothing in it has changed. */
+const reuseMs = 250
+
 /** What a heartbeat says, less the fields that differ every time. */
 type Content = Omit<Beat, 'ticket' | 'seq' | 'wall'>
+
+const readsAll = (role: Role | undefined): boolean => role === 'peer' || role === 'client'
+
+const isPastHandshake = ({ run, acknowledged }: LinkState): boolean => run !== undefined && acknowledged
 
 interface HeartbeatsParts {
   id: NodeId
@@ -53,7 +59,7 @@ export class Heartbeats {
   load?: () => Load
   unreadable: () => string[] = () => []
   private seq = 0
-  private signedContent = ''
+  private latest?: { signed: Signed<Beat>; content: string; atMs: number }
   /** Links that get the next heartbeat even if it says nothing new. */
   private readonly asked = new WeakSet<LinkState>()
   private started = false
@@ -117,38 +123,46 @@ export class Heartbeats {
   /** All links but those whose last step of the handshake may still be on its way. */
   private notAwaitingReply(): LinkState[] {
     const now = this.env.clock.now()
-    return this.parts.links.all().filter(({ run, acknowledged, sentBeat, link }) => {
+    return this.parts.links.all().filter((state) => {
+      const { sentBeat, link } = state
       const waitMs = Math.min(handshakeRepeat.mostMs, handshakeRepeat.roundTrips * (link.roundTripMs ?? 0))
-      return (run !== undefined && acknowledged) || !sentBeat || now - sentBeat.atMs >= waitMs
+      return isPastHandshake(state) || !sentBeat || now - sentBeat.atMs >= waitMs
     })
   }
 
   private send(states: LinkState[]): void {
-    const { id, roster, presence, links, messageSigner, tickets, pings, forks, news } = this.parts
+    const { roster, links, pings, forks, news } = this.parts
     if (!this.started || !roster.self) return
     const content = this.compose()
     const whole = JSON.stringify(content)
     // Workers and auditors read no more than this, so the mesh's work costs their links nothing.
     const brief = JSON.stringify([content.able, content.feeds.roster, content.digests.roster, content.missing])
-    const contentFor = ({ node }: LinkState): string =>
-      ['peer', 'client'].includes(roster.member(node)?.role ?? '') ? whole : brief
+    const contentFor = ({ node }: LinkState): string => (readsAll(roster.member(node)?.role) ? whole : brief)
     const isDue = (state: LinkState): boolean =>
       this.asked.delete(state) || !pings.has(state) || state.sentBeat?.content !== contentFor(state)
-    const due = states.filter((state) => roster.member(state.node) && !forks.has(state.node) && isDue(state))
-    if (due.length === 0 && whole === this.signedContent) return
-    const value = { ticket: tickets.issue(), seq: ++this.seq, ...content, wall: this.env.clock.wall() }
-    const signed = { value, signer: id, sealed: messageSigner.sign('beat', value) }
-    this.signedContent = whole
+    const due = states.filter((state) => isDue(state) && roster.member(state.node) && !forks.has(state.node))
+    const same = this.latest?.content === whole ? this.latest : undefined
+    if (due.length === 0 && same) return
     this.sentAtMs = this.env.clock.now()
-    presence.record(signed, true)
-    presence.notify(signed)
+    const isReused = same && this.sentAtMs - same.atMs < reuseMs && !due.some(isPastHandshake)
+    const signed = isReused ? same.signed : this.sign(content, whole)
     // Nearly every link gets the same bytes.
     const usual = encode({ t: 'beat', beat: signed.sealed, up: true } satisfies Frame)
     for (const state of due) {
-      const isUsual = pings.has(state) || (state.run !== undefined && state.acknowledged && !news.latestFor(state.node))
+      const isUsual = pings.has(state) || (isPastHandshake(state) && !news.latestFor(state.node))
       links.sendEncoded(state, isUsual ? usual : encode(this.frameFor(state, signed.sealed)), 'urgent')
-      state.sentBeat = { seq: value.seq, content: contentFor(state), atMs: this.sentAtMs }
+      state.sentBeat = { seq: signed.value.seq, content: contentFor(state), atMs: this.sentAtMs }
     }
+  }
+
+  private sign(content: Content, whole: string): Signed<Beat> {
+    const { id, presence, messageSigner, tickets } = this.parts
+    const value = { ticket: tickets.issue(), seq: ++this.seq, ...content, wall: this.env.clock.wall() }
+    const signed = { value, signer: id, sealed: messageSigner.sign('beat', value) }
+    this.latest = { signed, content: whole, atMs: this.env.clock.now() }
+    presence.record(signed, true)
+    presence.notify(signed)
+    return signed
   }
 
   private frameFor(state: LinkState, beat: Uint8Array): FrameOf<'beat'> {
@@ -159,7 +173,7 @@ export class Heartbeats {
       beat,
       up: state.run !== undefined,
       chain:
-        state.acknowledged || (state.greeted && state.sentBeat)
+        state.acknowledged || (state.checkedBeat && state.sentBeat)
           ? undefined
           : [...roster.chainOf(id), ...(nodeInfo ? [nodeInfo] : [])],
       news: news.latestFor(state.node),
@@ -190,15 +204,19 @@ export class Heartbeats {
     const { roster, presence, links, messageSigner, forks, positions, news } = this.parts
     if (!this.started || !roster.self) return
     const fresh = state.run === undefined
-    if (fresh) this.mergeRoster(frame.chain)
+    if (fresh) this.mergeRoster(this.unknownIn(frame.chain, state.node))
     if (!roster.self || forks.has(state.node)) return
     if (!roster.member(state.node)) {
       this.reject(state, frame.chain ?? [])
       return
     }
-    const signed = messageSigner.verify('beat', frame.beat, beatSchema)
+    const { checkedBeat } = state
+    const signed =
+      checkedBeat && sameBytes(checkedBeat.sealed, frame.beat)
+        ? checkedBeat
+        : messageSigner.verify('beat', frame.beat, beatSchema)
     if (signed.signer !== state.node) throw new BerthError('forged', 'the heartbeat is of another node')
-    state.greeted = true
+    state.checkedBeat = signed
     const { proved, reply } = positions.take(state, signed.value.ticket.run, frame)
     state.compact ||= frame.compact ?? false
     if (reply && !(proved && fresh)) this.send([state])
@@ -238,6 +256,13 @@ export class Heartbeats {
   private startPings(state: LinkState): void {
     const { links, pings } = this.parts
     if (state.compact && state.acknowledged && links.to(state.node).includes(state)) pings.start(state)
+  }
+
+  /** A member that comes back shows what this node has checked and stored before. */
+  private unknownIn(chain: Uint8Array[] | undefined, node: NodeId): Uint8Array[] | undefined {
+    const { roster, directory } = this.parts
+    const held = [...roster.chainOf(node), directory.nodeInfo(node)]
+    return chain?.filter((sealed) => !held.some((other) => sameBytes(sealed, other)))
   }
 
   /** Merges membership records from a node that may not be a member. Each must be valid by itself. */

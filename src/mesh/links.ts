@@ -6,7 +6,8 @@ import { type Environment, inBackground } from '../util/environment.ts'
 import { BerthError, type ErrorCode } from '../util/errors.ts'
 import { lowest } from '../util/hash.ts'
 import { decode, encode } from '../wire/codec.ts'
-import { type Frame, frameSchema } from '../wire/frames.ts'
+import { type Beat, type Frame, frameSchema } from '../wire/frames.ts'
+import type { Signed } from '../wire/signing.ts'
 import { Liveness } from './liveness.ts'
 import type { Link, LinkListener, NetworkUser, OutgoingFrame, Priority } from './network.ts'
 import type { Roster } from './roster.ts'
@@ -26,8 +27,8 @@ export interface LinkState {
   compact: boolean
   /** The latest signed heartbeat that was sent on it, and what that said. */
   sentBeat?: { seq: number; content: string; atMs: number }
-  /** Whether a heartbeat has come on it, which shows that the other side knows this node as a member. */
-  greeted?: boolean
+  /** The latest heartbeat that came on it. Any shows that the other side knows this node as a member. */
+  checkedBeat?: Signed<Beat>
   /** When the latest urgent frame left. */
   urgentAtMs: number
   /** Frames received while the other side was not a member. */
@@ -66,6 +67,8 @@ export class Links implements NetworkUser {
   readonly refusals = new Map<ErrorCode, number>()
   readonly refused = new Emitter<[NodeId, ErrorCode]>()
   private readonly states = new Set<LinkState>()
+  /** Also those that are not up. */
+  private readonly openTo = new Map<NodeId, LinkState[]>()
   private readonly byNode = new Map<NodeId, LinkState[]>()
   private readonly lastHeard = new Map<NodeId, Liveness>()
 
@@ -95,6 +98,7 @@ export class Links implements NetworkUser {
     else this.makeRoomForStranger()
     if (this.roster.member(node)) this.makeRoomFor(node)
     this.states.add(state)
+    this.openTo.set(node, [...(this.openTo.get(node) ?? []), state])
     // In a later turn, so that the network has its listener before anything is sent.
     this.env.clock.after(0, () => inBackground(this.env, 'opening a link', () => this.opened.emit(state)))
     return {
@@ -129,7 +133,7 @@ export class Links implements NetworkUser {
 
   /** Whether a link to the node is in its handshake, and has not stalled. */
   isOpening(node: NodeId): boolean {
-    return this.all().some((state) => state.node === node && state.run === undefined && !state.liveness.isQuiet)
+    return this.openTo.get(node)?.some(({ run, liveness }) => run === undefined && !liveness.isQuiet) ?? false
   }
 
   /** It has links, and all of them are quiet. */
@@ -149,7 +153,9 @@ export class Links implements NetworkUser {
 
   /** Two nodes that dial each other at once have two links for a moment. Both sides rank them alike. */
   best(node: NodeId): LinkState | undefined {
-    return lowest(this.to(node), ({ link, liveness, openedAtMs }) => [
+    const states = this.to(node)
+    if (states.length < 2) return states[0]
+    return lowest(states, ({ link, liveness, openedAtMs }) => [
       Number(liveness.isQuiet),
       Number(link.relayed),
       Number(link.dialled !== this.self < node),
@@ -218,10 +224,11 @@ export class Links implements NetworkUser {
   sweep(): void {
     const now = this.env.clock.now()
     for (const state of this.states) {
-      const best = this.best(state.node)
       const { calls, queued, link, sweptBulkBytes } = state
       const isInUse = calls > 0 || queued?.pending || link.receivedBulkBytes !== sweptBulkBytes
       state.sweptBulkBytes = link.receivedBulkBytes
+      if (this.to(state.node).length < 2) continue
+      const best = this.best(state.node)
       // By then the other side has moved to the better link too, and its calls on this one have been answered.
       const settled = best && now - Math.max(best.openedAtMs, state.openedAtMs) > callTimeoutMs(state) + timing.quietMs
       const spare = state.run !== undefined && state !== best && settled && !isInUse && carriesOnlyFrames(state)
@@ -264,7 +271,7 @@ export class Links implements NetworkUser {
 
   /** At the limit, closes a link that is not up, or else the oldest that carries no stream or circuit. */
   private makeRoomFor(node: NodeId): void {
-    const own = this.all().filter((other) => other.node === node)
+    const own = this.openTo.get(node) ?? []
     const spare = lowest(own, (other) => [
       Number(other.run !== undefined),
       Number(!carriesOnlyFrames(other)),
@@ -280,6 +287,9 @@ export class Links implements NetworkUser {
 
   private drop(state: LinkState): void {
     if (!this.states.delete(state)) return
+    const rest = this.openTo.get(state.node)?.filter((other) => other !== state) ?? []
+    if (rest.length > 0) this.openTo.set(state.node, rest)
+    else this.openTo.delete(state.node)
     state.liveness.stop()
     this.demote(state)
   }

@@ -105,7 +105,7 @@ export class Pings {
     const beforeMs = Math.min(schedule.ownMs, schedule.theirMs)
     schedule.theirMs = Math.max(ms, shortestMs)
     if (schedule.theirMs < beforeMs) this.send(state)
-    else this.arm(state, schedule)
+    else if (Math.min(schedule.ownMs, schedule.theirMs) !== beforeMs) this.arm(state, schedule)
   }
 
   private review(state: LinkState): void {

@@ -1,4 +1,3 @@
-import { timing } from '../model/limits.ts'
 import type { NodeId } from '../model/node.ts'
 import type { Clock } from '../util/clock.ts'
 import { Emitter } from '../util/emitter.ts'
@@ -6,10 +5,8 @@ import { compareRanks } from '../util/hash.ts'
 import type { Beat, FrameOf, Ticket } from '../wire/frames.ts'
 import type { Signed } from '../wire/signing.ts'
 import type { Links } from './links.ts'
+import { Listening } from './listening.ts'
 import { repairRoundTrips } from './liveness.ts'
-
-/** A gap this long between ticks means that this process was stalled, so the silence says nothing about the others. */
-const stallMs = 3 * timing.heartbeatMs
 
 /** Each node's latest heartbeat, and how long it has been silent. */
 export class Presence {
@@ -28,16 +25,15 @@ export class Presence {
   /** Each node's state as `changed` last reported it. */
   private readonly reported = new Map<NodeId, string>()
   private readonly admittedAtMs = new Map<NodeId, number>()
-  private listeningSinceMs: number
-  private tickedAtMs: number
+  private readonly listening: Listening
 
   constructor(
     private readonly clock: Clock,
     private readonly links: Links,
     private readonly self: NodeId,
   ) {
-    this.listeningSinceMs = clock.now()
-    this.tickedAtMs = clock.now()
+    this.listening = new Listening(clock)
+    links.up.on((node) => this.listening.noteLink(node))
     links.up.on((node) => this.report(node))
     links.down.on((node) => this.report(node))
     links.statusChanged.on(({ node }) => this.review(node))
@@ -74,12 +70,20 @@ export class Presence {
   /** 0 unless the node is offline or a heartbeat is overdue. Then, for how long this node has listened in vain. */
   silentMs(node: NodeId): number {
     if (node === this.self || this.isHeard(node)) return 0
-    return Math.max(1, this.since(this.links.lastLiveness(node)?.silentSinceMs ?? this.admittedAtMs.get(node)))
+    return Math.max(
+      1,
+      this.listening.msSince(this.links.lastLiveness(node)?.silentSinceMs ?? this.admittedAtMs.get(node)),
+    )
+  }
+
+  /** For how much longer, at least, no node's `silentMs` grows. */
+  get pausedForMs(): number {
+    return this.listening.pausedForMs
   }
 
   /** For how long neither this node nor any that it reaches has heard the peer report a writable disk. */
   absentMs(peer: NodeId): number {
-    const signedMs = this.since(this.writableBeats.get(peer)?.atMs ?? this.admittedAtMs.get(peer))
+    const signedMs = this.listening.msSince(this.writableBeats.get(peer)?.atMs ?? this.admittedAtMs.get(peer))
     if (!this.beats.get(peer)?.value.able) return signedMs
     const repairMs = repairRoundTrips * (this.links.lastLiveness(peer)?.roundTripMs ?? 0)
     return Math.max(0, Math.min(signedMs, this.silentMs(peer)) - repairMs)
@@ -135,8 +139,7 @@ export class Presence {
   }
 
   tick(): void {
-    this.noticeStall()
-    this.tickedAtMs = this.clock.now()
+    this.listening.tick()
     this.ticked.emit()
   }
 
@@ -161,15 +164,5 @@ export class Presence {
   private report(node: NodeId): void {
     this.reported.set(node, this.stateOf(node))
     this.changed.emit(node)
-  }
-
-  private since(heardAtMs = Number.NEGATIVE_INFINITY): number {
-    this.noticeStall()
-    return this.clock.now() - Math.max(heardAtMs, this.listeningSinceMs)
-  }
-
-  private noticeStall(): void {
-    const now = this.clock.now()
-    if (now - this.tickedAtMs > stallMs) this.listeningSinceMs = now
   }
 }

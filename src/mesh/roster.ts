@@ -56,7 +56,7 @@ export class Roster {
   /** Everyone who was ever admitted, by the admission that counts or last counted. */
   private readonly everyone = new Map<NodeId, Member>()
   private membership: Membership
-  private lists?: { members: Member[]; peers: Member[]; hosts: Member[]; out: NodeId[] }
+  private lists?: { members: Member[]; peers: Member[]; witnesses: Member[]; hosts: Member[]; out: NodeId[] }
 
   constructor(
     private readonly records: Records,
@@ -145,13 +145,17 @@ export class Roster {
     return !this.everyone.has(node) && !this.membership.forgotten.has(node)
   }
 
-  /** These four are in a fixed order, and stay the same arrays until the roster changes. */
+  /** These five are in a fixed order, and stay the same arrays until the roster changes. */
   get members(): Member[] {
     return this.list().members
   }
 
   get peers(): Member[] {
     return this.list().peers
+  }
+
+  get witnesses(): Member[] {
+    return this.list().witnesses
   }
 
   get hosts(): Member[] {
@@ -287,6 +291,7 @@ export class Roster {
     this.lists = {
       members,
       peers: members.filter(({ role }) => role === 'peer'),
+      witnesses: members.filter(isWitness),
       hosts: members.filter(isHost),
       out: [...out].sort(),
     }

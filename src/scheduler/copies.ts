@@ -43,7 +43,7 @@ export class Copies {
     if (host?.shuttingDown && origin.kind === 'service' && origin.onLost === 'replace') return true
     const silentMs = host?.silentMs ?? Number.POSITIVE_INFINITY
     const { lostAfterMs } = template
-    if (silentMs > 0 && silentMs < lostAfterMs) this.wakeIn(lostAfterMs - silentMs)
+    if (silentMs > 0 && silentMs < lostAfterMs) this.wakeIn(lostAfterMs - silentMs + (host?.pausedForMs ?? 0))
     return silentMs >= lostAfterMs
   }
 

@@ -22,6 +22,8 @@ export interface HostState {
   /** It has missed a heartbeat. */
   quiet: boolean
   silentMs: number
+  /** For how long `silentMs` stays as it is, since this peer is busy with other nodes' links. */
+  pausedForMs?: number
   /** It last said that its machine was going down. */
   shuttingDown?: boolean
   /** Its last report, and what this controller has sent it since. */

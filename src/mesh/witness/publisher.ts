@@ -84,7 +84,7 @@ export class Publisher {
   }
 
   private renew(): Promise<void>[] {
-    const reached = this.parts.roster.members.filter(({ id }) => this.canWitness(id))
+    const reached = this.parts.roster.witnesses.filter(({ id }) => this.canWitness(id))
     for (const { id } of reached) this.due.add(id)
     return reached.map(({ id }) => this.tasks.of(id).wake())
   }
@@ -117,7 +117,7 @@ export class Publisher {
   }
 
   private wake(): Promise<void>[] {
-    return this.parts.roster.members.filter(({ id }) => this.isBehind(id)).map(({ id }) => this.tasks.of(id).wake())
+    return this.parts.roster.witnesses.filter(({ id }) => this.isBehind(id)).map(({ id }) => this.tasks.of(id).wake())
   }
 
   /** Whether it is a witness that lacks entries, and could take them now. */

@@ -11,11 +11,13 @@ import { prunedLogs } from './pruned-logs.ts'
 import { pruning } from './pruning.ts'
 import { queue } from './queue.ts'
 import { quotas } from './quotas.ts'
+import { restarts } from './restarts.ts'
 import { rollouts } from './rollouts.ts'
 import { schedules } from './schedules.ts'
 import { scheduling } from './scheduling.ts'
 import { scopes } from './scopes.ts'
 import { shutdowns } from './shutdowns.ts'
+import { standIns } from './stand-ins.ts'
 import { status } from './status.ts'
 import { surveys } from './surveys.ts'
 import { sweeps } from './sweeps.ts'
@@ -32,6 +34,7 @@ export const chapters = {
   queue,
   schedules,
   surveys,
+  standIns,
   sweeps,
   rollouts,
   fleets,
@@ -39,6 +42,7 @@ export const chapters = {
   status,
   lines,
   shutdowns,
+  restarts,
   volumes,
   scopes,
   quotas,
