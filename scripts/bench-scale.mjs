@@ -26,6 +26,7 @@ const parts = {
   planning: { sizes: [100, 1000], of: 'nodes, with ten instances each' },
   fleet: { sizes: [100, 1000], of: 'workers, with five peers' },
   takeover: { sizes: [100, 1000], of: 'workers, with ten services each' },
+  restart: { sizes: [500, 5000], of: 'workers, with one instance each' },
   daemons: { sizes: [10, 50], of: 'real daemons', real: daemons, simulated: false },
   links: { sizes: [100, 1000], of: 'real links to one real peer', real: links, simulated: false },
 }

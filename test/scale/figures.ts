@@ -1,4 +1,5 @@
-import type { Box, Measured, Rig } from './rig.ts'
+import { prices } from './prices.ts'
+import type { Box, Measured, Rig, Use } from './rig.ts'
 
 /** By label, in the order in which they are shown. */
 export type Figures = Record<string, number>
@@ -7,6 +8,22 @@ export type Figures = Record<string, number>
 export type Part = (size: number, dir?: string) => Promise<Figures>
 
 export const median = (values: number[]) => values.toSorted((a, b) => a - b)[values.length >> 1]
+
+/** What one node has used, and how much of its CPU time was counted at a price. */
+export function costsOf(label: string, use: Use, per = 1): Figures {
+  const figures = {
+    'CPU ms': use.cpuMs,
+    'of that, signatures': use.signed * prices.signed + use.checks * prices.checks,
+    'of that, handshakes': use.handshakes * prices.handshakes,
+    'of that, frames': use.frames * prices.frames,
+    'signatures made': use.signed,
+    'signatures checked': use.checks,
+    handshakes: use.handshakes,
+    frames: use.frames,
+    kB: use.bytes / 1000,
+  }
+  return Object.fromEntries(Object.entries(figures).map(([name, value]) => [`${label}: ${name}`, value / per]))
+}
 
 export const shortJob = { kind: 'job', command: ['exit', '0', '1'] }
 

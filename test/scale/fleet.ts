@@ -1,5 +1,5 @@
 import { enrol } from './enrol.ts'
-import type { Figures, Part } from './figures.ts'
+import { costsOf, type Figures, type Part } from './figures.ts'
 import { type Box, type Measured, Rig } from './rig.ts'
 
 const restS = 30
@@ -17,10 +17,7 @@ export const fleet: Part = async (size) => {
     if (per === 1) figures[`${label}: virtual s`] = run.virtualMs / 1000
     figures[`${label}: frames, a worker`] = all.frames / size / per
     figures[`${label}: kB, a worker`] = all.bytes / 1000 / size / per
-    figures[`${label}: frames, the peer`] = busiest.frames / per
-    figures[`${label}: kB, the peer`] = busiest.bytes / 1000 / per
-    figures[`${label}: CPU ms, the peer`] = busiest.cpuMs / per
-    figures[`${label}: signatures to check, the peer`] = busiest.checks / per
+    Object.assign(figures, costsOf(`${label}, the peer`, busiest, per))
   }
 
   let agent = ''
@@ -29,7 +26,7 @@ export const fleet: Part = async (size) => {
     await rig.until('it is healthy everywhere', () => owner.good(agent) === nodes)
   })
   show('system roll-out', rollOut, owner)
-  await rig.pass(4500)
+  await rig.pass(32_000)
   show('at rest, a second', await rig.measure(() => rig.pass(restS * 1000)), owner, restS)
 
   const census = await rig.measure(async () => {
@@ -40,14 +37,7 @@ export const fleet: Part = async (size) => {
   })
   show('census', census, heir)
 
-  const heal = rig.network.cut(
-    peers.flatMap((peer) =>
-      workers.flatMap(({ name }): [string, string][] => [
-        [peer.name, name],
-        [name, peer.name],
-      ]),
-    ),
-  )
+  const heal = rig.split(peers, workers)
   await rig.pass(12_000)
   const reconnect = await rig.measure(async () => {
     heal()
@@ -57,8 +47,5 @@ export const fleet: Part = async (size) => {
   })
   show('all reconnect', reconnect, heir)
   if (rig.running !== nodes) throw new Error(`${rig.running} copies run on ${nodes} nodes`)
-
-  const join = await rig.measure(() => rig.add('worker', 1, 1000))
-  figures['one more joins: kB, the newcomer'] = join.of(rig.boxes.at(-1) as Box).bytes / 1000
   return figures
 }

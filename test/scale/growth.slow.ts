@@ -1,7 +1,9 @@
-import { expect, test, vi } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
 import { fill, named, type Part } from './figures.ts'
 import { history } from './history.ts'
+import { prices } from './prices.ts'
 import { waitingForQuota } from './quotas.ts'
+import { restart } from './restart.ts'
 import { Rig } from './rig.ts'
 import { replicas, waiting, workloads } from './workloads.ts'
 
@@ -47,4 +49,28 @@ test('a service is not planned again for each event of each replica', () =>
 test('a peer that restarts does not read the jobs that finished before', async () => {
   // Its stored cursor may lag by a page, so this many are needed to tell.
   expect((await history(1000))['a peer restarts and catches up on 10 jobs: disk reads']).toBeLessThan(1000)
+})
+
+test('a slow peer that restarts calls no host lost, though it needs longer than lostAfter to hear all', async () => {
+  prices.handshakes = 120
+  onTestFinished(() => {
+    prices.handshakes = 0
+  })
+  const figures = await restart(120)
+  expect(figures['restart: all are linked, virtual s']).toBeGreaterThan(12)
+  expect(figures['restart: services with a slot called lost']).toBe(0)
+  expect(figures['at rest, a second: signatures checked']).toBeLessThan(1)
+})
+
+test('a stand-in plans each workload about once', async () => {
+  const rig = new Rig()
+  const [owner, heir] = await rig.add('peer', 2)
+  await rig.add('worker', 3)
+  const uids = await fill(rig, owner, named('web', 100, { selector: `name!=${owner.name}` }))
+  await rig.pass(2000)
+  const update = vi.spyOn(heir.node.controller.statuses, 'update')
+  await owner.powerOff()
+  await rig.untilEach('is looked after', uids, (uid) => heir.good(uid) > 0)
+  await rig.pass(1000)
+  expect(update.mock.calls.length).toBeLessThan(1.2 * uids.length)
 })

@@ -2,8 +2,10 @@
 import { fleet } from './fleet.ts'
 import { history } from './history.ts'
 import { planning } from './planning.ts'
+import { measurePrices, prices } from './prices.ts'
 import { sharedQueue } from './queue.ts'
 import { waitingForQuota } from './quotas.ts'
+import { restart } from './restart.ts'
 import { takeover } from './takeover.ts'
 import { replicas, waiting, workloads } from './workloads.ts'
 
@@ -18,5 +20,15 @@ const parts = {
   fleet,
   planning,
   takeover,
+  restart,
 }
-console.log(JSON.stringify(await parts[part](Number(size), dir)))
+await measurePrices()
+console.log(
+  JSON.stringify({
+    ...(await parts[part](Number(size), dir)),
+    'price of a signature checked, CPU ms': prices.checks,
+    'price of a handshake, CPU ms': prices.handshakes,
+    'price of a frame, CPU ms': prices.frames,
+    'the rig: peak RSS, MB': process.resourceUsage().maxRSS / 1000,
+  }),
+)

@@ -8,6 +8,7 @@ import { nodeFileSchema } from '../../src/model/node-file.ts'
 import { parseSpec } from '../../src/model/spec-rules.ts'
 import type { Disk } from '../../src/store/disk.ts'
 import type { Clock } from '../../src/util/clock.ts'
+import { BerthError } from '../../src/util/errors.ts'
 import { parseInvite } from '../../src/wire/invite.ts'
 import type { Identity } from '../../src/wire/keys.ts'
 import { steadyCounters } from '../sim/counters.ts'
@@ -15,14 +16,20 @@ import { FakeDisk } from '../sim/disk.ts'
 import { FakeNetwork } from '../sim/network.ts'
 import { Dice } from '../sim/random.ts'
 import { FakeRuntime } from '../sim/runtime.ts'
-import { Life, Scheduler } from '../sim/scheduler.ts'
+import { Life } from '../sim/scheduler.ts'
 import { memoisedKey } from '../sim/signatures.ts'
+import { Core, CoreScheduler } from './core.ts'
+import { shakeHands } from './handshake.ts'
+import { cpuMs, meter, prices } from './prices.ts'
 
 // The simulator without its invariants and its story, which would cost more than the logic, and with meters instead.
 
-/** `frames` and `bytes` count both directions. `planned` counts reconciles, and `checks` the signatures to verify. */
 const nodeFile = nodeFileSchema.parse({})
-const noUse = { cpuMs: 0, frames: 0, bytes: 0, reads: 0, writes: 0, writtenBytes: 0, checks: 0, planned: 0 }
+/**
+ * `frames` and `bytes` count both directions. `planned` counts reconciles, and `signed` and `checks` signatures. `cpuMs`
+ * includes what has a price.
+ */
+const noUse = { cpuMs: 0, frames: 0, bytes: 0, reads: 0, signed: 0, checks: 0, handshakes: 0, planned: 0 }
 export type Use = typeof noUse
 
 export interface Measured {
@@ -33,10 +40,6 @@ export interface Measured {
 
 const syncMs = 1
 const lookEveryMs = 5
-const cpuMs = () => {
-  const { user, system } = process.cpuUsage()
-  return (user + system) / 1000
-}
 
 /** One machine. */
 export class Box {
@@ -44,7 +47,11 @@ export class Box {
   readonly identity: Identity
   readonly runtime: FakeRuntime
   private running?: BerthNode
-  private life = new Life()
+  life = new Life()
+  core?: Core
+  /** Rows that it reads by key as if they were on its disk. */
+  sharedRows?: Map<string, Uint8Array>
+  private isListening = false
   private level?: LevelDisk
   readonly memory: FakeDisk
 
@@ -53,7 +60,18 @@ export class Box {
     readonly name: string,
     readonly role: Role,
   ) {
-    this.identity = { ...memoisedKey(name), verify: () => ++this.use.checks > 0 }
+    const key = memoisedKey(name)
+    this.identity = {
+      id: key.id,
+      sign: (message) => {
+        this.count('signed')
+        return key.sign(message)
+      },
+      verify: () => {
+        this.count('checks')
+        return true
+      },
+    }
     this.runtime = new FakeRuntime(rig.scheduler, rig.dice, { uptime: () => rig.scheduler.nowMs, rate: 1 })
     this.memory = new FakeDisk(rig.scheduler, rig.dice)
   }
@@ -73,12 +91,30 @@ export class Box {
     return status ? status.slots.healthy + status.slots.succeeded : 0
   }
 
-  async start(invite?: string): Promise<void> {
+  count(what: keyof typeof prices, count = 1): void {
+    this.use[what] += count
+    this.spend(count * prices[what])
+  }
+
+  spend(ms: number): void {
+    this.use.cpuMs += ms
+    this.core?.spend(ms)
+  }
+
+  /** From now on this daemon's work takes virtual time. */
+  takeCore(): void {
+    this.core = new Core(this.rig.scheduler, this.life)
+    this.rig.scheduler.cores.set(this.life, this.core)
+  }
+
+  async start(invite?: string, { onCore = false } = {}): Promise<void> {
     const { rig, name, identity } = this
     const { scheduler } = rig
     const life = new Life()
     life.afterEvent = () => rig.charge(this)
     this.life = life
+    this.core = undefined
+    if (onCore) this.takeCore()
     const clock: Clock = {
       now: () => scheduler.nowMs,
       uptime: () => scheduler.nowMs,
@@ -100,7 +136,20 @@ export class Box {
       network: {
         ...network,
         addresses: () => (this === rig.boxes[0] ? network.addresses() : []),
-        dial: (node, _addresses, ms) => network.dial(node, [`${rig.names.get(node)}:1`], ms),
+        // Both ends accept a link in the dialler's event.
+        start: (user) => {
+          this.isListening = true
+          return network.start({
+            accept: (link) => rig.apart(this, () => user.accept(link)),
+            relaysFor: (node) => user.relaysFor(node),
+          })
+        },
+        dial: async (node, _addresses, ms) => {
+          const other = rig.byKey.get(node) as Box
+          if (!other.isListening) throw new BerthError('unreachable', 'the connection was refused')
+          if (!rig.isSplit) await shakeHands(rig, this, other, ms)
+          await network.dial(node, [`${other.name}:1`], ms)
+        },
       },
       invite: invite === undefined ? undefined : parseInvite(invite),
       hosting: () => ({ nodeFile: () => nodeFile, runtime, files: runtime, counters: steadyCounters(clock) }),
@@ -117,6 +166,7 @@ export class Box {
   async kill(closesLinks = true): Promise<void> {
     this.rig.network.detach(this.name, closesLinks)
     this.life.alive = false
+    this.isListening = false
     this.running = undefined
     await this.level?.close()
   }
@@ -147,28 +197,25 @@ export class Box {
     return {
       get: (key) => {
         if (!rig.looking) this.use.reads++
-        return disk.get(key)
+        return disk.get(key) ?? this.sharedRows?.get(key)
       },
       range: async (range) => {
         const rows = await timed(disk.range(range), 0.05)
         this.use.reads += rows.length
         return rows
       },
-      write: (changes) => {
-        this.use.writes++
-        for (const [key, value] of changes) this.use.writtenBytes += key.length + (value?.length ?? 0)
-        return timed(disk.write(changes), syncMs)
-      },
+      write: (changes) => timed(disk.write(changes), syncMs),
     }
   }
 }
 
 export class Rig {
-  readonly scheduler = new Scheduler()
+  readonly scheduler = new CoreScheduler()
   readonly dice = new Dice(1)
   readonly network = new FakeNetwork(this.scheduler, this.dice)
   readonly epochMs = Date.now()
-  readonly names = new Map<string, string>()
+  readonly byKey = new Map<string, Box>()
+  isSplit = false
   /** What is read to see whether a condition holds is nobody's cost. */
   looking = false
   private readonly byName = new Map<string, Box>()
@@ -181,9 +228,9 @@ export class Rig {
   constructor(readonly dir?: string) {
     this.network.meddlers.add((from, to, frame) => {
       for (const name of [from, to]) {
-        const { use } = this.byName.get(name) as Box
-        use.frames++
-        use.bytes += frame.length
+        const box = this.byName.get(name) as Box
+        box.count('frames')
+        box.use.bytes += frame.length
       }
       return undefined
     })
@@ -204,7 +251,7 @@ export class Rig {
     const built = Array.from({ length: count }, (_, at) => new Box(this, `${role}-${first + at}`, role))
     for (const box of built) {
       this.byName.set(box.name, box)
-      this.names.set(box.identity.id, box.name)
+      this.byKey.set(box.identity.id, box)
     }
     return built
   }
@@ -231,6 +278,17 @@ export class Rig {
       a.records.heads.digests.roster === b.records.heads.digests.roster
     await this.untilEach('is up', this.boxes, ({ up }) => up)
     await this.untilEach('is linked', this.boxes, (box) => peers.every((peer) => knows(box, peer)))
+  }
+
+  /** Cuts every link between the two sides, and returns a function that heals them. */
+  split(side: Box[], others: Box[]): () => void {
+    const pairs = side.flatMap((a) => others.map((b): [string, string] => [a.name, b.name]))
+    const heal = this.network.cut([...pairs, ...pairs.map(([a, b]): [string, string] => [b, a])])
+    this.isSplit = true
+    return () => {
+      this.isSplit = false
+      heal()
+    }
   }
 
   /** Resolves with the uids. */
@@ -310,8 +368,18 @@ export class Rig {
   charge(box: Box | undefined): void {
     if (!this.measuring) return
     const nowMs = cpuMs()
-    if (box) box.use.cpuMs += nowMs - this.chargedMs
+    box?.spend(Math.max(0, nowMs - this.chargedMs - meter.readingMs))
     this.chargedMs = nowMs
+  }
+
+  /** For one node's work within an event of another. */
+  apart<T>(box: Box, work: () => T): T {
+    const beforeMs = cpuMs()
+    const result = work()
+    const spentMs = cpuMs() - beforeMs
+    box.spend(spentMs)
+    this.chargedMs += spentMs
+    return result
   }
 
   /** Virtual time stands still until the real work is done, and its answer then takes `ms`. */

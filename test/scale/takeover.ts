@@ -1,5 +1,5 @@
 import { enrol } from './enrol.ts'
-import { fill, named, type Part } from './figures.ts'
+import { costsOf, fill, named, type Part } from './figures.ts'
 import { Rig } from './rig.ts'
 
 /** Two peers and `size` workers, with ten services for each worker. One peer owns them all, and is lost. */
@@ -12,11 +12,15 @@ export const takeover: Part = async (size) => {
   const wanted = rig.running
   const { mesh, claims, controller } = heir.node
 
+  await rig.quieten()
   await owner.powerOff()
+  heir.takeCore()
   const lost = await rig.measure(async () => {
     await rig.until('all run again', () => rig.running === wanted)
     await rig.untilEach('is looked after', uids, (uid) => heir.good(uid) > 0)
   })
+  const { pending } = controller.reconciler.statements
+  const stated = await rig.measure(() => rig.until('the statements are logged', () => pending.size === 0))
   await rig.pass(5000)
   const rest = await rig.measure(() => rig.pass(30_000))
 
@@ -31,12 +35,16 @@ export const takeover: Part = async (size) => {
   })
   if (rig.running !== wanted) throw new Error(`${rig.running} copies run, and ${wanted} are wanted`)
 
-  const steps = Object.entries({ 'all are looked after': lost, 'a census of a tenth': census })
+  const steps = Object.entries({
+    'all are looked after': lost,
+    'then statements are logged': stated,
+    'a census of a tenth': census,
+  })
   return {
     ...Object.fromEntries(
       steps.flatMap(([label, run]) => [
         [`${label}: virtual s`, run.virtualMs / 1000],
-        [`${label}: CPU ms, the heir`, run.of(heir).cpuMs],
+        ...Object.entries(costsOf(`${label}, the heir`, run.of(heir))),
         [`${label}: reconciles`, run.of(heir).planned],
         [`${label}: frames, a worker`, run.of(...workers).frames / size],
         [`${label}: kB, a worker`, run.of(...workers).bytes / 1000 / size],

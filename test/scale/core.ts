@@ -1,0 +1,76 @@
+import { limits } from '../../src/model/limits.ts'
+import { type Life, Scheduler } from '../sim/scheduler.ts'
+
+/** One daemon's event loop, on which work takes virtual time. What falls due meanwhile waits, in the order in which it came. */
+export class Core {
+  private waiting: (() => void)[] = []
+  private next = 0
+  private freeAtMs = 0
+  private isScheduled = false
+  private readonly connections: (() => void)[] = []
+
+  constructor(
+    private readonly scheduler: CoreScheduler,
+    private readonly life: Life,
+  ) {}
+
+  spend(ms: number): void {
+    this.freeAtMs = Math.max(this.freeAtMs, this.scheduler.nowMs) + ms
+  }
+
+  post(run: () => void): void {
+    if (!this.isScheduled && this.freeAtMs <= this.scheduler.nowMs) run()
+    else this.waiting.push(run)
+    this.schedule()
+  }
+
+  /** Node.js accepts one connection in each turn of its loop. The kernel holds the others, and ignores any beyond that. */
+  accept(run: () => void): void {
+    if (this.connections.length < limits.handshakes && this.connections.push(run) === 1) this.acceptNext()
+  }
+
+  private acceptNext(): void {
+    this.scheduler.after(0, this.life, () => {
+      this.connections.shift()?.()
+      if (this.connections.length > 0) this.acceptNext()
+    })
+  }
+
+  private schedule(): void {
+    if (this.isScheduled || this.next === this.waiting.length) return
+    this.isScheduled = true
+    this.scheduler.interrupt(Math.max(0, this.freeAtMs - this.scheduler.nowMs), this.life, () => {
+      this.isScheduled = false
+      // Getting here has a cost too, which must not put the event off for ever.
+      if (this.freeAtMs - this.scheduler.nowMs < 0.05) this.take()()
+      this.schedule()
+    })
+  }
+
+  private take(): () => void {
+    const run = this.waiting[this.next++]
+    if (2 * this.next > this.waiting.length) [this.waiting, this.next] = [this.waiting.slice(this.next), 0]
+    return run
+  }
+}
+
+/** Hands the events of a daemon that has a core to that core. */
+export class CoreScheduler extends Scheduler {
+  readonly cores = new Map<Life | undefined, Core>()
+
+  override after(ms: number, life: Life | undefined, run: () => void): () => void {
+    const core = this.cores.get(life)
+    if (!core) return super.after(ms, life, run)
+    let isCancelled = false
+    const cancel = super.after(ms, life, () => core.post(() => isCancelled || run()))
+    return () => {
+      isCancelled = true
+      cancel()
+    }
+  }
+
+  /** For an event that waits for no core. */
+  interrupt(ms: number, life: Life, run: () => void): void {
+    super.after(ms, life, run)
+  }
+}
