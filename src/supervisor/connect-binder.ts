@@ -6,7 +6,7 @@ import { readlinkSync } from 'node:fs'
 import { createServer } from 'node:net'
 import { plainPath } from '../system/programs.ts'
 import { messageOf } from '../util/errors.ts'
-import { type Route, redirectCommands } from './connect-routes.ts'
+import { type Route, redirectCommands } from './network/connect-routes.ts'
 
 export interface BindRequest {
   routes: Route[]

@@ -2,12 +2,12 @@ import type { Readable } from 'node:stream'
 import { setTimeout as delay, setImmediate as nextTurn } from 'node:timers/promises'
 import type { Exit } from '../model/exit.ts'
 import { brief } from '../system/programs.ts'
-import type { Cgroups } from './cgroup.ts'
-import { engineErrorLength } from './engine.ts'
+import type { Cgroups } from './cgroups/groups.ts'
+import type { OomWatcher } from './cgroups/oom-watcher.ts'
+import { engineErrorLength } from './container/engine.ts'
 import type { Handle, RunLocator } from './locator.ts'
-import type { OomWatcher } from './oom-watcher.ts'
-import type { Pipes } from './pipes.ts'
-import type { Spares } from './spare.ts'
+import type { Pipes } from './process/pipes.ts'
+import type { Spares } from './process/spare.ts'
 
 /** What all runs of a supervisor share. */
 export interface RunContext {

@@ -7,7 +7,7 @@ import { runTool } from '../system/programs.ts'
 import { BerthError, messageOf } from '../util/errors.ts'
 import { sha256 } from '../util/hash.ts'
 import { volumeDir, workDir } from './layout.ts'
-import { hasNamespaces } from './mount-namespace.ts'
+import { hasNamespaces } from './process/mount-namespace.ts'
 import { findWorkloadUser, loginVariables, type User } from './user.ts'
 
 /** No distribution gives these out: systemd's range for containers ends below, and its next begins above. */

@@ -4,7 +4,7 @@ import { readText } from '../system/files.ts'
 import { runTool } from '../system/programs.ts'
 import { type Placement, placementOf, systemdEnvironment, systemdVersion } from '../system/systemd.ts'
 import { messageOf } from '../util/errors.ts'
-import { type CgroupPlan, type Parent, words } from './cgroup-plan.ts'
+import { type CgroupPlan, type Parent, words } from './cgroups/plan.ts'
 import { scopeStopSignal } from './protocol.ts'
 
 /** At a shutdown, systemd is to stop these only after the workloads. */

@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import type { Launch, SecretContent } from '../host/runtime.ts'
 import { ifPresent } from '../system/files.ts'
 import { messageOf } from '../util/errors.ts'
-import type { EngineCommand } from './engine.ts'
+import type { EngineCommand } from './container/engine.ts'
 import { fileName } from './layout.ts'
 import type { User } from './user.ts'
 

@@ -1,7 +1,7 @@
 import { plainPath, runTool } from '../system/programs.ts'
-import { hostProgramsFlags } from './container-files.ts'
-import { mountFlag } from './container-flags.ts'
-import { runEngine } from './engine.ts'
+import { runEngine } from './container/engine.ts'
+import { hostProgramsFlags } from './container/files.ts'
+import { mountFlag } from './container/flags.ts'
 import { makeSearchOnly, volumesDir } from './layout.ts'
 import type { Engine, Setup } from './protocol.ts'
 

@@ -1,6 +1,6 @@
 import { ifPresent } from '../system/files.ts'
-import type { CgroupPlan } from './cgroup-plan.ts'
-import { firstUnsearchable, hasNamespaces } from './mount-namespace.ts'
+import type { CgroupPlan } from './cgroups/plan.ts'
+import { firstUnsearchable, hasNamespaces } from './process/mount-namespace.ts'
 import type { User } from './user.ts'
 
 /** What this node cannot enforce or separate for processes. */

@@ -14,7 +14,7 @@ import {
 } from 'node:fs'
 import { basename, join } from 'node:path'
 import { promisify } from 'node:util'
-import { removeGroups } from '../../src/supervisor/cgroup.ts'
+import { removeGroups } from '../../src/supervisor/cgroups/groups.ts'
 import { readText, tryTo } from '../../src/system/files.ts'
 import type { TestNode } from '../support/cluster.ts'
 import type { NetworkedCluster, NetworkedOptions } from '../support/networked.ts'

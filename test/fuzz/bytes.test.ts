@@ -8,7 +8,7 @@ import { hop, stop } from '../../src/daemon/adapters/network/relay-messages.ts'
 import { chunkOf, decodeManifest, encodeManifest } from '../../src/dataplane/archive/manifest.ts'
 import { packFolder } from '../../src/dataplane/archive/pack.ts'
 import { unpackArchive } from '../../src/dataplane/archive/unpack.ts'
-import { decodeFrames, encodeFrame, headerBytes } from '../../src/supervisor/output-format.ts'
+import { decodeFrames, encodeFrame, headerBytes } from '../../src/supervisor/output/format.ts'
 import { tempFolder } from '../adapters/folders.ts'
 import { choice, edits, fuzz, mutateBytes, pick } from './mutate.ts'
 

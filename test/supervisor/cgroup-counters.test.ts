@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest'
 import { sampleOf } from '../../src/host/usage-meter.ts'
-import { containerGroups, countersOf, machineTicks } from '../../src/supervisor/cgroup-counters.ts'
-import { cgroupMounts } from '../../src/supervisor/cgroup-mounts.ts'
+import { containerGroups, countersOf, machineTicks } from '../../src/supervisor/cgroups/counters.ts'
+import { cgroupMounts } from '../../src/supervisor/cgroups/mounts.ts'
 
 const id = 'c0ffee'.padEnd(64, '1')
 const outer = 'beef'.padEnd(64, '2')

@@ -8,9 +8,9 @@ import { PassThrough, Transform } from 'node:stream'
 import { buffer, text } from 'node:stream/consumers'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { reservePort } from '../../src/cli/demo/ports.ts'
-import { ConnectListeners } from '../../src/supervisor/connect-listeners.ts'
-import { hostFlags, routesOf } from '../../src/supervisor/connect-routes.ts'
-import { answers, connectSocketName, nextBytes, relay } from '../../src/supervisor/connect-wire.ts'
+import { ConnectListeners } from '../../src/supervisor/network/connect-listeners.ts'
+import { hostFlags, routesOf } from '../../src/supervisor/network/connect-routes.ts'
+import { answers, connectSocketName, nextBytes, relay } from '../../src/supervisor/network/connect-wire.ts'
 import { until } from './node.ts'
 
 async function listening(waitMs?: number) {

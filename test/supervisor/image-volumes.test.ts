@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { imageVolumesOf } from '../../src/supervisor/image-volumes.ts'
+import { imageVolumesOf } from '../../src/supervisor/container/image-volumes.ts'
 
 test.for([
   [['-v', '/data:/host:ro', '-e', 'DIR=/data', '--mount', 'type=bind,source=/data,target=/x'], ['/data']],

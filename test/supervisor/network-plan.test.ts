@@ -1,9 +1,9 @@
 import { describe, expect, test } from 'vitest'
 import { networkingOf } from '../../src/host/networking.ts'
 import { parseSpec } from '../../src/model/spec-rules.ts'
-import { networkName, requireIsolation } from '../../src/supervisor/app-network.ts'
-import { readTraits } from '../../src/supervisor/engine-traits.ts'
-import { planNetworks, takeFlags } from '../../src/supervisor/network-plan.ts'
+import { readTraits } from '../../src/supervisor/container/engine-traits.ts'
+import { networkName, requireIsolation } from '../../src/supervisor/network/app-network.ts'
+import { planNetworks, takeFlags } from '../../src/supervisor/network/plan.ts'
 
 const networking = (fields: object) => networkingOf(parseSpec({ name: 'shop-web', image: 'web', ...fields }))
 const plan = (fields: object, ...runFlags: string[]) => planNetworks({ networking: networking(fields) }, runFlags)

@@ -74,9 +74,9 @@ test('a daemon that is not root tells whose a socket is, also where a program hi
   const script = `
     import { spawn } from 'node:child_process'
     import { once } from 'node:events'
-    import { readListeners } from ${JSON.stringify(join(dist, 'supervisor/listeners.js'))}
+    import { readListeners } from ${JSON.stringify(join(dist, 'supervisor/ports/listeners.js'))}
     import { identify } from ${JSON.stringify(join(dist, 'supervisor/processes.js'))}
-    import { SocketHolders } from ${JSON.stringify(join(dist, 'supervisor/socket-holders.js'))}
+    import { SocketHolders } from ${JSON.stringify(join(dist, 'supervisor/ports/socket-holders.js'))}
     const start = async (port, first, user) => {
       const code = first + '; net.createServer().listen(' + port + ', console.log); process.stdin.resume().on("end", process.exit)'
       const child = spawn(process.execPath, ['-e', code], { ...user, cwd: '/', detached: true })
@@ -153,7 +153,7 @@ test('a picked port is outside the ephemeral range and free, and there is an err
     import { once } from 'node:events'
     import { writeFileSync } from 'node:fs'
     import { createServer } from 'node:net'
-    import { PortPicker } from ${JSON.stringify(join(dist, 'supervisor/ports.js'))}
+    import { PortPicker } from ${JSON.stringify(join(dist, 'supervisor/ports/picker.js'))}
     writeFileSync('/proc/sys/net/ipv4/ip_local_port_range', '1026 65532')
     await once(createServer().listen(65534, '0.0.0.0').unref(), 'listening')
     const taken = new Set([1025])

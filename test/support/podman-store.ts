@@ -2,7 +2,7 @@ import { execFileSync, spawnSync } from 'node:child_process'
 import { copyFileSync, existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync, symlinkSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { basename, join } from 'node:path'
-import { removeGroups } from '../../src/supervisor/cgroup.ts'
+import { removeGroups } from '../../src/supervisor/cgroups/groups.ts'
 
 const busybox = '/bin/busybox'
 const applets = ['sh', 'sleep', 'cat', 'env', 'head', 'tail', 'httpd', 'touch', 'seq', 'pwd', 'true', 'stat']

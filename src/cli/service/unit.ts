@@ -1,4 +1,4 @@
-import { leafName } from '../../supervisor/cgroup-plan.ts'
+import { leafName } from '../../supervisor/cgroups/plan.ts'
 import { BerthError } from '../../util/errors.ts'
 import { quote } from '../../util/text.ts'
 

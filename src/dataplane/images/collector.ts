@@ -1,5 +1,5 @@
 import type { Host } from '../../host/host.ts'
-import type { ImageCache } from '../../supervisor/image-cache.ts'
+import type { ImageCache } from '../../supervisor/images/cache.ts'
 import { type Environment, every } from '../../util/environment.ts'
 import { Task } from '../../util/task.ts'
 

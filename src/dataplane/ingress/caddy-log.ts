@@ -1,5 +1,5 @@
 import * as z from 'zod'
-import { readOutput } from '../../supervisor/output-reader.ts'
+import { readOutput } from '../../supervisor/output/reader.ts'
 import { parseObject } from '../../supervisor/protocol.ts'
 import { brief } from '../../system/programs.ts'
 

@@ -9,7 +9,7 @@ import { type Connection, connectionsOf, variableFor } from '../../model/templat
 import type { Store } from '../../store/store.ts'
 import type { Table } from '../../store/table.ts'
 import type { SupervisedRuntime } from '../../supervisor/client.ts'
-import { isFree } from '../../supervisor/ports.ts'
+import { isFree } from '../../supervisor/ports/picker.ts'
 import { formatEndpoint, loopbackAddress } from '../../system/network.ts'
 import { inBackground } from '../../util/environment.ts'
 import { BerthError, messageOf } from '../../util/errors.ts'
