@@ -100,6 +100,10 @@ export class SupervisorConnection {
     this.socket?.destroy()
   }
 
+  private get isAwaited(): boolean {
+    return this.pending.size + this.renewals.size > 0
+  }
+
   private send(): void {
     const { socket } = this
     if (!socket || !this.sawHello) return void this.keepConnected()
@@ -135,10 +139,12 @@ export class SupervisorConnection {
           served = await this.runSession()
         }
       } catch (error) {
-        this.diagnostics.error({ error: messageOf(error) }, 'cannot use the supervisor; trying again')
+        const fields = { error: messageOf(error) }
+        if (this.isAwaited) this.diagnostics.error(fields, 'cannot use the supervisor; trying again')
+        else this.diagnostics.warn(fields, 'cannot use the supervisor; the next start will try again')
       }
       // Even with no call pending, a killed supervisor may have left processes that only a new one will end.
-      needed = served || this.pending.size + this.renewals.size > 0
+      needed = served || this.isAwaited
       const progressed = served && this.nextSeq - this.pending.size > answered
       pauseMs = progressed ? 0 : Math.min(maxPauseMs, pauseMs * 2 + 10)
       if (served && !this.closed) this.diagnostics.warn({}, 'the supervisor has gone; starting another')

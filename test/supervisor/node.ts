@@ -61,10 +61,11 @@ export function testNode({ nodeFile = {}, under = tmpdir(), name = 'state' } = {
   mkdirSync(join(dir, 'supervisor'), { recursive: true, mode: 0o700 })
   for (let path = dir; path.startsWith(base); path = join(path, '..')) chmodSync(path, 0o711)
   const errors: string[] = []
+  const warnings: string[] = []
   const diagnostics = {
     debug() {},
     info() {},
-    warn() {},
+    warn: (_: object, message: string) => void warnings.push(message),
     error: (fields: object, message: string) => void errors.push(`${message} ${JSON.stringify(fields)}`),
   }
   const connect = () =>
@@ -81,6 +82,7 @@ export function testNode({ nodeFile = {}, under = tmpdir(), name = 'state' } = {
     base,
     dir,
     errors,
+    warnings,
     connect,
     supervisors,
     runtime: connect(),

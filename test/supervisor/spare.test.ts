@@ -1,4 +1,4 @@
-import { chmodSync, existsSync, mkdirSync, readdirSync, readFileSync } from 'node:fs'
+import { chmodSync, existsSync, mkdirSync, readdirSync, readFileSync, rmdirSync } from 'node:fs'
 import { join } from 'node:path'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
@@ -140,4 +140,16 @@ test("a killed supervisor's spare ends, and the next supervisor removes its grou
   await until(() => !isRunning(spare.pid) && !spareRecords(node).includes(record as string))
   expect(spare.groups.filter(existsSync)).toEqual([])
   expect((await spareOf(node, spare.pid)).pid).not.toBe(spare.pid)
+})
+
+test('a supervisor that cannot start ahead of its time is no error, and the next run starts one', async () => {
+  const node = testNode()
+  const lock = join(node.dir, 'supervisor/lock')
+  mkdirSync(lock)
+  node.runtime.keepReady()
+  await until(() => node.warnings.length + node.errors.length > 0)
+  expect([node.warnings, node.errors]).toEqual([[expect.stringContaining('the next start will try again')], []])
+  rmdirSync(lock)
+  expect((await node.run(launchOf(['true']))).exit.code).toBe(0)
+  await spareOf(node)
 })
