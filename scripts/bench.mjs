@@ -1,5 +1,5 @@
 // Measures Berth, Nomad, the floor of Berth's design and a bare spawn, one after the other. docs/performance.md gives the method.
-//   npm run bench -- [PART...] [--no-nomad] [--samples 100] [--instances 200] [--jobs 10000] [--rounds 5] [--idle 20] [--plot FILE]
+//   npm run bench -- [PART...] [--no-nomad] [--samples 100] [--instances 200] [--jobs 10000] [--rounds 5] [--idle 60] [--plot FILE]
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
@@ -31,7 +31,7 @@ const counts = {
   instances: text('200'),
   jobs: text('10000'),
   rounds: text('5'),
-  idle: text('20'),
+  idle: text('60'),
 }
 const { values, positionals } = parseArgs({
   options: { ...counts, 'no-nomad': { type: 'boolean' }, plot: { type: 'string' } },

@@ -1,3 +1,4 @@
+import { setTimeout as delay } from 'node:timers/promises'
 import { LocalNode } from '#dist/cli/demo/local-node'
 import { poll } from '#dist/cli/demo/poll'
 import { Sandbox } from '#dist/cli/demo/sandbox'
@@ -50,6 +51,8 @@ export class Berth {
       await node.start()
     }
     await this.linked()
+    // A daemon starts its supervisor and warms up a second after its own start.
+    await delay(3000)
   }
 
   async linked() {

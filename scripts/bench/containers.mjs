@@ -15,7 +15,7 @@ const { PodmanStore, image, lacksPodman } = /** @type {typeof Podman} */ (
 export { lacksPodman }
 
 /**
- * One container through a peer and its worker, in turn with `podman run -d` on the same store, with the same flags.
+ * One container through a peer and its worker, in turn with `podman run -d` on the same store, with the same network and mount.
  * The floor is the three commands of podman's that Berth needs: it resolves the tag, and records a container before it starts.
  * @param {Options} options
  * @param {Bell} bell

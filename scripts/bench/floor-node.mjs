@@ -8,6 +8,7 @@ import { createServer as createHttpServer } from 'node:http'
 import { connect, createServer } from 'node:net'
 import { createInterface } from 'node:readline'
 import { text } from 'node:stream/consumers'
+import { setImmediate as nextTurn } from 'node:timers/promises'
 
 /** @typedef {{ text: string, signature: string }} Signed */
 
@@ -45,27 +46,42 @@ async function serve(dir, index, count) {
     return { text: json, signature: sign(null, Buffer.from(json), key).toString('base64') }
   }
   /** @param {Signed} message */
-  const checked = (message) => {
+  const check = (message) => {
     if (!verify(null, Buffer.from(message.text), publicKey, Buffer.from(message.signature, 'base64')))
       throw new Error('forged')
-    return JSON.parse(message.text)
   }
   /** @type {import('node:net').Socket[]} */
   const links = []
 
+  /** @type {string[]} */
+  const unwritten = []
+  /** @type {Promise<unknown> | undefined} */
+  let nextWrite
+  /** All that comes in one turn shares a synced write. @param {string} line */
+  const store = (line) => {
+    unwritten.push(line)
+    nextWrite ??= nextTurn().then(() => {
+      nextWrite = undefined
+      return log.write(unwritten.splice(0).join(''))
+    })
+    return nextWrite
+  }
+  let checkedSpec = ''
+
   /** @param {string} line */
-  async function receive(line) {
+  async function receive(line, isOwn = false) {
     const { spec, place, stop } = JSON.parse(line)
     if (stop) supervisor.send({})
     if (!place) return
-    checked(place)
-    const job = checked(spec)
-    await log.write(line)
-    supervisor.send(job)
+    if (!isOwn) check(place)
+    if (!isOwn && spec.signature !== checkedSpec) check(spec)
+    checkedSpec = spec.signature
+    await store(line)
+    supervisor.send(JSON.parse(spec.text))
   }
   /** @type {(to: number, message: object) => unknown} */
   const send = (to, message) =>
-    to === index ? receive(JSON.stringify(message)) : links[to]?.write(`${JSON.stringify(message)}\n`)
+    to === index ? receive(JSON.stringify(message), true) : links[to]?.write(`${JSON.stringify(message)}\n`)
 
   const peers = createServer((socket) =>
     createInterface(socket)
@@ -75,7 +91,7 @@ async function serve(dir, index, count) {
   createHttpServer(async (request, response) => {
     const { argv, replicas = 0, node = 0 } = JSON.parse(await text(request))
     if (argv) {
-      const spec = signed({ argv })
+      const spec = signed({ argv, at: performance.now() })
       await log.write(JSON.stringify(spec))
       for (let slot = 0; slot < replicas; slot++) send((node + slot) % count, { spec, place: signed({ slot }) })
     } else for (let to = 0; to < count; to++) send(to, { stop: true })

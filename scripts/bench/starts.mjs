@@ -86,7 +86,7 @@ async function timeToRunning(system, bell, job) {
  * @param {Options} options
  */
 export async function idle(system, { idleS }) {
-  await delay(idleS * 1000)
+  await delay(Math.min(idleS, 20) * 1000)
   const [beforeMs, sinceMs] = [cpuMsOf(system.pids), nowMs()]
   await delay(idleS * 1000)
   const nodes = system.pids.length
@@ -123,7 +123,7 @@ export async function one(system, { samples }, bell) {
  * @param {Bell} bell
  */
 export async function many(system, { instances, idleS }, bell) {
-  const pssOnceQuiet = () => delay(idleS * 500).then(() => megabytesOf(system.pids, 'Pss'))
+  const pssOnceQuiet = () => delay(Math.min(idleS, 10) * 1000).then(() => megabytesOf(system.pids, 'Pss'))
   await timeToRunning(system, bell, { name: 'few', count: 3 })
   const fewMb = await pssOnceQuiet()
   await system.remove('few')
