@@ -7,6 +7,7 @@ import { parseSpec } from '../model/spec-rules.ts'
 import type { Disk } from '../store/disk.ts'
 import { within } from '../util/clock.ts'
 import type { Environment } from '../util/environment.ts'
+import { BerthError } from '../util/errors.ts'
 import { identityFromSeed } from '../wire/keys.ts'
 import { stoppable } from './adapters/system.ts'
 import { factsOf } from './facts.ts'
@@ -40,7 +41,7 @@ export async function warmUp({ clock, random }: Environment): Promise<void> {
       timing.apiMs,
       started.then(() => node.mesh.store.synced()).then(() => true),
     )
-    if (!hasStarted) throw new Error('its workload did not start')
+    if (!hasStarted) throw new BerthError('no-answer', 'its workload did not start in time')
   } finally {
     env.clock.stop()
   }

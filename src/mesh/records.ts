@@ -117,7 +117,7 @@ export class Records {
     if (sealed.length > limits.recordBytes)
       throw new BerthError('oversized', `a record may hold at most ${limits.recordBytes} bytes`)
     const hash = sha256(sealed)
-    const opened = this.openedLike(sealed)
+    const opened = sealed.length > smallRecordBytes ? this.openedLong : this.opened
     return (
       opened.get(hash) ?? opened.set(hash, withHash(this.messageSigner.verify('record', sealed, recordSchema), hash))
     )
@@ -125,10 +125,7 @@ export class Records {
 
   /** Signs a record of this node's own and stores it, unless one that beats it is there. */
   sign<R extends MeshRecord>(tx: Transaction, value: R): SignedRecord<R['kind']> {
-    const record = this.keep(tx, this.messageSigner.sign('record', value))
-    // This node's own host is about to be sent it.
-    if (value.kind === 'workload') this.openedLike(record.sealed).set(record.hash, record)
-    return record as SignedRecord<R['kind']>
+    return this.keep(tx, this.messageSigner.sign('record', value)) as SignedRecord<R['kind']>
   }
 
   /** The same for one that this node has drafted and had a token sign. */
@@ -203,10 +200,6 @@ export class Records {
 
   isHistory({ sealed }: FeedItem): boolean {
     return this.historyTest(readSigned<MeshRecord>(sealed).value)
-  }
-
-  private openedLike(sealed: Uint8Array): Cache<string, SignedRecord> {
-    return sealed.length > smallRecordBytes ? this.openedLong : this.opened
   }
 
   private isWithheld({ path }: FeedItem): boolean {

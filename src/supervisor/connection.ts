@@ -14,6 +14,7 @@ import { BerthError, messageOf } from '../util/errors.ts'
 import { supervisorDir } from './layout.ts'
 import {
   type Calls,
+  daemonVariable,
   encodeLine,
   type Hello,
   maxLineLength,
@@ -221,7 +222,11 @@ export class SupervisorConnection {
       const child = spawn(command, args, {
         detached: true,
         cwd: '/',
-        env: { ...(scope && systemdEnvironment()), PATH: `${plainPath}:${process.env.PATH ?? ''}` },
+        env: {
+          ...(scope && systemdEnvironment()),
+          PATH: `${plainPath}:${process.env.PATH ?? ''}`,
+          [daemonVariable]: `${process.pid}`,
+        },
         stdio: ['ignore', 'pipe', 'pipe'],
       })
       this.started = child.pid

@@ -1,6 +1,7 @@
 import { readlinkSync, realpathSync } from 'node:fs'
 import { dirname } from 'node:path'
 import { readText, tryTo } from '../system/files.ts'
+import { emptyGateArgv } from './process/start-gate.ts'
 import { type Identity, listProcesses } from './processes.ts'
 
 export interface FoundSupervisor extends Identity {
@@ -31,7 +32,11 @@ export interface ForeignSupervisor {
 /** The mesh of `dir` knows nothing of what these run, and may start a second copy of it. */
 export async function foreignSupervisors(dir: string): Promise<ForeignSupervisor[]> {
   const own = resolved(dir)
-  const others = (await findSupervisors()).filter((found) => found.dir !== own)
+  const processes = await listProcesses()
+  const isSpare = (pid: number): boolean => readText(`/proc/${pid}/cmdline`) === `${emptyGateArgv.join('\0')}\0`
+  const hasRuns = (supervisor: number): boolean =>
+    processes.some(({ pid, parent, dead }) => parent === supervisor && !dead && !isSpare(pid))
+  const others = (await findSupervisors()).filter((found) => found.dir !== own && hasRuns(found.pid))
   return others.map(({ pid, dir: other }) => ({
     message: `process ${pid} supervises the workloads of ${other ? `another state folder, ${other}` : 'a deleted state folder'}`,
     remedy: other

@@ -14,6 +14,8 @@ export const protocolVersion = 1
 export const scopeStopSignal = 'SIGURG'
 /** The supervisor's second argument, if it is started in a scope. */
 export const scopeFlag = '--in-scope'
+/** In the supervisor's environment: the pid of the daemon that started it. */
+export const daemonVariable = 'BERTH_DAEMON_PID'
 export const socketName = 'control.sock'
 export const maxLineLength = limits.supervisorLineBytes
 

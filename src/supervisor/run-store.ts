@@ -60,6 +60,11 @@ export class RunStore {
     }
   }
 
+  /** A power loss may have left them empty, and nobody would ask for them again. */
+  removeDamaged(suffix: string): void {
+    for (const id of listFolder(this.folder)) if (id.endsWith(suffix) && this.isDamaged(id)) this.remove(id)
+  }
+
   outcome({ id, attempt }: RunKey): Outcome | undefined {
     const record = this.read(id)
     if (record === 'damaged') return undefined

@@ -246,6 +246,7 @@ export class Supervisor {
 
   /** Takes on the runs that earlier supervisors began. */
   private inherit(): void {
+    tryTo(() => this.records.removeDamaged(probeSuffix))
     const unused = new Set(listFolder('.').filter(isRetiredSocket))
     // As release 0.1 exits, it writes the records that it could not before, over those of any later attempt.
     const exited = (): void => {

@@ -1,11 +1,25 @@
-import { chmodSync, existsSync, mkdirSync, readdirSync, readFileSync, rmdirSync } from 'node:fs'
+import {
+  chmodSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmdirSync,
+  rmSync,
+  writeFileSync,
+} from 'node:fs'
 import { join } from 'node:path'
 import fc from 'fast-check'
-import { expect, test } from 'vitest'
+import { beforeEach, expect, test } from 'vitest'
+import { foreignSupervisors } from '../../src/supervisor/find-supervisors.ts'
 import { readText } from '../../src/system/files.ts'
 import { needRoot } from '../adapters/folders.ts'
 import { launchOf } from '../contract/runtime.ts'
 import { isRunning, oddVariables, parseEnv, sh, type TestNode, testNode, until } from './node.ts'
+
+// A spare needs cgroups.
+beforeEach(needRoot)
 
 const records = (node: TestNode) => join(node.dir, 'supervisor/runs')
 const spareRecords = (node: TestNode) =>
@@ -72,7 +86,6 @@ test('a spare becomes just what a new process would, whatever its words and vari
 })
 
 test.for(['/bin/bash', '/bin/busybox'])('so it does where /bin/sh is %s', async (shell, context) => {
-  needRoot(context)
   context.skip(!existsSync(shell) && !process.env.CI, `needs ${shell}`)
   const [warm, cold] = [testNode(), testNode()]
   for (const node of [warm, cold]) await node.superviseAfter(`mount --bind ${shell} /bin/sh`)
@@ -93,8 +106,7 @@ test('a command that does not exist fails in a spare with the same message', asy
   expect(exit).toMatchObject({ reason: 'StartFailed', code: 127 })
 })
 
-test("a spare takes the run's memory limit, and its groups go with the run", async (context) => {
-  needRoot(context)
+test("a spare takes the run's memory limit, and its groups go with the run", async () => {
   const node = readyNode()
   const spare = await spareOf(node)
   const launch = launchOf(sh('echo $$; x=$(head -c 200000000 /dev/zero | tr "\\0" x)'), { memoryBytes: 20_000_000 })
@@ -104,8 +116,7 @@ test("a spare takes the run's memory limit, and its groups go with the run", asy
   expect(spare.groups.filter(existsSync)).toEqual([])
 })
 
-test('a run whose folder its user may not enter gets a new process, and the spare is kept', async (context) => {
-  needRoot(context)
+test('a run whose folder its user may not enter gets a new process, and the spare is kept', async () => {
   const node = readyNode()
   const spare = await spareOf(node)
   const launch = launchOf(sh('echo $$'))
@@ -152,4 +163,40 @@ test('a supervisor that cannot start ahead of its time is no error, and the next
   rmdirSync(lock)
   expect((await node.run(launchOf(['true']))).exit.code).toBe(0)
   await spareOf(node)
+})
+
+test('a run starts in its own folder although the folder of all has been replaced', async () => {
+  const node = readyNode()
+  const spare = await spareOf(node)
+  rmSync(join(node.dir, 'work'), { recursive: true })
+  const launch = launchOf(['pwd', '-P'])
+  expect((await node.run(launch)).stdout).toBe(`${node.runtime.workDir(launch.id)}\n`)
+  await spareOf(node, spare.pid)
+})
+
+test('a new spare does not bring back a state folder that has been moved', async () => {
+  const node = readyNode()
+  await spareOf(node)
+  renameSync(node.dir, `${node.dir}.old`)
+  node.runtime.keepReady()
+  await until(() => node.children().length === 0)
+  await node.runtime.remove('nothing')
+  expect([existsSync(node.dir), node.children()]).toEqual([false, []])
+})
+
+test('a supervisor counts as foreign only once it runs more than its spare', async () => {
+  const node = readyNode()
+  await spareOf(node)
+  const isNamed = async () => (await foreignSupervisors('/other')).some(({ message }) => message.endsWith(node.dir))
+  expect(await isNamed()).toBe(false)
+  await node.started(launchOf(sh('echo up; exec sleep 600')))
+  expect(await isNamed()).toBe(true)
+})
+
+test('the record of a spare that a power loss has emptied is removed', async () => {
+  const node = testNode()
+  mkdirSync(records(node))
+  writeFileSync(join(records(node), 'berth-0.probe'), '')
+  await node.runtime.remove('nothing')
+  expect(spareRecords(node)).toEqual([])
 })

@@ -108,7 +108,7 @@ export class TestNode extends LocalNode {
     this.signal('SIGCONT')
   }
 
-  /** A supervisor starts with the node's first workload. One that is killed is replaced by the daemon. */
+  /** A supervisor starts soon after its daemon. One that is killed is replaced by the daemon. */
   async signalSupervisor(signal: 'SIGKILL' | 'SIGTERM' | 'SIGSTOP' | 'SIGCONT') {
     const supervisor = await poll(`a supervisor on ${this.name}`, () => this.supervisor(), { timeoutMs: 30_000 })
     this.supervisorWasKilled ||= signal === 'SIGKILL'

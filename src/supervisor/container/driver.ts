@@ -28,7 +28,6 @@ import { selinuxEnforces } from './selinux.ts'
 
 /** Creating may copy a whole image, with a storage driver that has no layers. */
 const createMs = 600_000
-const leastPauseMs = 50
 const maxPauseMs = 500
 
 function hasRun(state: ContainerState | undefined): state is ContainerState {
@@ -44,7 +43,6 @@ export class ContainerDriver implements Driver {
   private capture: OutputCapture | undefined
   private oomWatch: OomWatch | undefined
   private containerId = ''
-  private createdInMs = 0
   private signalled = false
   private record: () => void = () => {}
 
@@ -79,10 +77,7 @@ export class ContainerDriver implements Driver {
     const sources = await this.prepareSources(engine, config.volumes, staging)
     const described = describeContainer(dir, launch, setup, sources, selinuxEnforces())
     this.network = new NetworkSetup({ dir, launch, setup, mark, container: locator.container, record })
-    const args = await this.network.beforeCreate(described.args)
-    const creatingSinceMs = performance.now()
-    await this.create(engine, scratch, { ...described, args })
-    this.createdInMs = performance.now() - creatingSinceMs
+    await this.create(engine, scratch, { ...described, args: await this.network.beforeCreate(described.args) })
     await this.network.beforeStart()
 
     const argv = [...engine.argv, 'start', '--attach', ...(await inputFlags(engine, this.session)), locator.mark]
@@ -101,9 +96,7 @@ export class ContainerDriver implements Driver {
     const exited = gated?.exited.then(() => {
       over = true
     })
-    // Each look takes the engine's time and locks from the start, which is seldom quicker than creating was.
-    const firstPauseMs = Math.min(maxPauseMs, Math.max(leastPauseMs, 1.5 * this.createdInMs))
-    for (let pauseMs = firstPauseMs, looks = 0; ; pauseMs = Math.min(maxPauseMs, leastPauseMs * 1.5 ** looks++)) {
+    for (let pauseMs = 50; ; pauseMs = Math.min(maxPauseMs, pauseMs * 1.5)) {
       await Promise.race([exited, delay(pauseMs)])
       const wasOver = over
       const state = await this.inspect()

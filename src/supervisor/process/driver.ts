@@ -90,7 +90,6 @@ export class ProcessDriver implements Driver {
     if (!this.isInstance || this.session || locator.secrets) return undefined
     return context.spares.take(command, limits, ({ mark, groups, leader }) => {
       Object.assign(locator, { mark, groups, leader })
-      if (groups.length === 0) command.env[markVariable] = mark
       record()
       context.cgroups.setLimits(mark, limits)
     })

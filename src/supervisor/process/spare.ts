@@ -2,7 +2,7 @@ import { statSync } from 'node:fs'
 import { basename, dirname } from 'node:path'
 import { tryTo } from '../../system/files.ts'
 import type { Cgroups, Limits } from '../cgroups/groups.ts'
-import { makeSearchOnly, probeSuffix, workRoot } from '../layout.ts'
+import { makeSearchOnly, probeSuffix, supervisorDir, workRoot } from '../layout.ts'
 import { newMark, type RunLocator } from '../locator.ts'
 import { signalProcess } from '../processes.ts'
 import type { RunStore } from '../run-store.ts'
@@ -21,6 +21,8 @@ const usualLimits: Limits = { metered: true }
 interface Spare {
   locator: RunLocator
   gate: EmptyGate
+  /** Of the folder that it waits in, which may be replaced meanwhile. */
+  inode: string | undefined
 }
 
 /** Keeps one spare ready, which takes the fork, the cgroups and the shell's start out of the next instance's start. */
@@ -54,8 +56,12 @@ export class Spares {
    */
   take(command: Omit<Command, 'joins'>, limits: Limits, adopt: (spare: RunLocator) => void): GatedProcess | undefined {
     const spare = this.ready
-    if (!spare) this.makeIn(quietMs)
-    if (!spare || !this.fits(spare, command, limits)) return undefined
+    const isStale = !spare || spare.inode !== inodeOf(workRoot(this.parts.dir))
+    if (isStale) {
+      this.discardReady()
+      this.makeIn(quietMs)
+    }
+    if (isStale || !this.fits(spare, command, limits)) return undefined
     this.ready = undefined
     this.makeIn(quietMs)
     try {
@@ -96,13 +102,16 @@ export class Spares {
     const { changes } = this
     const mark = newMark()
     const locator = { mark, groups: cgroups.paths(mark, usualLimits), user: this.wanted?.user }
+    // Only cgroups tell its tree from an older process. And a state folder that has been moved must not be made anew.
+    if (locator.groups.length === 0 || inodeOf(supervisorDir(dir)) !== inodeOf('.')) return
     try {
       records.begin(idOf(locator), { attempt: 0, boot: records.boot, graceMs: 0, trace: locator })
       makeSearchOnly(workRoot(dir), locator.user)
       const joins = cgroups.create(mark, usualLimits)
+      const inode = inodeOf(workRoot(dir))
       const gate = await spawnEmptyGate({ cwd: workRoot(dir), user: locator.user, joins }, pipes)
-      if (changes === this.changes) this.ready = { locator, gate }
-      else this.discard({ locator, gate })
+      if (changes === this.changes) this.ready = { locator, gate, inode }
+      else this.discard({ locator, gate, inode })
     } catch {
       await this.release(locator)
     }
@@ -137,4 +146,13 @@ export class Spares {
 /** Recorded as a probe is, so that the next supervisor removes its cgroups if this one is killed. */
 function idOf({ mark }: RunLocator): string {
   return `${mark}${probeSuffix}`
+}
+
+function inodeOf(path: string): string | undefined {
+  let inode: string | undefined
+  tryTo(() => {
+    const { dev, ino } = statSync(path, { bigint: true })
+    inode = `${dev} ${ino}`
+  })
+  return inode
 }

@@ -87,6 +87,8 @@ export async function spawnGated(command: Command, pipes: Pipes): Promise<GatedP
   return (await spawnShell({ ...command, argv: [...(wrapper ?? []), ...shell], env }, stdinFd, pipes)).gated
 }
 
+export const emptyGateArgv = ['/bin/sh', '-s']
+
 /** The same shell, started before its command is known. */
 export interface EmptyGate extends GatedProcess {
   /** `folder` is a child of the shell's `cwd`. Throws, having changed nothing, if no shell could run the command. */
@@ -101,7 +103,7 @@ export function fitsEmptyGate({ argv, env, wrapper }: Omit<Command, 'joins'>): b
 }
 
 export async function spawnEmptyGate(where: Pick<Command, 'cwd' | 'user' | 'joins'>, pipes: Pipes): Promise<EmptyGate> {
-  const { gated, stdin } = await spawnShell({ ...where, argv: ['/bin/sh', '-s'], env: {} }, 'pipe', pipes)
+  const { gated, stdin } = await spawnShell({ ...where, argv: emptyGateArgv, env: {} }, 'pipe', pipes)
   stdin?.on('error', () => {}).write(`${joinLines(where.joins).join('\n')}\n`)
   return {
     ...gated,
