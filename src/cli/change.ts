@@ -1,4 +1,5 @@
-import type { RequestOf } from '../api/client.ts'
+import type { BerthClient, RequestOf } from '../api/client.ts'
+import type { Applied } from '../model/views.ts'
 import { BerthError, hasCode } from '../util/errors.ts'
 import { listSome } from '../util/list-some.ts'
 import type { Command, Context, Flag } from './command.ts'
@@ -35,6 +36,26 @@ export function inSlots(slots: string[] | undefined): string {
 /** These are not idempotent. */
 const cumulative: Change['do'][] = ['restart', 'promote', 'rollback']
 
+export async function sendChange(
+  client: BerthClient,
+  name: string,
+  body: Change,
+  { ifGeneration }: ChangeOptions,
+): Promise<Applied> {
+  const params = { name }
+  const before =
+    cumulative.includes(body.do) && ifGeneration === undefined
+      ? await client.call('GET /v1/workloads/:name', { params })
+      : undefined
+  return client
+    .call('POST /v1/workloads/:name/changes', { params, query: { ifGeneration }, body })
+    .catch((error: unknown) => {
+      if (!before || !hasCode(error, 'outcome-unknown')) throw error
+      const advice = `safe to repeat with --if-generation ${before.generation}`
+      throw new BerthError(error.code, error.message.replace('safe to repeat', advice), { cause: error })
+    })
+}
+
 export async function change(
   context: Context,
   name: string,
@@ -42,34 +63,19 @@ export async function change(
   done: string,
   options: ChangeOptions,
 ): Promise<number> {
-  const { client } = context
-  const { ifGeneration } = options
-  const params = { name }
-  const before =
-    cumulative.includes(body.do) && ifGeneration === undefined
-      ? await client.call('GET /v1/workloads/:name', { params })
-      : undefined
-  const applied = await client
-    .call('POST /v1/workloads/:name/changes', { params, query: { ifGeneration }, body })
-    .catch((error: unknown) => {
-      if (!before || !hasCode(error, 'outcome-unknown')) throw error
-      const advice = `safe to repeat with --if-generation ${before.generation}`
-      throw new BerthError(error.code, error.message.replace('safe to repeat', advice), { cause: error })
-    })
-  return reportApplied(context, applied, options, done)
+  return reportApplied(context, await sendChange(context.client, name, body, options), options, done)
 }
 
 /** A command that takes a workload's name and nothing else. `done` is the verb as its result line has it. */
 export function changeCommand(
-  verb: Exclude<Change['do'], 'scale' | 'restart' | 'cancel'>,
+  verb: Exclude<Change['do'], 'scale' | 'restart' | 'cancel' | 'suspend'>,
   done: string,
   help: Pick<Command, 'summary' | 'details' | 'examples'>,
 ): Command<ChangeOptions, [name: string]> {
-  const stops = verb === 'suspend'
   return {
     ...help,
     usage: `${verb} <name>`,
-    options: stops ? [ifGenerationFlag] : [ifGenerationFlag, ...waitFlags],
+    options: [ifGenerationFlag, ...waitFlags],
     run: (context, options, name) => change(context, name, { do: verb }, done, options),
   }
 }
