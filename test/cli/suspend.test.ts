@@ -33,20 +33,24 @@ test('--wait ends only once an instance that ignores SIGTERM is gone', async () 
   expect(await n1.json('suspend', 'slow', '--wait')).toMatchObject({ action: 'unchanged', generation: 2 })
 })
 
-test('it waits for a copy on a silent host, and for no silent peer that could have none', async () => {
+test('it waits for a silent node only if that may have a copy, or may have started one', async () => {
   await start({ name: 'there', nodes: ['n2'] })
-  await start({ name: 'here', nodes: ['n1'] })
+  await start({ name: 'pinned', nodes: ['n1'] })
+  await start({ name: 'waits', selector: 'name=n1' })
+  await start({ name: 'moves', selector: 'name=n1', onLost: 'replace' })
   await n2.stop()
   await cluster.until(async () => !(await n1.sees(n2))?.online)
   expect(await n1.cli('suspend', 'there', '--timeout', '0s')).toMatchObject(
     saying(3, 'slot 0 on n2 may still be running. There is no answer from n2'),
   )
-  await n1.ok('suspend', 'here', '--wait')
+  const moves = await beginWaiting('moves')
+  await Promise.all(['pinned', 'waits'].map((name) => n1.ok('suspend', name, '--wait')))
+  await cluster.until(() => moves.output.stderr.includes('a copy may have been started by the offline peer n2'))
 
   const waiting = n1.cli('suspend', 'there', '--wait')
   expect(cluster.copies('there')).toEqual(['n2'])
   await n2.start()
-  expect((await waiting).status).toBe(0)
+  expect([(await waiting).status, (await moves.done).status]).toEqual([0, 0])
   expect(cluster.copies('there')).toEqual([])
 })
 
