@@ -16,7 +16,8 @@ export interface Reloaded {
 
 function settingsOf({ allow, ...rest }: NodeFile): Map<string, string> {
   const allowed = Object.entries(allow).map(([key, value]) => [`allow.${key}`, value] as const)
-  return new Map([...Object.entries(rest), ...allowed].map(([key, value]) => [key, canonicalJson(value ?? null)]))
+  const set = [...Object.entries(rest), ...allowed].filter(([, value]) => value !== undefined)
+  return new Map(set.map(([key, value]) => [key, canonicalJson(value)]))
 }
 
 function differences(a: NodeFile, b: NodeFile): string[] {
