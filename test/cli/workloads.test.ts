@@ -235,3 +235,12 @@ test('ps and logs do not say that nothing runs while no peer acts for a workload
   }
   expect(await client.cli('logs', 'web')).toMatchObject(saying(1, 'no peer can be reached'))
 })
+
+test('get shows a script of several lines as a JSON string', async () => {
+  await apply({ name: 'script', command: 'echo a\necho b\n', replicas: 0 })
+  expect(await n1.ok('get', 'script')).toContain('Command:     "echo a\\necho b\\n"\n')
+})
+
+test('cp into an instance says how files are sent', async () => {
+  expect(await n1.cli('cp', 'model.bin', 'train:in')).toMatchObject(saying(2, 'only copies out of an instance'))
+})

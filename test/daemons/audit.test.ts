@@ -170,3 +170,22 @@ test('the log of a machine that is gone is exported from a mirror', async () => 
   expect(verdict.logs.map(({ name }) => name)).toEqual(['a', 'n1', 'n2'])
   expect(readFileSync(join(dir, 'n2/events.jsonl'), 'utf8')).toContain('instance.started')
 })
+
+test('a cursor in a folder that does not exist is refused with the remedy', async () => {
+  const ran = await n1.cli('audit', 'log', '--cursor', join(cluster.dir, 'absent/cursor'))
+  expect(ran).toMatchObject({ status: 2, stdout: '', stderr: expect.stringContaining('a folder that exists') })
+})
+
+test("the tables shorten the id in the name of a forgotten node's log", async () => {
+  const own = testCluster()
+  const peer = await own.add('peer')
+  const gone = await own.add('gone', { role: 'worker' })
+  const id = await gone.id()
+  // Only a log that has a mirror outlasts its node.
+  await own.until(async () => /^gone .* peer$/m.test((await gone.cli('audit', 'verify')).stdout))
+  await peer.ok('node', 'forget', 'gone', '--yes')
+  const dir = join(own.dir, 'export')
+  const row = new RegExp(`^gone-${id.slice(0, 8)} `, 'm')
+  expect(await peer.ok('audit', 'export', dir)).toMatch(row)
+  expect(await peer.ok('audit', 'verify', dir)).toMatch(row)
+})

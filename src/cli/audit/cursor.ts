@@ -67,7 +67,8 @@ export class Cursor {
       await replaceFile(path, `${JSON.stringify({ format, mesh, logs: Object.fromEntries(this.logs) })}\n`)
       this.isSaved = true
     } catch (cause) {
-      throw new BerthError('invalid', `cannot write ${path}: ${messageOf(cause)}`, { cause })
+      const remedy = 'Name a file in a folder that exists and that you may write to'
+      throw new BerthError('invalid', `cannot write ${path}: ${messageOf(cause)}. ${remedy}`, { cause })
     }
   }
 }

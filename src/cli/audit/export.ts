@@ -5,6 +5,7 @@ import { BerthError, messageOf } from '../../util/errors.ts'
 import type { Command } from '../command.ts'
 import { printTable } from '../table.ts'
 import { print, printJson } from '../terminal.ts'
+import { shortName } from './report-tables.ts'
 import { fetchBundle } from './sources.ts'
 
 export async function writeExport(dir: string, { roster, witnessed, logs }: Bundle): Promise<void> {
@@ -53,7 +54,7 @@ export const exportLogs: Command<object, [dir: string]> = {
     }))
     if (json) return printJson({ mesh: bundle.mesh, logs })
     printTable(logs, {
-      LOG: ({ name }) => name,
+      LOG: ({ name }) => shortName(name),
       ENTRIES: ({ entries, first }) => (first > 0 ? `${entries}, the first ${first} pruned` : entries),
       FROM: ({ mirroredBy }) => (mirroredBy ? `the mirror on ${mirroredBy}` : 'its node'),
     })

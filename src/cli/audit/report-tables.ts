@@ -22,7 +22,7 @@ export function authorLabel(author: string, proof: AuthorProof | null): string {
 }
 
 /** The log of a node that is out has the whole of its id in its name. */
-function shortName(log: string): string {
+export function shortName(log: string): string {
   return log.replace(/(-[0-9a-f]{8})[0-9a-f]{56}$/, '$1')
 }
 

@@ -7,6 +7,7 @@ import { type Command, exit } from '../command.ts'
 import { printTable } from '../table.ts'
 import { note, print, printJson } from '../terminal.ts'
 import { meshFlag } from './flags.ts'
+import { shortName } from './report-tables.ts'
 import { fetchBundle, verifySource } from './sources.ts'
 import { type VerifyFlags, verifyFlags } from './verify-flags.ts'
 
@@ -62,7 +63,7 @@ export const verify: Command<VerifyFlags & { mesh?: string; receipt?: string }, 
       const { headline, logs } = summarize(verdict)
       if (logs.length > 0) {
         printTable(logs, {
-          LOG: ({ name }) => name,
+          LOG: ({ name }) => shortName(name),
           ENTRIES: ({ entries }) => entries,
           'COMPLETE UP TO': ({ complete }) => complete,
           'WITNESSED BY': ({ witnesses }) => witnesses,

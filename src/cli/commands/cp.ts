@@ -21,6 +21,9 @@ export const command: Command<{ slot?: string; all?: boolean }, [source: string,
   ],
   async run({ client, json }, { slot, all }, source, dest) {
     const at = source.indexOf(':')
+    if (at === -1 && dest.includes(':')) {
+      throw new BerthError('invalid', 'cp only copies out of an instance. To send files, see docs/sending-files.md')
+    }
     if (at < 1 || dest === '') {
       throw new BerthError('invalid', `${quote(source)} ${quote(dest)} is not NAME:PATH DEST, as in train:out results`)
     }

@@ -34,6 +34,11 @@ const conditionColumns: Columns<Condition> = {
   MESSAGE: ({ message }) => message,
 }
 
+/** A list, or a script of several lines, is shown as it would be written in JSON. */
+function commandLine(command: unknown): unknown {
+  return Array.isArray(command) || String(command).includes('\n') ? JSON.stringify(command) : command
+}
+
 function printWorkload(view: WorkloadView): void {
   const { name, uid, generation, owner, standIn, spec, status, rolledBack, createdAt } = view
   const observed = status.observedGeneration === generation ? '' : ` (the status is of ${status.observedGeneration})`
@@ -43,7 +48,7 @@ function printWorkload(view: WorkloadView): void {
     Uid: uid,
     Kind: spec.kind,
     Image: spec.image,
-    Command: Array.isArray(spec.command) ? JSON.stringify(spec.command) : spec.command,
+    Command: commandLine(spec.command),
     After: Array.isArray(spec.after) ? spec.after.join(', ') : undefined,
     Matrix: spec.matrix && describeMatrix(spec.matrix as Record<string, string[]>),
     Parallel: spec.parallel,
