@@ -1,5 +1,5 @@
 import * as z from 'zod'
-import { parseDuration } from '../util/duration.ts'
+import { isBareNumber, lacksUnit, parseDuration } from '../util/duration.ts'
 import { messageOf } from '../util/errors.ts'
 import { parseBytes, parseCpu } from '../util/quantity.ts'
 import { quote } from '../util/text.ts'
@@ -74,13 +74,15 @@ export const command = z.union([
     .refine(([program]) => program !== '', 'must start with a program, not with empty text'),
 ])
 
-export function duration(least = '0s'): z.ZodType<string> {
+/** `likely` is the unit to suggest for a bare number. Where something is deleted after that time, it must not be short. */
+export function duration(least = '0s', likely: 's' | 'd' = 's'): z.ZodType<string> {
   return z
     .string({
-      error: ({ input }) => (typeof input === 'number' ? `${input} has no unit. Did you mean ${input}s?` : undefined),
+      error: ({ input }) => (typeof input === 'number' ? lacksUnit(input, likely) : undefined),
     })
     .superRefine(
       readableBy((value) => {
+        if (isBareNumber(value)) throw new Error(lacksUnit(value, likely))
         if (parseDuration(value) < parseDuration(least))
           throw new Error(`${quote(value)} is too short: the least is ${least}`)
       }),

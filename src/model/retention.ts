@@ -2,7 +2,7 @@ import * as z from 'zod'
 import { parseDuration } from '../util/duration.ts'
 import * as field from './fields.ts'
 
-const age = field.duration('30s').meta({ examples: ['7d', '90d'] })
+const age = field.duration('30s', 'd').meta({ examples: ['7d', '90d'] })
 
 /** `retain` in the node file. */
 export const retainSchema = z.strictObject({

@@ -176,7 +176,7 @@ export const specShape = z.strictObject({
   timeout: field.duration('1ms').optional(),
   retries: field.count.max(1000).optional(),
   rerun: z.literal('on-change').optional(),
-  keepFor: field.duration('30s').optional(),
+  keepFor: field.duration('30s', 'd').optional(),
   priority: z.number().int().min(-1_000_000).max(1_000_000).optional(),
   schedule: z
     .string()

@@ -40,7 +40,7 @@ export async function checkClaims(components: LabelClaimsComponents, keys: strin
       const workload = catalog.tombstone(uid) ? undefined : catalog.get(uid)
       const relied = workload ? claims.filter((claim) => reliesOn(workload, claim)) : []
       if (relied.length === 0) return
-      const why = `the invite would end the labels that workers only claim, and ${workload?.name} is placed by them`
+      const why = `once an invite sets a label, workers can no longer give themselves that label, and ${workload?.name} is placed by such labels`
       throw new BerthError('conflict', `${why}: ${describe(relied)}`)
     })
   }

@@ -5,12 +5,18 @@ const unitMs = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 } as con
 const part = /(\d+(?:\.\d+)?) ?(ms|s|m|h|d) ?/gy
 const longestMs = 3650 * unitMs.d
 
+export function isBareNumber(text: string): boolean {
+  return /^\d+(\.\d+)?$/.test(text.trim())
+}
+
+export function lacksUnit(given: string | number, likely = 's'): string {
+  return `${typeof given === 'string' ? quote(given) : given} has no unit. Did you mean ${String(given).trim()}${likely}?`
+}
+
 /** Reads `500ms`, `10s`, `1.5h` or `1h30m`. */
 export function parseDuration(text: string): number {
   const trimmed = text.trim()
-  if (/^\d+(\.\d+)?$/.test(trimmed)) {
-    throw new BerthError('invalid', `${quote(text)} has no unit. Did you mean ${trimmed}s?`)
-  }
+  if (isBareNumber(text)) throw new BerthError('invalid', lacksUnit(text))
   let totalMs = 0
   let read = 0
   for (const [whole, amount, unit] of trimmed.matchAll(part)) {

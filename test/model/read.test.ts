@@ -167,6 +167,7 @@ describe('a node file', () => {
     ['', '1:1: the file is empty'],
     ['{}\n---\nuser: a', '3:1: a node file is one document'],
     [web, '1:1: this is a workload'],
+    ['retain: { log: 90 }', '1:16: retain.log "90" has no unit. Did you mean 90d?'],
     ['allow:\n  signers:', '2:3: allow.signers has no value'],
     [
       'allow: { runtimes: [proces] }',

@@ -1,5 +1,7 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
+import * as z from 'zod'
+import { check } from '../../src/model/document/check.ts'
 import { readNodeFile, readWorkloads } from '../../src/model/document/read.ts'
 import { specShape } from '../../src/model/spec.ts'
 import { parseSpec } from '../../src/model/spec-rules.ts'
@@ -35,6 +37,7 @@ test.each(
     [{ replicas: '3 ' }, 'replicas must be a number, not "3 "'],
     [{ ports: { a: '70000' } }, 'ports.a must be at most 65535'],
     [{ replicas: 10_001 }, 'replicas must be at most 10000'],
+    [{ ...job, keepFor: '7' }, 'keepFor "7" has no unit. Did you mean 7d?'],
     [{ stopGrace: 5 }, 'stopGrace 5 has no unit. Did you mean 5s?'],
     [{ env: { 'A=B': 'x' } }, 'env.A=B is not a valid key: it cannot hold "=" or "*"'],
     [{ secrets: { 'A*': 'x' } }, 'secrets.A* is not a valid key: it cannot hold "=" or "*"'],
@@ -158,4 +161,15 @@ test('a quoted number is that number wherever one is wanted, and stays text else
 test('any printable name without "=" or "*" names a variable', () => {
   const env = { 'discovery.type': 'a', '1st': 'b', 'two words': 'c', '$(id)': 'd', größe: 'e' }
   expect(parseSpec({ ...least, env, secrets: { 'db.password': 'db' } }).env).toEqual(env)
+})
+
+test.each([
+  [{}, 'is missing. Add it, as scale or cancel'],
+  [{ do: 'scal' }, 'must be scale or cancel, not "scal". Did you mean scale?'],
+])('the key that picks a kind of mapping is named by its own value: %j', (input, message) => {
+  const kinds = z.discriminatedUnion('do', [
+    z.object({ do: z.literal('scale') }),
+    z.object({ do: z.literal('cancel') }),
+  ])
+  expect(check(kinds, input)).toMatchObject({ problems: [{ path: ['do'], message }] })
 })

@@ -96,6 +96,9 @@ function explain(issue: Issue, base: Path, root: Alternatives): Problem[] {
       inKey: true,
     }))
   }
+  // Its path ends in the key that picks the branch, but its input is the whole mapping.
+  if (issue.code === 'invalid_union' && issue.discriminator !== undefined)
+    return [{ path, message: mismatch(Reflect.get(Object(issue.input), issue.discriminator), schemas) }]
   if (issue.code === 'invalid_union') {
     // The branch that has the input's own type is the one that was meant.
     const meant = issue.errors.find((branch) => !branch.some(isWrongType))
