@@ -6,7 +6,7 @@ import { endOf, isCurrent, progressRemark, trueCondition } from '../model/worklo
 import { isClosed } from '../protocol/decision.ts'
 import { BerthError } from '../util/errors.ts'
 import { listSome } from '../util/list-some.ts'
-import { whyMayRun } from './apply/old-copies.ts'
+import { forgetting, whyMayRun } from './apply/old-copies.ts'
 import { Progress } from './progress.ts'
 import { withRetryUntil } from './retry.ts'
 import { getWorkload } from './watch-workload.ts'
@@ -58,11 +58,6 @@ function whyUnseen(view: WorkloadView, { generation }: Suspended): string | unde
   if (view.standIn) return `its owner ${owner} is silent. ${forgetting([owner])}`
   if (!isCurrent(view)) return progressRemark(view).message
   return view.generation < generation ? `its owner ${owner} has yet to act on generation ${generation}` : undefined
-}
-
-function forgetting(nodes: string[]): string {
-  const [subject, argument] = nodes.length === 1 ? ['it', nodes[0]] : ['one', 'NAME']
-  return `If ${subject} is gone for good: berth node forget ${argument}`
 }
 
 /** A decision stays open until its host has said that the instance has ended, however long the host is silent. */

@@ -111,7 +111,7 @@ function checkVolume(
   if (holders.length > 0)
     refuse(
       `its data is on ${names(holders)}`,
-      `Run it there, or bring the data first with "berth volume move ${volume}"`,
+      `Run it there, or bring the data first with "berth volume move ${volume} --to NODE"`,
     )
   if (stays) return
 

@@ -6,10 +6,14 @@ import { listSome } from '../../util/list-some.ts'
 
 // Whether every copy of a workload is known to have stopped. Each function says why not, or returns nothing.
 
+export function forgetting(nodes: string[]): string {
+  const [subject, argument] = nodes.length === 1 ? ['it', nodes[0]] : ['one', 'NAME']
+  return `If ${subject} is gone for good: berth node forget ${argument}`
+}
+
 function waitingFor(names: string[], doubt: string): string | undefined {
   const nodes = [...new Set(names)].sort()
-  const remedy = `If a node is gone for good: berth node forget ${nodes.length === 1 ? nodes[0] : 'NAME'}`
-  return nodes.length > 0 ? `${doubt} ${listSome(nodes)}. ${remedy}` : undefined
+  return nodes.length > 0 ? `${doubt} ${listSome(nodes)}. ${forgetting(nodes)}` : undefined
 }
 
 /** An owner keeps a decision open until its host has answered, even after the workload is gone. */
@@ -38,6 +42,8 @@ export async function whyMayRun(client: BerthClient, view: WorkloadView): Promis
   if (why) return why
   // A peer that has just come back may bring a later epoch.
   const latest = await client.call('GET /v1/workloads/:name', { params: { name } })
+  // The list of decisions leaves out an owner that does not answer, so that must still be there after it.
+  if (!isCurrent(latest)) return progressRemark(latest).message
   if (latest.epoch !== epoch) return `${latest.owner} has taken it over`
   return epoch > 1 || latest.standIn ? whyHostsMayRun(client, view) : undefined
 }

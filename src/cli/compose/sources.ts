@@ -130,7 +130,7 @@ export class Sources {
       const remedy = `tar -cf - -C ${packed} | berth volume import ${volume} --node ${service.host ?? 'NODE'} --replace`
       const users = [...new Set(uses.map((use) => use.service.name))].join(', ')
       section.warn(
-        `was not sent: ${shown} is not what the volume ${volume} started from, and the volume keeps its data. To replace all of that data, suspend ${users}, and before you resume run: ${remedy}. To send it at each apply, mount it with :ro`,
+        `was not sent: ${shown} is not what the volume ${volume} started from, and the volume keeps its data. To replace all of that data, suspend ${users} with --wait, and before you resume run: ${remedy}. To send it at each apply, mount it with :ro`,
       )
     }
     for (const { spec } of this.conversion.workloads) {

@@ -58,7 +58,7 @@ export function serveImports(parts: VolumeArchiveParts, host: Host, folders: Vol
     const users = workloadsUsing(host, name)
     if (users.length > 0) {
       const use = `the volume "${name}" is in use by ${users.join(', ')}`
-      throw new BerthError('conflict', `${use}. Stop that first: berth suspend ${users[0]}`)
+      throw new BerthError('conflict', `${use}. Stop that first: berth suspend ${users[0]} --wait`)
     }
     if (replace || !folders.exists(name)) return
     throw new BerthError('conflict', `it has a volume "${name}". To lose what that holds, add --replace`)

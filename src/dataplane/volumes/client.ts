@@ -65,7 +65,7 @@ export async function exportMeshVolume(
   return eventStream<VolumeExportEvent>(parts.env, disconnected, async (emit, signal) => {
     const source = new VolumeStream(addAbortSignal(signal, stream))
     if (answer.usedBy.length > 0) {
-      const risk = `The files of a database may not fit together. To rule that out: berth suspend ${answer.usedBy[0]}`
+      const risk = `The files of a database may not fit together. To rule that out: berth suspend ${answer.usedBy[0]} --wait`
       await emit({ type: 'note', message: `"${name}" is in use by ${answer.usedBy.join(', ')}. ${risk}` })
     }
     for await (const bytes of source.archive())
