@@ -1,6 +1,8 @@
+import { existsSync } from 'node:fs'
+import { join } from 'node:path'
 import { runTool } from '../../src/system/programs.ts'
 import type { TestNode } from '../support/node.ts'
-import { PodmanStore } from '../support/podman-store.ts'
+import { image, PodmanStore } from '../support/podman-store.ts'
 
 /** One node's podman. Its image can run a `Tally`'s commands. */
 export class Engine {
@@ -8,7 +10,14 @@ export class Engine {
 
   /** Returns the node file. `shared` is the folder from which workloads may mount. */
   open(nodeDir: string, shared: string) {
-    this.store.importImage('/usr/bin/flock')
+    // One build for all nodes, or each would have a digest of its own.
+    const archive = join(shared, 'image.tar')
+    if (!existsSync(archive)) {
+      this.store.importImage('/usr/bin/flock')
+      this.store.podman('save', '--quiet', `--output=${archive}`, image)
+      this.store.podman('rmi', image)
+    }
+    this.store.podman('load', '--quiet', `--input=${archive}`)
     const { engine, runFlags } = this.store.settings()
     return {
       allow: { runtimes: ['process', 'container'], paths: [shared] },
