@@ -86,7 +86,7 @@ try {
   await run.play(minutes * 60_000, (waitedFor) => {
     const faults = sum(storms.counts.values())
     console.log(`Round ${calmsMs.length}: ${faults} faults so far, at rest in ${seconds(calmsMs.at(-1))}`)
-    if (waitedFor) console.log(`  it waited longest for: ${waitedFor}`)
+    if (waitedFor) console.log(`  the last thing that it waited for: ${waitedFor}`)
   })
   entries = await run.finish()
   report(run, entries)
