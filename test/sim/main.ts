@@ -85,18 +85,21 @@ function runSeeds(options: ReturnType<typeof readOptions>): void {
   const next = new Int32Array(new SharedArrayBuffer(4)).fill(seed)
   // Most errors are routine refusals, whose stacks nobody reads. A replay has them.
   const batch: Batch = { next, last: seed + runs - 1, story, stacks: runs === 1 }
-  for (let count = Math.min(options.threads, runs); count > 0; count--) {
+  const startThread = (): void => {
     const thread = new Worker(new URL(import.meta.url), { workerData: batch })
     thread.on('message', (outcome: Outcome) => {
       for (const counted of tally.add(outcome)) show(counted)
     })
-    thread.on('error', (error) => {
-      console.log(`A thread has ended: ${error.stack}`)
-      finish()
+    thread.on('error', (error) => console.log(error.stack))
+    thread.on('exit', (code) => {
+      if (code !== 0) {
+        console.log(`A thread has ended with the code ${code}, in or after seed ${seed + tally.runs}`)
+        finish()
+      }
+      if (Atomics.load(next, 0) <= batch.last) startThread()
     })
   }
-  // Were a run to wait for nothing, its thread would end in silence.
-  process.on('beforeExit', finish)
+  for (let count = Math.min(options.threads, runs); count > 0; count--) startThread()
 }
 
 if (isMainThread) {
