@@ -24,6 +24,8 @@ const headStartMs = 1000
 const roundTripsPerDial = 6
 /** Between two dials to nodes that dial this one too. All at once, they would double the handshakes after a restart. */
 const turnMs = 10
+/** In a larger mesh a worker leaves relays to the peer, which dials it too. A busy peer would get a circuit from each at once. */
+const mostMembersToRelay = 100
 
 interface Target {
   failures: number
@@ -215,6 +217,7 @@ export class Dialer {
     const { clock } = this.env
     const { links, roster } = this.parts
     if (clock.now() < target.relayingUntilMs || !this.lacksLink(node)) return
+    if (roster.self?.role === 'worker' && roster.members.length > mostMembersToRelay && !this.isEager(node)) return
     const relays = roster.peers.filter(
       ({ id }) => id !== node && links.best(id)?.link.relayed === false && !links.isQuiet(id),
     )

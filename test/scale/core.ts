@@ -3,6 +3,8 @@ import { type Life, Scheduler } from '../sim/scheduler.ts'
 
 /** One daemon's event loop, on which work takes virtual time. What falls due meanwhile waits, in the order in which it came. */
 export class Core {
+  /** The latest event only put something off, which is the rig's work and not the daemon's. */
+  private hasPutOff = false
   private waiting: (() => void)[] = []
   private next = 0
   private freeAtMs = 0
@@ -18,14 +20,23 @@ export class Core {
     this.freeAtMs = Math.max(this.freeAtMs, this.scheduler.nowMs) + ms
   }
 
+  /** Says whether the event that has just ended was the daemon's. */
+  endEvent(): boolean {
+    const { hasPutOff } = this
+    this.hasPutOff = false
+    return !hasPutOff
+  }
+
   post(run: () => void): void {
-    if (!this.isScheduled && this.freeAtMs <= this.scheduler.nowMs) run()
-    else this.waiting.push(run)
+    this.hasPutOff = this.isScheduled || this.freeAtMs > this.scheduler.nowMs
+    if (this.hasPutOff) this.waiting.push(run)
+    else run()
     this.schedule()
   }
 
   /** Node.js accepts one connection in each turn of its loop. The kernel holds the others, and ignores any beyond that. */
   accept(run: () => void): void {
+    this.hasPutOff = true
     if (this.connections.length < limits.handshakes && this.connections.push(run) === 1) this.acceptNext()
   }
 
@@ -41,8 +52,8 @@ export class Core {
     this.isScheduled = true
     this.scheduler.interrupt(Math.max(0, this.freeAtMs - this.scheduler.nowMs), this.life, () => {
       this.isScheduled = false
-      // Getting here has a cost too, which must not put the event off for ever.
-      if (this.freeAtMs - this.scheduler.nowMs < 0.05) this.take()()
+      this.hasPutOff = this.freeAtMs > this.scheduler.nowMs + 1e-6
+      if (!this.hasPutOff) this.take()()
       this.schedule()
     })
   }

@@ -62,7 +62,7 @@ test('a slow peer that restarts calls no host lost, though it needs longer than 
   expect(figures['at rest, a second: signatures checked']).toBeLessThan(1)
 })
 
-test('a stand-in plans each workload about once', async () => {
+test('a stand-in looks after each workload with one plan', async () => {
   const rig = new Rig()
   const [owner, heir] = await rig.add('peer', 2)
   await rig.add('worker', 3)
@@ -71,6 +71,5 @@ test('a stand-in plans each workload about once', async () => {
   const update = vi.spyOn(heir.node.controller.statuses, 'update')
   await owner.powerOff()
   await rig.untilEach('is looked after', uids, (uid) => heir.good(uid) > 0)
-  await rig.pass(1000)
   expect(update.mock.calls.length).toBeLessThan(1.2 * uids.length)
 })

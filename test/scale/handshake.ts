@@ -9,9 +9,9 @@ const slowestSteps = 4
 
 /**
  * What comes before a link: each side does its part of a handshake's work in turn, and waits for its core to do so.
- * A dial that is given up has still cost the steps that were begun.
+ * A dial that is given up has still cost the steps that were begun. A relayed one waits in no kernel's queue.
  */
-export function shakeHands(rig: Rig, from: Box, to: Box, stallMs: number): Promise<void> {
+export function shakeHands(rig: Rig, from: Box, to: Box, stallMs: number, isDirect: boolean): Promise<void> {
   const { scheduler, network } = rig
   const [near, far, startedAtMs] = [from.life, to.life, scheduler.nowMs]
   return new Promise((resolve, reject) => {
@@ -35,7 +35,7 @@ export function shakeHands(rig: Rig, from: Box, to: Box, stallMs: number): Promi
         })
       }
       const { core } = to
-      if (done === 0 && core) scheduler.interrupt(network.latencyMs(), far, () => core.accept(answer))
+      if (done === 0 && core && isDirect) scheduler.interrupt(network.latencyMs(), far, () => core.accept(answer))
       else scheduler.after(network.latencyMs(), far, answer)
     }
     step(0)

@@ -111,7 +111,7 @@ export class Box {
     const { rig, name, identity } = this
     const { scheduler } = rig
     const life = new Life()
-    life.afterEvent = () => rig.charge(this)
+    life.afterEvent = () => rig.charge(this.core?.endEvent() === false ? undefined : this)
     this.life = life
     this.core = undefined
     if (onCore) this.takeCore()
@@ -145,10 +145,12 @@ export class Box {
           })
         },
         dial: async (node, _addresses, ms) => {
-          const other = rig.byKey.get(node) as Box
-          if (!other.isListening) throw new BerthError('unreachable', 'the connection was refused')
-          if (!rig.isSplit) await shakeHands(rig, this, other, ms)
+          const other = await this.reach(node, ms, true)
           await network.dial(node, [`${other.name}:1`], ms)
+        },
+        dialThrough: async (node, relay, ms) => {
+          await this.reach(node, ms, false)
+          await network.dialThrough(node, relay, ms)
         },
       },
       invite: invite === undefined ? undefined : parseInvite(invite),
@@ -174,6 +176,14 @@ export class Box {
   async powerOff(): Promise<void> {
     await this.kill(false)
     this.runtime.powerOff()
+  }
+
+  private async reach(node: string, stallMs: number, isDirect: boolean): Promise<Box> {
+    const { rig } = this
+    const other = rig.byKey.get(node) as Box
+    if (!other.isListening) throw new BerthError('unreachable', 'the connection was refused')
+    if (!rig.isSplit) await shakeHands(rig, this, other, stallMs, isDirect)
+    return other
   }
 
   private watch(node: BerthNode): void {
