@@ -11,7 +11,7 @@ const avoidMs = { transient: 200, other: 2000, cap: 300_000 }
 const retryMs = { first: 250, cap: 60_000 }
 
 /** Which nodes and tries an owner holds off for one generation of a workload. It is in memory only: a restart tries all again. */
-export class Backoff {
+class Backoff {
   /** The nodes that have fetched its files and image, and those that are being asked to. */
   readonly fetched = new Set<NodeId>()
   readonly fetching = new Set<NodeId>()

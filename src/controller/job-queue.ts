@@ -56,7 +56,7 @@ const byRank = (a: Demand, b: Demand): number => compareRanks(a.rank, b.rank)
 
 /**
  * The one queue of jobs, as this peer knows it: its own lines, and those that the other peers report. Each line's rank
- * is its owner's word, so that two peers never each wait for the other. It only ever holds a placement back.
+ * is the one that its owner reports, so that two peers never each wait for the other. It only ever holds a placement back.
  */
 export class JobQueue {
   /** With the jobs that may now get room, or should reserve other nodes. */

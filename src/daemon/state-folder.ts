@@ -1,8 +1,8 @@
 import { createPrivateKey, generateKeyPairSync } from 'node:crypto'
-import { chmod, mkdir, open, readFile, rename, writeFile } from 'node:fs/promises'
+import { chmod, mkdir, readFile, writeFile } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
 import { checkFormat, plainFormat } from '../store/store.ts'
-import { ifMissing, syncPath } from '../system/files.ts'
+import { ifMissing, replaceFile, syncPath } from '../system/files.ts'
 import { BerthError, messageOf } from '../util/errors.ts'
 import type { InUseFlag } from './adapters/reserved-disk.ts'
 
@@ -80,12 +80,7 @@ export async function loadSeed(dir: string, isMember: boolean): Promise<Uint8Arr
 
 async function writeAtomically(path: string, content: string | Buffer): Promise<void> {
   try {
-    const file = await open(`${path}.new`, 'w', 0o600)
-    await file
-      .writeFile(content)
-      .then(() => file.sync())
-      .finally(() => file.close())
-    await rename(`${path}.new`, path)
+    await replaceFile(path, content, { mode: 0o600 })
     await syncPath(dirname(path))
   } catch (error) {
     throw new BerthError('disk-failing', `cannot write ${path}: ${messageOf(error)}. Make room, and start again`)

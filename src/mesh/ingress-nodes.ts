@@ -10,7 +10,7 @@ export interface IngressNodesParts {
 }
 
 /**
- * An ingress node can get certificates for every name, so a worker's own word is not enough: a trusted member must
+ * An ingress node can get certificates for every name, so a worker's own claim is not enough: a trusted member must
  * also have labelled it. A label in its own file does not count.
  */
 export function isIngressNode({ roster, directory }: IngressNodesParts, id: NodeId): boolean {

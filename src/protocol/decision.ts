@@ -18,6 +18,8 @@ import { invariant } from './invariant.ts'
 //   obstacles.ts  all reasons not to fill an empty slot, in one function
 //   placement.ts  how a host proves what it was given
 //   lease.ts      the slot leases of `onLost: fence`
+//   handover.ts   how a volume passes from one host to another
+//   pruning.ts    when the records of a finished workload may go
 //
 // A function whose comment begins with "Rule:" has the same name in SPEC.md, in models/ and in test/protocol/.
 

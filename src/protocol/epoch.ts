@@ -14,7 +14,7 @@ export interface Epoch {
 
 export const firstEpoch: Epoch = { counter: 1, key: '' }
 
-export function compareEpochs(a: Epoch, b: Epoch): number {
+function compareEpochs(a: Epoch, b: Epoch): number {
   return compareRanks([a.counter, a.key], [b.counter, b.key])
 }
 

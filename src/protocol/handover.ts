@@ -2,7 +2,7 @@
 // answers. Whoever drives the move stores nothing, and may repeat any step: freeze, reserve, copy, release, take, finish.
 
 /** `frozen`: its users are stopped, and the move can still be cancelled. `released`: the source has given them up. */
-export const sourcePhases = ['frozen', 'released'] as const
+const sourcePhases = ['frozen', 'released'] as const
 /** `taking`: the checked copies are getting their names. `taken`: they may be used. */
 export const targetPhases = ['reserved', 'checked', 'taking', 'taken'] as const
 export const phases = [...sourcePhases, ...targetPhases, 'done', 'cancelled'] as const
@@ -27,7 +27,7 @@ export function isAtRest(source: Phase | undefined, liveUsers: number): boolean 
 
 /**
  * Rule: the target takes its copies only once they are checked, and the source has stored that it gave them up. A
- * source that is forgotten runs nothing, by the operator's word.
+ * source that is forgotten runs nothing, as the operator has declared.
  */
 export function releaseBeforeTake(source: Phase | 'forgotten', target: Phase): boolean {
   return target === 'checked' && (source === 'released' || source === 'forgotten')

@@ -17,7 +17,7 @@ export interface VerifiedHeader {
 }
 
 /**
- * Rule: a host's word that it was given a decision counts only with the header of the `place`, which a peer signed for
+ * Rule: a host's claim that it was given a decision counts only with the header of the `place`, which a peer signed for
  * that very host. `claimed` is what the host says that it proves.
  */
 export function provesPlacement(

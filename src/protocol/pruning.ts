@@ -87,7 +87,7 @@ export interface EndedDecision {
 
 /**
  * Rule: a host keeps a decision that a census would find, until the workload is prunable. A peer that joins may get a job
- * without its result, and the host's word is then all that keeps it from running again.
+ * without its result, and the host's report is then all that keeps it from running again.
  */
 export function mayDropDecision({ answersCensus, hasFiles }: EndedDecision): boolean {
   return !answersCensus && !hasFiles

@@ -46,7 +46,7 @@ export interface FormerHost {
 
 /**
  * Rule: a later owner does not start a `wait` job that a forgotten node could have run, since no census can ask that
- * node. `restart` is the user's word to run its slots all the same, and a due time after the forget cannot have run there.
+ * node. `restart` is the user's request to run its slots all the same, and a due time after the forget cannot have run there.
  */
 export function forgottenRunner(
   workload: Pick<Workload, 'origin' | 'version' | 'template'>,

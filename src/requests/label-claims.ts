@@ -17,7 +17,7 @@ export interface LabelClaimsComponents {
   readSlicer: TimeSlicer
 }
 
-/** A worker with a label that rests on its own word, and its labels with and without that word. */
+/** A worker with a label that it only claims, and its labels with and without that claim. */
 interface Claim {
   id: NodeId
   name: string

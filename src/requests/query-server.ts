@@ -40,7 +40,7 @@ import type { NodeViews } from './node-views.ts'
 import { decisionView, instanceView, resultView } from './views.ts'
 
 /** How long an `inspect` waits for a change. It is well within a call's time-out. */
-export const watchMs = timing.callMs / 2
+const watchMs = timing.callMs / 2
 
 export interface QueryServerComponents {
   env: Environment

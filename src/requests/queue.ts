@@ -24,8 +24,8 @@ export class QueueQueries {
     const { roster, directory, authorizer, peers } = this.components
     const { self } = authorizer
     requireUse(self, workload ?? self.scope ?? '')
-    const able = peers.reachable().filter((peer) => directory.facts(peer)?.features?.includes('queue'))
-    const asked = able.map(async (peer) => ({ peer, answer: await peers.ask(peer, listQueue, { workload, limit }) }))
+    const listing = peers.reachable().filter((peer) => directory.facts(peer)?.features?.includes('queue'))
+    const asked = listing.map(async (peer) => ({ peer, answer: await peers.ask(peer, listQueue, { workload, limit }) }))
     const given = (await Promise.all(asked)).flatMap(({ peer, answer }) => (answer ? { peer, ...answer } : []))
     if (given.length === 0)
       throw new BerthError('unavailable', 'no peer of a release that lists its queue can be reached. See: berth nodes')

@@ -51,7 +51,7 @@ export function checkScope(components: ScopeCheckComponents, draft: Draft, dryRu
 }
 
 /** A host of an earlier release takes the signer for the author, and would run what its `allow.signers` is to keep off. */
-export function requireAuthorChecks(
+function requireAuthorChecks(
   { roster, directory }: Pick<ScopeCheckComponents, 'roster' | 'directory'>,
   { name, origin, author, signer }: Pick<Workload, 'name' | 'origin' | 'author' | 'signer'>,
 ): void {

@@ -1,7 +1,8 @@
 import { Cache } from '../util/cache.ts'
+import { firstWhere } from '../util/search.ts'
 import { decodeTrusted, encode } from '../wire/codec.ts'
 import { type Change, lostRow, type Range } from './disk.ts'
-import { filterOf, firstWhere, mayHold, Page, type Row } from './page.ts'
+import { filterOf, mayHold, Page, type Row } from './page.ts'
 import { orderedKey, type Reader } from './table.ts'
 import type { Transaction } from './transaction.ts'
 

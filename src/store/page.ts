@@ -1,4 +1,5 @@
 import { crc32 } from 'node:zlib'
+import { firstWhere } from '../util/search.ts'
 import { compressValue, expandValue, packHex, unpackHex } from './packing.ts'
 
 export type Row = [key: string, value: Uint8Array]
@@ -55,17 +56,6 @@ export class Page {
   private valueAt(at: number): Buffer {
     return unpackHex(this.packed[2 * at + 1] as Uint8Array)
   }
-}
-
-/** The first number from `from` up to `to` that passes a test which all later ones pass too, or else `to`. */
-export function firstWhere(from: number, to: number, passes: (at: number) => boolean): number {
-  let [low, high] = [from, to]
-  while (low < high) {
-    const middle = (low + high) >> 1
-    if (passes(middle)) high = middle
-    else low = middle + 1
-  }
-  return low
 }
 
 /** A Bloom filter, so that looking for a key that is absent, as every new job does, reads no page. */

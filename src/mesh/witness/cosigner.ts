@@ -5,7 +5,7 @@ import type { Cosignature } from '../../wire/heads.ts'
 import type { MessageSigner } from '../../wire/signing.ts'
 import type { Witnessed } from '../../wire/witnessing.ts'
 
-/** Dates a witness's cosignatures. The time of one says that the log was no longer then, by its node's own word. */
+/** Dates a witness's cosignatures. The time of one says that the log was no longer then, as its node has stated. */
 export class Cosigner {
   /** A renewal promises nothing new, so it is not stored, and an idle mesh writes nothing. One for each mirror. */
   private readonly renewed = new Map<NodeId, { root: string; cosignature: Cosignature }>()

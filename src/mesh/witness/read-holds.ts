@@ -3,7 +3,7 @@ import type { StoredTree } from '../../store/tree.ts'
 import type { Clock } from '../../util/clock.ts'
 
 /** As long as a reader waits for a source that is cut off. */
-export const holdMs = 60_000
+const holdMs = 60_000
 
 /** Keeps pruned lines on the disk while an export, which was told that the log starts before them, may yet read them. */
 export class ReadHolds {
