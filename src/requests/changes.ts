@@ -9,6 +9,7 @@ import type { Spec } from '../model/spec.ts'
 import type { Applied } from '../model/views.ts'
 import { parseOrigin, readTemplate, type Version } from '../model/workload.ts'
 import type { Store } from '../store/store.ts'
+import { mapAtOnce } from '../util/at-once.ts'
 import type { Environment } from '../util/environment.ts'
 import { BerthError } from '../util/errors.ts'
 import type { TimeSlicer } from '../util/time-slicer.ts'
@@ -209,11 +210,7 @@ export class Changes {
       recreates: draft.recreates,
       plan: await readSlicer.run(() => queries.explainVersion(draft.version)),
     })
-    const planned: Applied[] = []
-    for (let at = 0; at < drafts.length; at += plansAtOnce) {
-      planned.push(...(await Promise.all(drafts.slice(at, at + plansAtOnce).map(plan))))
-    }
-    return planned
+    return mapAtOnce(drafts, plansAtOnce, plan)
   }
 
   private describe(

@@ -9,6 +9,7 @@ import { remarkLength } from '../model/fields.ts'
 import { limits } from '../model/limits.ts'
 import { isHost, type NodeId, requireTrusted, withArticle } from '../model/node.ts'
 import type { NodeView } from '../model/views.ts'
+import { mapAtOnce } from '../util/at-once.ts'
 import { type Environment, noteFailure } from '../util/environment.ts'
 import { BerthError } from '../util/errors.ts'
 import { changeDevice, listDevices, listHookFailures } from '../wire/devices.ts'
@@ -30,11 +31,8 @@ export interface DeviceRequestsComponents {
 
 const hostsAtOnce = 64
 
-async function askInBatches<Host, Row>(hosts: Host[], ask: (host: Host) => Promise<Row[]>): Promise<Row[]> {
-  const answers: Row[][] = []
-  for (let at = 0; at < hosts.length; at += hostsAtOnce)
-    answers.push(...(await Promise.all(hosts.slice(at, at + hostsAtOnce).map(ask))))
-  return answers.flat()
+async function askAll<Host, Row>(hosts: Host[], ask: (host: Host) => Promise<Row[]>): Promise<Row[]> {
+  return (await mapAtOnce(hosts, hostsAtOnce, ask)).flat()
 }
 
 function kindsOf({ capacity: { cpu: _cpu, memory: _memory, ...devices } }: NodeView): [string, number][] {
@@ -52,7 +50,7 @@ export class DeviceRequests {
     const hasDevices = (node: NodeView): boolean =>
       kindsOf({ ...node, capacity: { ...node.used, ...node.capacity } }).length > 0
     const nodes = (await queries.nodes()).filter((node) => isHost(node) && (only ?? node.id) === node.id)
-    return askInBatches(nodes.filter(hasDevices), (node) => this.devicesOf(node))
+    return askAll(nodes.filter(hasDevices), (node) => this.devicesOf(node))
   }
 
   async change(name: string, device: string, verb: DeviceVerb, { user }: Author): Promise<void> {
@@ -80,7 +78,7 @@ export class DeviceRequests {
       new Set(decisions.map(({ nodeId }) => nodeId)),
       new Set(nodes.flatMap((node) => (node.online ? node.id : []))),
     ]
-    const failures = await askInBatches(
+    const failures = await askAll(
       withHooks.filter(({ id }) => used.has(id) && online.has(id)),
       async (host) => {
         try {

@@ -11,7 +11,6 @@ import { timing } from '../model/limits.ts'
 import type { InviteView, MadeInvite, RevokedInvite } from '../model/membership-views.ts'
 import type { Member, NodeId } from '../model/node.ts'
 import type { Store } from '../store/store.ts'
-import { within } from '../util/clock.ts'
 import type { Environment } from '../util/environment.ts'
 import { BerthError } from '../util/errors.ts'
 import { compareRanks } from '../util/hash.ts'
@@ -19,6 +18,7 @@ import { listSome } from '../util/list-some.ts'
 import { idOfInvite, parseInvite, peersOf } from '../wire/invite.ts'
 import type { Authorizer } from './authorizer.ts'
 import { checkClaims, type LabelClaimsComponents } from './label-claims.ts'
+import { offerToPeers } from './peer-offers.ts'
 import type { Author } from './record-writer.ts'
 
 export interface InviteRequestsComponents extends LabelClaimsComponents {
@@ -115,15 +115,8 @@ export class InviteRequests {
   }
 
   /** Resolves with the peers that are known to have stored the records, this one included. */
-  private async replicate(sealed: Uint8Array[]): Promise<Set<NodeId>> {
-    const { env, id: self, store, roster, presence, replication } = this.components
-    await store.synced()
-    const stored = new Set([self])
-    const offers = roster.peers
-      .filter(({ id }) => id !== self && presence.isOnline(id))
-      .map(async ({ id }) => (await replication.offerTo(id, sealed)) && stored.add(id))
-    await within(env.clock, timing.hostAnswerMs, Promise.all(offers))
-    return stored
+  private replicate(sealed: Uint8Array[]): Promise<Set<NodeId>> {
+    return offerToPeers(this.components, sealed, timing.hostAnswerMs)
   }
 
   private view(invite: KnownInvite): InviteView {

@@ -9,7 +9,6 @@ import { limits, timing } from '../model/limits.ts'
 import type { NodeId } from '../model/node.ts'
 import { type MadeToken, type RevokedTokens, type TokenTerms, type TokenView, tokenPrefix } from '../model/token.ts'
 import type { Store } from '../store/store.ts'
-import { within } from '../util/clock.ts'
 import type { Environment } from '../util/environment.ts'
 import { BerthError } from '../util/errors.ts'
 import { compareRanks } from '../util/hash.ts'
@@ -18,6 +17,7 @@ import { quote } from '../util/text.ts'
 import { isSoundKey } from '../wire/keys.ts'
 import type { MessageSigner } from '../wire/signing.ts'
 import type { Authorizer } from './authorizer.ts'
+import { offerToPeers } from './peer-offers.ts'
 import type { Author } from './record-writer.ts'
 
 export interface NewToken extends TokenTerms, Author {
@@ -149,13 +149,8 @@ export class TokenRequests {
 
   /** Resolves with the names of the peers that are not known to have stored the records. */
   private async replicate(sealed: Uint8Array[]): Promise<string[]> {
-    const { env, id: self, store, roster, presence, replication } = this.components
-    await store.synced()
-    const stored = new Set([self])
-    const offers = roster.peers
-      .filter(({ id }) => id !== self && presence.isOnline(id))
-      .map(async ({ id }) => (await replication.offerTo(id, sealed)) && stored.add(id))
-    await within(env.clock, timing.callMs, Promise.all(offers))
+    const { roster } = this.components
+    const stored = await offerToPeers(this.components, sealed, timing.callMs)
     return roster.peers.flatMap(({ id, name }) => (stored.has(id) ? [] : name))
   }
 
