@@ -23,8 +23,11 @@ export interface SurveysParts {
   queue: Queue
 }
 
-/** The longest that a poll waits for others to begin. */
-const gatherMs = 500
+/**
+ * The longest that a poll waits while others keep beginning. Each survey is a call to every host, and so slows the
+ * reconciles that the next one gathers.
+ */
+const gatherMs = 5000
 
 /** Who sends the questions. */
 export interface Asker {

@@ -8,7 +8,8 @@ export const takeover: Part = async (size) => {
   const [owner, heir] = await rig.add('peer', 2)
   const workers = await enrol(rig, owner, size)
   const uids = await fill(rig, owner, named('web', 10 * size, { onLost: 'replace', lostAfter: '10s' }), 1000)
-  await rig.pass(5000)
+  // By then the logs are witnessed and packed.
+  await rig.pass(20_000)
   const wanted = rig.running
   const { mesh, claims, controller } = heir.node
 
