@@ -37,7 +37,9 @@ export class LogInvariants {
     if (!entry.unwitnessed && first > (this.witnessed.get(identity.id) ?? 0)) {
       this.world.fail(`${name} dropped entry ${first - 1}, which no witness has had`)
     }
-    if ((log[first - 1] as Entry).time >= (entry.before as string)) {
+    // One that is dated over an hour ahead, as after the clock has stepped back, is as old as the next that is not.
+    const dated = log.slice(first - 1).find(({ time }) => Date.parse(time) <= Date.parse(entry.time) + 3_600_000)
+    if (!dated || dated.time >= (entry.before as string)) {
       this.world.fail(`${name} dropped entry ${first - 1}, which is not old`)
     }
     this.firsts.set(name, first)
