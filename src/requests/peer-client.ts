@@ -33,6 +33,8 @@ export class PeerClient {
       return (await this.components.caller.call(peer, method, request)).body
     } catch (error) {
       if (hasCode(error, 'busy')) throw new BerthError('busy', `${error.message}. Try again`)
+      if (peer === this.components.roster.thisNode.id && hasCode(error, 'no-answer'))
+        throw new BerthError('busy', 'this peer has too many listings to answer in time. Try again')
       noteFailure(this.components.env, `asking for ${method.name}`, error)
       return undefined
     }
