@@ -5,7 +5,7 @@ import type { Duplex } from 'node:stream'
  * their order, except that small ones may change places while a fast transfer is under way.
  *
  * - `urgent`: at once and whole. Only for what is small and rare: heartbeats, lease renewals.
- * - `control`: before all bulk. A large one leaves in pieces, between which small ones pass.
+ * - `control`: before bulk. A large one leaves in pieces, between which small ones pass, and every fourth is bulk's.
  * - `bulk`: in pieces, taking turns with the streams, and only as fast as keeps the round trip short.
  */
 export type Priority = 'urgent' | 'control' | 'bulk'
@@ -84,7 +84,7 @@ export interface Network {
   /**
    * Opens a new link by one of the `HOST:PORT` addresses, even if there is one already. Resolves after `accept`.
    * Rejects once nothing has arrived for `stallMs`, and after `timing.dialMs` in any case. HOST is an IPv4 address, an
-   * IPv6 address in brackets, or a DNS name.
+   * IPv6 address in brackets, or a DNS name. A dial that waits its turn is skipped if that node links first.
    */
   dial(node: string, addresses: string[], stallMs: number): Promise<void>
   /** The same, through `relay`, to which both nodes have a direct link. */

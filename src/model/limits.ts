@@ -18,6 +18,8 @@ export const limits = {
   handshakes: 1024,
   /** A longer frame leaves in pieces, so that it holds up no shorter one. */
   smallFrameBytes: 4 * KiB,
+  /** Then bulk gets a piece, or placements with large specs could keep replication off a slow line for good. */
+  controlPiecesInARow: 3,
   /** Frames that wait to leave on one link. */
   unsentBytes: 32 * MiB,
   /** Streams that each side may have open on one link. */

@@ -124,7 +124,7 @@ describe('on a bottleneck', () => {
     expect(bottleneck.waitMs(0.5)).toBeLessThan(150)
   })
 
-  test('a small control frame leaves at once, a large one before all bulk, and bulk takes turns', () => {
+  test('a small control frame leaves at once, a large one leaves bulk a quarter, and bulk takes turns', () => {
     const bottleneck = new Bottleneck(thin)
     const { send } = bottleneck.connect()
     const streams = [send(endless), send(endless)]
@@ -135,7 +135,8 @@ describe('on a bottleneck', () => {
     const large = send(200_000, 'large-control')
     bottleneck.run(3000)
     expect(send(2000, 'control').sentBytes).toBe(2000)
-    expect(bulkBytes()).toEqual(before)
+    const passed = sum(bulkBytes()) - sum(before)
+    expect(passed / (passed + large.sentBytes)).toBeCloseTo(0.25, 1)
     bottleneck.run(10_000)
     expect(large.sentBytes).toBe(200_000)
     expect(sum(bulkBytes())).toBeGreaterThan(sum(before))

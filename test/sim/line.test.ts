@@ -54,6 +54,15 @@ test('frames pass those of a lower priority, and a cancelled one never leaves', 
   expect(far[0].frames.map(({ length }) => length)).toEqual([200, 100, 50_000, 100_000])
 })
 
+test('large control frames without end do not keep bulk off the line', async () => {
+  const { world, near, far } = await setUp()
+  const { link } = near[0]
+  for (let count = 0; count < 10; count++) link.send(Buffer.alloc(100_000), 'control')
+  link.send(Buffer.alloc(20_000), 'bulk')
+  await world.until(() => far[0].frames.length > 0)
+  expect(far[0].frames[0]).toHaveLength(20_000)
+})
+
 test('a frame makes no progress during a cut, and arrives after it', async () => {
   const { world, near, far } = await setUp()
   const sent = near[0].link.send(Buffer.alloc(50_000), 'bulk')

@@ -64,6 +64,7 @@ export class End implements Link {
   private readonly queues: Unsent[][] = [[], [], [], []]
   private unsentBytes = 0
   private piecesSent = 0
+  private piecesBeforeBulk = 0
   private cancelWait?: () => void
 
   constructor(
@@ -142,7 +143,10 @@ export class End implements Link {
     this.cancelWait?.()
     const route = network.routeOf(this.path)
     for (;;) {
-      const queue = queues.find(({ length }) => length > 0)
+      const bulk = queues.slice(2).find(({ length }) => length > 0)
+      const first = queues.find(({ length }) => length > 0)
+      const isBulksTurn = first === queues[1] && this.piecesBeforeBulk >= limits.controlPiecesInARow
+      const queue = (isBulksTurn && bulk) || first
       if (!queue) return
       const allowedMs = queue === queues[0] ? 2 * targetQueueMs : targetQueueMs
       const waitMs = network.carries(this.path) ? (route?.waitMs(scheduler.nowMs) ?? 0) - allowedMs : resendMs
@@ -156,6 +160,8 @@ export class End implements Link {
       const bytes = route && isLarge(unsent.frame) ? Math.min(leftBytes, pieceBytes) : leftBytes
       this.unsentBytes -= bytes
       this.piecesSent++
+      if (queue === bulk) this.piecesBeforeBulk = 0
+      else if (queue === queues[1] && bulk) this.piecesBeforeBulk++
       if (bytes === leftBytes) queue.shift()
       this.sendPiece(unsent, bytes)
     }

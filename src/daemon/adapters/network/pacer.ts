@@ -1,3 +1,4 @@
+import { limits } from '../../../model/limits.ts'
 import type { Cancel, Clock } from '../../../util/clock.ts'
 import { Flight } from './flight.ts'
 
@@ -22,6 +23,8 @@ export class Pacer {
     'large-control': new Set(),
     bulk: new Set(),
   }
+  /** How many pieces of large control frames have left while bulk was waiting. */
+  private piecesBeforeBulk: number = 0
   private running: boolean = false
   private cancelTimer: Cancel | undefined
 
@@ -74,7 +77,8 @@ export class Pacer {
   private nextRank(): Rank | undefined {
     const { ready, flight, clock } = this
     if (ready.control.size > 0) return flight.admitsControl ? 'control' : undefined
-    const rank = ready['large-control'].size > 0 ? 'large-control' : 'bulk'
+    const isBulksTurn = ready.bulk.size > 0 && this.piecesBeforeBulk >= limits.controlPiecesInARow
+    const rank = ready['large-control'].size > 0 && !isBulksTurn ? 'large-control' : 'bulk'
     if (ready[rank].size === 0) return undefined
     const waitMs = flight.waitMs(clock.now())
     if (waitMs === 0) return rank
@@ -89,6 +93,8 @@ export class Pacer {
     const [source] = sources
     if (!source) return
     sources.delete(source)
+    if (rank === 'bulk') this.piecesBeforeBulk = 0
+    else if (rank === 'large-control' && this.ready.bulk.size > 0) this.piecesBeforeBulk++
     if (source.isReady) flight.add(source.sendPiece(flight.pieceBytes), rank === 'control', this.clock.now())
     if (source.isReady) sources.add(source)
     if (flight.needsProbe(false)) this.probe()
