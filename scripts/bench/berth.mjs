@@ -51,8 +51,8 @@ export class Berth {
       await node.start()
     }
     await this.linked()
-    // A daemon starts its supervisor and warms up a second after its own start.
-    await delay(3000)
+    // A daemon starts its supervisor and warms up 3 s after its own start.
+    await delay(5000)
   }
 
   async linked() {

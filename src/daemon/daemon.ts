@@ -28,8 +28,8 @@ import { type Closers, closeAll, openStore } from './open-store.ts'
 import { markMember } from './state-folder.ts'
 import { warmUp } from './warm-up.ts'
 
-/** What only prepares for later work waits this long, so that it does not slow the daemon's start. */
-const settledMs = 1000
+/** What only prepares for later work waits this long, so that it takes no time from linking and catching up. */
+const settledMs = 3000
 
 export interface DaemonOptions {
   dir: string
@@ -130,12 +130,7 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
         node.mesh.changeFacts(facts())
       })
     }
-    if (node.host) {
-      clock.after(settledMs, () => {
-        runtime.keepReady()
-        inBackground(node.env, 'warming up', () => warmUp(node.env))
-      })
-    }
+    prepareForStarts(node, runtime)
     file.changed.on(() => {
       runtime.allowPaths(file.current.allow.paths)
       node.host?.devices.announce()
@@ -172,6 +167,19 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
     await close()
     throw error
   }
+}
+
+function prepareForStarts({ env, host }: BerthNode, runtime: SupervisedRuntime): void {
+  if (!host) return
+  let isWarm = false
+  const stopWatching = host.instances.changed.on(({ phase }) => {
+    isWarm ||= phase === 'launching'
+  })
+  env.clock.after(settledMs, () => {
+    stopWatching()
+    runtime.keepReady()
+    if (!isWarm) inBackground(env, 'warming up', () => warmUp(env))
+  })
 }
 
 async function reload({ env, mesh }: BerthNode, file: ReloadableNodeFile, user?: string): Promise<Reloaded> {

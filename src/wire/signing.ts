@@ -106,7 +106,7 @@ export class MessageSigner {
   sign(domain: Domain, fields: object): Uint8Array {
     const payload = payloadOf(this.mesh, fields)
     const sealed = Buffer.concat([this.key, this.identity.sign(signedBytes(domain, payload)), payload])
-    if ('to' in fields && fields.to === this.id) this.own.set(sealed, domain)
+    if ((fields as { to?: unknown } | null)?.to === this.id) this.own.set(sealed, domain)
     return sealed
   }
 
