@@ -32,11 +32,12 @@ export interface ForeignSupervisor {
 /** The mesh of `dir` knows nothing of what these run, and may start a second copy of it. */
 export async function foreignSupervisors(dir: string): Promise<ForeignSupervisor[]> {
   const own = resolved(dir)
-  const processes = await listProcesses()
+  // Asked together, they share one pass over /proc.
+  const [supervisors, processes] = await Promise.all([findSupervisors(), listProcesses()])
   const isSpare = (pid: number): boolean => readText(`/proc/${pid}/cmdline`) === `${emptyGateArgv.join('\0')}\0`
   const hasRuns = (supervisor: number): boolean =>
     processes.some(({ pid, parent, dead }) => parent === supervisor && !dead && !isSpare(pid))
-  const others = (await findSupervisors()).filter((found) => found.dir !== own && hasRuns(found.pid))
+  const others = supervisors.filter((found) => found.dir !== own && hasRuns(found.pid))
   return others.map(({ pid, dir: other }) => ({
     message: `process ${pid} supervises the workloads of ${other ? `another state folder, ${other}` : 'a deleted state folder'}`,
     remedy: other
