@@ -57,7 +57,7 @@ export const mutants = [
   mutant(
     'mustReport',
     'a census counts a decision',
-    'host/reports',
+    'host/reports/reports',
     'instances.of(uid).filter(isListed)',
     'instances.of(uid).filter(({ ran }) => ran)',
   ),
@@ -65,7 +65,7 @@ export const mutants = [
   mutant(
     'raiseEpoch',
     'a census fences each host',
-    'host/reports',
+    'host/reports/reports',
     'claims.learn(uid, claim, true)',
     'if (claim) return { ...(await answerQuestion(parts, { uid, decisions, generation, results })), claim }',
   ),
@@ -303,7 +303,7 @@ export const mutants = [
   mutant(
     'a halted device is granted',
     'keep only their board out',
-    'host/device-hooks',
+    'host/devices/hooks',
     "failure?.action === 'halt'",
     'false',
   ),
@@ -386,7 +386,7 @@ export const mutants = [
   mutant(
     'releaseBeforeTake',
     'until the source has stored',
-    'requests/volume-move',
+    'requests/volumes/move',
     "source = await onSource('release')",
     "source = { phase: 'released' }",
   ),
@@ -436,7 +436,7 @@ export const mutants = [
   mutant(
     'a host grants a device that is waited for',
     'keeps only those',
-    'host/devices',
+    'host/devices/devices',
     'isAvoided(a) - isAvoided(b) ||',
   ),
   mutant(
@@ -499,7 +499,7 @@ export const mutants = [
   mutant(
     'belowHorizon: at a new peer',
     'hand in a pruned job',
-    'mesh/join-server',
+    'mesh/joining/join-server',
     "role === 'peer' ? this.horizon() :",
   ),
   mutant(

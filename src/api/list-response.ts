@@ -1,6 +1,6 @@
 import { once } from 'node:events'
 import type { ServerResponse } from 'node:http'
-import type { Listing } from '../requests/listings.ts'
+import type { Listing } from '../requests/queries/listings.ts'
 import type { TimeSlicer } from '../util/time-slicer.ts'
 import { omittedJobsHeader } from './socket.ts'
 

@@ -2,8 +2,8 @@ import type { z } from 'zod'
 import type { Daemon } from '../daemon/daemon.ts'
 import type { Requests } from '../daemon/requests.ts'
 import type { DataplaneClient } from '../dataplane/client.ts'
-import type { Listing } from '../requests/listings.ts'
 import type { Principal } from '../requests/principal.ts'
+import type { Listing } from '../requests/queries/listings.ts'
 import type { RouteAccess } from './access.ts'
 
 // A route is data: the server, the OpenAPI document and the client's types are all made from it.

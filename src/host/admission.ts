@@ -25,14 +25,14 @@ import type { About } from '../wire/frames.ts'
 import { toBase64 } from '../wire/signing.ts'
 import { openWorkload } from './assignment.ts'
 import { type AuthorCheckParts, whyNotAllowed } from './author-check.ts'
-import { owedFor } from './device-hooks.ts'
-import type { Devices } from './devices.ts'
+import type { Devices } from './devices/devices.ts'
+import { owedFor } from './devices/hooks.ts'
 import { type Instance, newInstance, storedOf, subjectOf } from './instance.ts'
 import type { Instances } from './instances.ts'
 import { pathsOf } from './launch.ts'
 import { firstWait } from './preparation.ts'
 import { type UserScopeParts, userScopeOf } from './user-scope.ts'
-import type { VolumeStates } from './volume-states.ts'
+import type { VolumeStates } from './volumes/states.ts'
 
 export interface AdmissionParts extends AuthorCheckParts, UserScopeParts {
   env: Environment

@@ -3,7 +3,7 @@ import { type Exit, reasonOf } from '../model/exit.ts'
 import type { NodeFile } from '../model/node-file.ts'
 import type { Refusal } from '../model/report.ts'
 import type { Transaction } from '../store/transaction.ts'
-import { owedFor } from './device-hooks.ts'
+import { owedFor } from './devices/hooks.ts'
 import { type Instance, subjectOf } from './instance.ts'
 import type { Instances } from './instances.ts'
 

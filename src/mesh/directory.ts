@@ -6,7 +6,7 @@ import type { Store } from '../store/store.ts'
 import type { Transaction } from '../store/transaction.ts'
 import { Emitter } from '../util/emitter.ts'
 import { canonicalJson, sha256 } from '../util/hash.ts'
-import { type InviteUses, isSignedByPeer } from './invite-uses.ts'
+import { type InviteUses, isSignedByPeer } from './joining/invite-uses.ts'
 import type { Records, SignedRecord } from './records.ts'
 import type { Roster } from './roster.ts'
 

@@ -8,7 +8,7 @@ import { Emitter } from '../util/emitter.ts'
 import type { Environment } from '../util/environment.ts'
 import { isSoundKey } from '../wire/keys.ts'
 import { toBase64 } from '../wire/signing.ts'
-import { isSignedByPeer } from './invite-uses.ts'
+import { isSignedByPeer } from './joining/invite-uses.ts'
 import type { Records, SignedRecord } from './records.ts'
 import type { Roster, TokenKeys } from './roster.ts'
 

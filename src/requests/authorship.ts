@@ -8,7 +8,7 @@ import { type NodeId, requireTrusted } from '../model/node.ts'
 import { BerthError } from '../util/errors.ts'
 import type { TimeSlicer } from '../util/time-slicer.ts'
 import type { Authorizer } from './authorizer.ts'
-import type { WorkloadSelector } from './workload-selector.ts'
+import type { WorkloadSelector } from './queries/workload-selector.ts'
 
 export interface AuthorshipComponents {
   roster: Roster

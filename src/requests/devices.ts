@@ -14,7 +14,7 @@ import { type Environment, noteFailure } from '../util/environment.ts'
 import { BerthError } from '../util/errors.ts'
 import { changeDevice, listDevices, listHookFailures } from '../wire/devices.ts'
 import type { Authorizer } from './authorizer.ts'
-import type { Queries } from './queries.ts'
+import type { Queries } from './queries/queries.ts'
 import type { Author } from './record-writer.ts'
 
 export interface DeviceRequestsComponents {

@@ -1,6 +1,6 @@
 import type { Directory } from '../mesh/directory.ts'
-import type { InviteUses } from '../mesh/invite-uses.ts'
-import type { Invites, KnownInvite, NewInvite } from '../mesh/invites.ts'
+import type { InviteUses } from '../mesh/joining/invite-uses.ts'
+import type { Invites, KnownInvite, NewInvite } from '../mesh/joining/invites.ts'
 import type { Presence } from '../mesh/presence.ts'
 import type { Records } from '../mesh/records.ts'
 import type { Replication } from '../mesh/replication.ts'

@@ -1,7 +1,7 @@
 import type { Caller } from '../mesh/caller.ts'
 import type { Dialer } from '../mesh/dialer.ts'
 import type { Directory } from '../mesh/directory.ts'
-import type { InviteUses } from '../mesh/invite-uses.ts'
+import type { InviteUses } from '../mesh/joining/invite-uses.ts'
 import type { Replication } from '../mesh/replication.ts'
 import type { Roster } from '../mesh/roster.ts'
 import { describeFlag } from '../model/invite.ts'
@@ -22,7 +22,7 @@ import { ready } from '../wire/methods.ts'
 import { listHoldUps } from '../wire/queries.ts'
 import type { Authorizer } from './authorizer.ts'
 import type { PeerClient } from './peer-client.ts'
-import type { Queries } from './queries.ts'
+import type { Queries } from './queries/queries.ts'
 import type { Author, RecordWriter } from './record-writer.ts'
 
 export interface DrainState {

@@ -15,7 +15,7 @@ import { BerthError } from '../util/errors.ts'
 import type { TimeSlicer } from '../util/time-slicer.ts'
 import type { RecordOf } from '../wire/records.ts'
 import type { Authorizer } from './authorizer.ts'
-import { type QuotaCheckComponents, requireStorage } from './quota-check.ts'
+import { type QuotaCheckComponents, requireStorage } from './changes/quota-check.ts'
 import type { Author, RecordWriter } from './record-writer.ts'
 
 export interface SecretRequestsComponents extends QuotaCheckComponents {

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest'
 import { statusFor } from '../../src/api/errors.ts'
-import { collect } from '../../src/requests/listings.ts'
+import { collect } from '../../src/requests/queries/listings.ts'
 import type { ErrorCode } from '../../src/util/errors.ts'
 import { offer } from '../../src/wire/replicating.ts'
 import { mesh } from '../sim/stage.ts'

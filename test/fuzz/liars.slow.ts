@@ -1,6 +1,6 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { collect } from '../../src/requests/listings.ts'
+import { collect } from '../../src/requests/queries/listings.ts'
 import { sha256 } from '../../src/util/hash.ts'
 import { decodeTrusted, encode } from '../../src/wire/codec.ts'
 import type { Frame } from '../../src/wire/frames.ts'

@@ -1,4 +1,4 @@
-import { collect } from '../../src/requests/listings.ts'
+import { collect } from '../../src/requests/queries/listings.ts'
 import { sha256 } from '../../src/util/hash.ts'
 import { decodeTrusted } from '../../src/wire/codec.ts'
 import type { AnswerHeader, Frame, FrameOf, RequestHeader } from '../../src/wire/frames.ts'

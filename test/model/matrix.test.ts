@@ -7,7 +7,7 @@ import { nextVersion, rolledBack } from '../../src/model/revisions.ts'
 import { changeOf, encodeRuns, noSlotChanges } from '../../src/model/slot-changes.ts'
 import { parseSpec } from '../../src/model/spec-rules.ts'
 import { readTemplate } from '../../src/model/workload.ts'
-import { checkSlots } from '../../src/requests/slot-verbs.ts'
+import { checkSlots } from '../../src/requests/changes/slot-verbs.ts'
 import { encode } from '../../src/wire/codec.ts'
 import { workloadOf } from '../support/workloads.ts'
 

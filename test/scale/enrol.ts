@@ -1,5 +1,5 @@
 import { Directory } from '../../src/mesh/directory.ts'
-import { InviteUses } from '../../src/mesh/invite-uses.ts'
+import { InviteUses } from '../../src/mesh/joining/invite-uses.ts'
 import { Roster } from '../../src/mesh/roster.ts'
 import type { Change } from '../../src/store/disk.ts'
 import { encode } from '../../src/wire/codec.ts'

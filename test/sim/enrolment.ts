@@ -1,4 +1,4 @@
-import type { NewInvite } from '../../src/mesh/invites.ts'
+import type { NewInvite } from '../../src/mesh/joining/invites.ts'
 import { Faults } from './faults.ts'
 import type { Machine } from './machine.ts'
 import type { World } from './world.ts'

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest'
-import type { NewInvite } from '../../src/mesh/invites.ts'
+import type { NewInvite } from '../../src/mesh/joining/invites.ts'
 import { sha256 } from '../../src/util/hash.ts'
 import { formatInvite, parseInvite } from '../../src/wire/invite.ts'
 import { offer } from '../../src/wire/replicating.ts'

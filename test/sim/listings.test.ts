@@ -1,5 +1,5 @@
 import { beforeAll, describe, expect, test, vi } from 'vitest'
-import { collect, type Listing } from '../../src/requests/listings.ts'
+import { collect, type Listing } from '../../src/requests/queries/listings.ts'
 import type { Machine } from './machine.ts'
 import { mesh, type Stage } from './stage.ts'
 import { specOf } from './world.ts'

@@ -1,6 +1,6 @@
 import { BerthNode } from '../../src/daemon/node.ts'
 import type { VariableProvider } from '../../src/host/assignment.ts'
-import { serveMoves } from '../../src/host/volume-server.ts'
+import { serveMoves } from '../../src/host/volumes/server.ts'
 import type { Network } from '../../src/mesh/network.ts'
 import type { Facts, Role } from '../../src/model/node.ts'
 import { deviceFactsOf, type NodeFile, nodeFileSchema } from '../../src/model/node-file.ts'

@@ -1,6 +1,6 @@
 import type { Entry } from '../../src/audit/entry.ts'
 import type { Role } from '../../src/model/node.ts'
-import type { Change } from '../../src/requests/changes.ts'
+import type { Change } from '../../src/requests/changes/changes.ts'
 import { meddleWith, type Pattern } from './frames.ts'
 import type { Machine, MachineOptions } from './machine.ts'
 import { specOf, World } from './world.ts'

@@ -1,5 +1,5 @@
 import type { BerthNode } from '../../src/daemon/node.ts'
-import { collect } from '../../src/requests/listings.ts'
+import { collect } from '../../src/requests/queries/listings.ts'
 import { BerthError } from '../../src/util/errors.ts'
 import type { Machine } from './machine.ts'
 import { Releases } from './releases.ts'

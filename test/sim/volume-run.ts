@@ -1,4 +1,4 @@
-import { VolumeMover } from '../../src/requests/volume-move.ts'
+import { VolumeMover } from '../../src/requests/volumes/move.ts'
 import { BerthError } from '../../src/util/errors.ts'
 import { Faults } from './faults.ts'
 import type { Machine } from './machine.ts'

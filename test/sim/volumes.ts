@@ -1,4 +1,4 @@
-import type { VolumeDisk } from '../../src/host/volume-steps.ts'
+import type { VolumeDisk } from '../../src/host/volumes/steps.ts'
 import { BerthError } from '../../src/util/errors.ts'
 import type { Machine } from './machine.ts'
 import type { Life } from './scheduler.ts'

@@ -8,7 +8,7 @@ import {
   volumeListSchema,
   volumeMoveEventSchema,
 } from '../../model/transfers.ts'
-import { VolumeMover } from '../../requests/volume-move.ts'
+import { VolumeMover } from '../../requests/volumes/move.ts'
 import { flag, named } from '../fields.ts'
 import { linesRoute, route } from '../route.ts'
 

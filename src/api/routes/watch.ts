@@ -1,6 +1,6 @@
 import * as z from 'zod'
 import { instanceViewSchema, workloadViewSchema } from '../../model/views.ts'
-import type { Change } from '../../requests/snapshot.ts'
+import type { Change } from '../../requests/queries/snapshot.ts'
 import { workloadFilter, workloadNamed } from '../fields.ts'
 import { linesRoute, type RequestContext } from '../route.ts'
 

@@ -1,6 +1,6 @@
 import { Counter, Gauge, Registry } from 'prom-client'
 import type { Entry } from '../../audit/entry.ts'
-import { type Devices, deviceStatuses } from '../../host/devices.ts'
+import { type Devices, deviceStatuses } from '../../host/devices/devices.ts'
 import type { Mesh } from '../../mesh/mesh.ts'
 import { keyOf } from '../../model/devices.ts'
 import { isWitness, type Member, type NodeId, roles } from '../../model/node.ts'

@@ -16,9 +16,9 @@ import {
   noSuchVolume,
   onlyHolder,
   withoutCopies,
-} from '../../requests/volume-lists.ts'
-import { type MoveComponents, type MoveRequest, VolumeMover } from '../../requests/volume-move.ts'
-import { workloadsOn } from '../../requests/volume-plan.ts'
+} from '../../requests/volumes/lists.ts'
+import { type MoveComponents, type MoveRequest, VolumeMover } from '../../requests/volumes/move.ts'
+import { workloadsOn } from '../../requests/volumes/plan.ts'
 import { BerthError, hasCode } from '../../util/errors.ts'
 import { deleteVolume } from '../../wire/streams.ts'
 import { exportVolume, importVolume } from '../../wire/volumes.ts'

@@ -1,6 +1,6 @@
 import { deepEqual, equal, match, ok, rejects } from 'node:assert/strict'
 import { stateOf } from '../../../src/model/workload-state.ts'
-import { collect } from '../../../src/requests/listings.ts'
+import { collect } from '../../../src/requests/queries/listings.ts'
 import { listNodes } from '../../../src/wire/queries.ts'
 import type { Machine } from '../machine.ts'
 import { mesh, type Scenarios, type Stage, worker } from '../stage.ts'

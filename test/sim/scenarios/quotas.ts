@@ -1,7 +1,7 @@
 import { deepEqual, equal, match, ok, rejects } from 'node:assert/strict'
 import type { QuotaView } from '../../../src/model/quota.ts'
 import type { QuotaPatch } from '../../../src/model/quota-patch.ts'
-import { VolumeMover } from '../../../src/requests/volume-move.ts'
+import { VolumeMover } from '../../../src/requests/volumes/move.ts'
 import type { Machine, MachineOptions } from '../machine.ts'
 import { mesh, type Scenarios, type Stage, worker } from '../stage.ts'
 import { specOf } from '../world.ts'

@@ -1,7 +1,7 @@
 import { deepEqual, equal, match, ok, rejects } from 'node:assert/strict'
 import { currentRevision, nextVersion } from '../../../src/model/revisions.ts'
 import type { ReadableWorkload, Version } from '../../../src/model/workload.ts'
-import { VolumeMover } from '../../../src/requests/volume-move.ts'
+import { VolumeMover } from '../../../src/requests/volumes/move.ts'
 import type { Machine } from '../machine.ts'
 import { mesh, type Scenarios, type Stage, worker } from '../stage.ts'
 import { specOf } from '../world.ts'

@@ -1,7 +1,7 @@
 import { deepEqual, equal, match, ok, rejects } from 'node:assert/strict'
 import { describeEntry } from '../../../src/audit/describe.ts'
 import { describeSlots, endOf } from '../../../src/model/workload-state.ts'
-import type { Change } from '../../../src/requests/changes.ts'
+import type { Change } from '../../../src/requests/changes/changes.ts'
 import type { Machine } from '../machine.ts'
 import { mesh, type Scenarios, type Stage } from '../stage.ts'
 import { changeCounted } from '../sweep-run.ts'
