@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync } from 'node:fs'
+import { chownSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs'
 import { open, rename, rm, writeFile } from 'node:fs/promises'
 
 /** Linux's O_PATH, which Node does not name. It pins a file without opening it, and needs no right to read it. */
@@ -77,6 +77,25 @@ export async function replaceFile(
     await rename(draft, path)
   } catch (error) {
     await rm(draft, { force: true }).catch(() => undefined)
+    throw error
+  }
+}
+
+/** The same as `replaceFile`. The file has its mode and its owner before it has its name. */
+export function replaceFileSync(
+  path: string,
+  content: string,
+  { mode, owner, flush = true }: { mode?: number; owner?: { uid: number; gid: number }; flush?: boolean } = {},
+): void {
+  const draft = `${path}.new`
+  try {
+    // One that a crash has left would keep its own mode and owner.
+    rmSync(draft, { force: true })
+    writeFileSync(draft, content, { mode, flag: 'wx', flush })
+    if (owner) chownSync(draft, owner.uid, owner.gid)
+    renameSync(draft, path)
+  } catch (error) {
+    tryTo(() => rmSync(draft))
     throw error
   }
 }

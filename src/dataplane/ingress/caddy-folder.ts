@@ -1,8 +1,8 @@
-import { chmodSync, chownSync, closeSync, lstatSync, mkdirSync, openSync, renameSync, writeFileSync } from 'node:fs'
+import { chmodSync, chownSync, closeSync, lstatSync, mkdirSync, openSync } from 'node:fs'
 import { join } from 'node:path'
 import type { IngressSettings } from '../../model/ingress.ts'
 import { findWorkloadUser, type User } from '../../supervisor/user.ts'
-import { pathOnly } from '../../system/files.ts'
+import { pathOnly, replaceFileSync } from '../../system/files.ts'
 import { runTool } from '../../system/programs.ts'
 import { BerthError } from '../../util/errors.ts'
 import { paths } from './caddy-config.ts'
@@ -53,10 +53,7 @@ export class CaddyFolder {
   }
 
   writeConfig(config: string): void {
-    const draft = `${paths.config}.new`
-    writeFileSync(join(this.path, draft), config, { mode: 0o600 })
-    this.share(draft)
-    renameSync(join(this.path, draft), join(this.path, paths.config))
+    replaceFileSync(join(this.path, paths.config), config, { mode: 0o600, owner: this.user, flush: false })
   }
 
   close(): void {

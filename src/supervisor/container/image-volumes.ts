@@ -1,8 +1,8 @@
-import { mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs'
+import { mkdirSync, rmSync } from 'node:fs'
 import { dirname, join, posix } from 'node:path'
 import { parseArgs } from 'node:util'
 import type { Launch } from '../../host/runtime.ts'
-import { readIfPresent } from '../../system/files.ts'
+import { readIfPresent, replaceFileSync } from '../../system/files.ts'
 import { messageOf } from '../../util/errors.ts'
 import { sha256 } from '../../util/hash.ts'
 import { fileName, supervisorDir } from '../layout.ts'
@@ -50,8 +50,7 @@ export function recordImageVolumes(dir: string, id: string, listing: Listing): v
   const text = JSON.stringify(listing)
   if (listing.names.length === 0 || readIfPresent(path) === text) return
   mkdirSync(dirname(path), { recursive: true, mode: 0o700 })
-  writeFileSync(`${path}.new`, text, { flush: true })
-  renameSync(`${path}.new`, path)
+  replaceFileSync(path, text)
 }
 
 export async function removeImageVolumes(dir: string, id: string): Promise<void> {

@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto'
-import { mkdirSync, renameSync, rmSync, statSync, utimesSync, writeFileSync } from 'node:fs'
+import { mkdirSync, rmSync, statSync, utimesSync } from 'node:fs'
 import { join } from 'node:path'
 import * as z from 'zod'
-import { listFolder, readText, syncPath, tryTo } from '../../system/files.ts'
+import { listFolder, readText, replaceFileSync, syncPath, tryTo } from '../../system/files.ts'
 
 const recordSchema = z.object({
   /** The engine did not have it before Berth asked for it, so Berth may remove it. */
@@ -88,8 +88,7 @@ export class ImageRecords {
   private async write(name: string, text: string): Promise<void> {
     const path = join(this.dir, name)
     mkdirSync(this.dir, { recursive: true, mode: 0o700 })
-    writeFileSync(`${path}.new`, text, { mode: 0o600 })
-    renameSync(`${path}.new`, path)
+    replaceFileSync(path, text, { mode: 0o600, flush: false })
     await syncPath(path)
     await syncPath(this.dir)
   }
