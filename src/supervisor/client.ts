@@ -15,7 +15,7 @@ import type { Diagnostics } from '../util/diagnostics.ts'
 import { Emitter } from '../util/emitter.ts'
 import { hasCode, messageOf } from '../util/errors.ts'
 import { type CgroupPlan, planCgroups } from './cgroups/plan.ts'
-import { isSupervisor, SupervisorConnection } from './connection.ts'
+import { SupervisorConnection } from './connection.ts'
 import { runEngine } from './container/engine.ts'
 import { EngineFinder } from './container/engine-finder.ts'
 import { type EngineCommand, removeContainerFiles } from './container/files.ts'
@@ -29,6 +29,7 @@ import { PortChecker } from './ports/checker.ts'
 import { PortPicker } from './ports/picker.ts'
 import { within } from './ports/probes.ts'
 import { inKeepingShell, throughShell } from './process/variables.ts'
+import { isOurs } from './processes.ts'
 import type { Setup } from './protocol.ts'
 import type { Scope } from './scope.ts'
 import { ScopeUsers } from './scope-users.ts'
@@ -125,7 +126,6 @@ export class SupervisedRuntime implements Runtime {
   /** Asks the engine each time. */
   async abilities(): Promise<Abilities> {
     const hasProcesses = this.runsProcesses
-    // Found once, since a tool that the daemon runs just then would count as a stranger in its cgroup.
     this.processWarnings ??= hasProcesses ? processWarnings(this.dir, this.setup.user, this.cgroupPlan()) : []
     const { answers, warning } = await this.finder.status()
     const runtimes: RuntimeName[] = hasProcesses ? ['process'] : []
@@ -262,7 +262,7 @@ export class SupervisedRuntime implements Runtime {
   }
 
   private cgroupPlan(): CgroupPlan {
-    const own = planCgroups((pid) => pid === process.pid || isSupervisor(pid))
+    const own = planCgroups((pid) => isOurs(pid, process.pid))
     return this.scope?.plan(own) ?? own
   }
 

@@ -6,7 +6,6 @@ import type { RunKey } from '../host/runtime.ts'
 import { version } from '../model/version.ts'
 import type { Deadline } from '../protocol/lease.ts'
 import { builtFile } from '../system/dist-path.ts'
-import { readText } from '../system/files.ts'
 import { brief, plainPath } from '../system/programs.ts'
 import { systemdEnvironment } from '../system/systemd.ts'
 import type { Diagnostics } from '../util/diagnostics.ts'
@@ -33,10 +32,6 @@ const program = builtFile('supervisor/main.js')
 /** These keep the supervisor small, since the cost of a spawn grows with the parent's memory. */
 const nodeFlags = ['--max-semi-space-size=1', '--v8-pool-size=1', '--no-opt']
 const maxPauseMs = 2000
-
-export function isSupervisor(pid: number): boolean {
-  return readText(`/proc/${pid}/cmdline`)?.includes(`\0${program}\0`) ?? false
-}
 
 interface Pending {
   line: string

@@ -2,7 +2,7 @@ import { readlinkSync, realpathSync } from 'node:fs'
 import { dirname } from 'node:path'
 import { readText, tryTo } from '../system/files.ts'
 import { emptyGateArgv } from './process/start-gate.ts'
-import { type Identity, listProcesses } from './processes.ts'
+import { type Identity, listProcesses, supervisedFolder } from './processes.ts'
 
 export interface FoundSupervisor extends Identity {
   /** Its state folder, where that is now. None if it was deleted. */
@@ -12,7 +12,7 @@ export interface FoundSupervisor extends Identity {
 /** Every supervisor on this machine, of any release, whether current or retired. */
 export async function findSupervisors(): Promise<FoundSupervisor[]> {
   const found = (await listProcesses()).flatMap(({ pid, startTicks, parent, dead }) => {
-    const given = /\/supervisor\/main\.js\0(\/[^\0]*)\0/.exec(readText(`/proc/${pid}/cmdline`) ?? '')?.[1]
+    const given = supervisedFolder(pid)
     return given === undefined || dead ? [] : { pid, startTicks, parent, dir: folderOf(pid, given) }
   })
   // Between fork and exec a child looks like its parent.

@@ -40,10 +40,20 @@ export function isAlive({ pid, startTicks }: Identity): boolean {
 }
 
 /** Whether it is `ancestor` or a descendant of that, or has gone. */
-export function isUnder(pid: number, ancestor: number): boolean {
+function isUnder(pid: number, ancestor: number): boolean {
   if (pid === ancestor) return true
   const parent = inspect(pid)?.parent
   return parent === undefined ? pid > 0 : isUnder(parent, ancestor)
+}
+
+/** The state folder that a supervisor of any release was started with. Nothing for another process. */
+export function supervisedFolder(pid: number): string | undefined {
+  return /\/supervisor\/main\.js\0(\/[^\0]*)\0/.exec(readText(`/proc/${pid}/cmdline`) ?? '')?.[1]
+}
+
+/** Whether it is the daemon, a tool that the daemon runs, or a supervisor, which an earlier daemon may have started. */
+export function isOurs(pid: number, daemon: number): boolean {
+  return isUnder(pid, daemon) || supervisedFolder(pid) !== undefined
 }
 
 /** Says whether the signal was sent. */

@@ -1,8 +1,11 @@
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
 import { existsSync, mkdtempSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { Cgroups, limitFiles, removeGroups } from '../../src/supervisor/cgroups/groups.ts'
 import { planCgroups } from '../../src/supervisor/cgroups/plan.ts'
+import { isOurs } from '../../src/supervisor/processes.ts'
 import { readText } from '../../src/system/files.ts'
 import { needRoot } from '../adapters/folders.ts'
 import { launchOf } from '../contract/runtime.ts'
@@ -101,4 +104,17 @@ test('in v1, a group is found where a container mounts only its own part of a jo
     cpuacct: { version: 1, path: '/cg/cpu/inner' },
     vacate: false,
   })
+})
+
+test("the daemon's tools and any supervisor count as our processes, and a stranger does not", async () => {
+  const started = async (...args: string[]) => {
+    const child = spawn('sh', ['-c', 'echo; read line', ...args])
+    onTestFinished(() => void child.kill())
+    await once(child.stdout, 'data')
+    return child.pid as number
+  }
+  const [first, second] = [await started(), await started()]
+  const supervisor = await started('/opt/berth/dist/supervisor/main.js', '/var/lib/berth')
+  expect([process.pid, first, process.ppid].map((pid) => isOurs(pid, process.pid))).toEqual([true, true, false])
+  expect([supervisor, second].map((pid) => isOurs(pid, first))).toEqual([true, false])
 })

@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, readdirSync, rmdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { errnoOf, ifPresent, readText, tryTo } from '../../system/files.ts'
-import { isUnder } from '../processes.ts'
+import { isOurs } from '../processes.ts'
 import { daemonVariable } from '../protocol.ts'
 import { type CgroupPlan, type Controller, leafName, type Parent, planCgroups, words } from './plan.ts'
 
@@ -45,15 +45,15 @@ export function joinFile(group: string): string {
   return join(group, existsSync(join(group, 'tasks')) ? 'tasks' : 'cgroup.procs')
 }
 
-/** The daemon may be running a tool just now. It gives its pid, since after its death the parent is a stranger. */
-function isOurs(pid: number): boolean {
-  const daemon = Number(process.env[daemonVariable] ?? process.pid)
-  return pid === process.pid || pid === process.ppid || isUnder(pid, daemon)
+function planForSupervisor(): CgroupPlan {
+  // The daemon gives its pid, since after its death the parent is a stranger. One of release 0.1 does not.
+  const daemon = Number(process.env[daemonVariable] ?? process.ppid)
+  return planCgroups((pid) => isOurs(pid, daemon))
 }
 
 /** Makes the groups of runs, beneath the supervisor's own. */
 export class Cgroups {
-  constructor(private readonly plan: CgroupPlan = planCgroups(isOurs)) {}
+  constructor(private readonly plan: CgroupPlan = planForSupervisor()) {}
 
   /** The groups that a run is to have, for its record. The first holds its tree. */
   paths(name: string, { cpuMillis, memoryBytes, metered }: Limits): string[] {
