@@ -163,11 +163,9 @@ export class StoredBytes {
   }
 
   private noteWorkload(uid: string): void {
-    const { catalog } = this.parts
-    const workload = catalog.get(uid)
-    const origin = workload?.version.origin ?? catalog.tombstone(uid)?.value.origin
-    if (origin === undefined) return
-    for (const ledger of this.ledgersOf(parseOrigin(origin).name)) {
+    const workload = this.parts.catalog.get(uid)
+    // Of one that is pruned not even the name is left.
+    for (const ledger of workload ? this.ledgersOf(workload.name) : this.ledgers.values()) {
       const unmeasured = ledger.unmeasured.size
       ledger.set(uid, workload && workloadItem(workload.version, workload.sealed.length))
       if (ledger.unmeasured.size > unmeasured) void this.task.wake()
