@@ -247,8 +247,9 @@ export class Roster {
     const { node, by, user } = record.value
     const known = this.membership.forgotten.get(node)
     const first = ![...this.forgets.values()].some(({ value }) => value.node === node)
+    const replaced = this.forgets.get(keyOf(record))
     this.forgets.set(keyOf(record), record)
-    tx.undo(() => this.forgets.delete(keyOf(record)))
+    tx.undo(() => (replaced ? this.forgets.set(keyOf(record), replaced) : this.forgets.delete(keyOf(record))))
     if (first) {
       const about = { node: this.nameOf(node), nodeId: node, record: toBase64(record.sealed) }
       tx.log({ type: 'node.forgotten', actor: this.actor(by, user), ...about })
