@@ -1,9 +1,7 @@
 import type { Directory } from '../mesh/directory.ts'
 import type { InviteUses } from '../mesh/joining/invite-uses.ts'
 import type { Invites, KnownInvite, NewInvite } from '../mesh/joining/invites.ts'
-import type { Presence } from '../mesh/presence.ts'
 import type { Records } from '../mesh/records.ts'
-import type { Replication } from '../mesh/replication.ts'
 import type { Roster } from '../mesh/roster.ts'
 import { lacksFeature } from '../model/features.ts'
 import { isShareable } from '../model/invite.ts'
@@ -18,18 +16,16 @@ import { listSome } from '../util/list-some.ts'
 import { idOfInvite, parseInvite, peersOf } from '../wire/invite.ts'
 import type { Authorizer } from './authorizer.ts'
 import { checkClaims, type LabelClaimsComponents } from './label-claims.ts'
-import { offerToPeers } from './peer-offers.ts'
+import { offerToPeers, type PeerOffersComponents } from './peer-offers.ts'
 import type { Author } from './record-writer.ts'
 
-export interface InviteRequestsComponents extends LabelClaimsComponents {
+export interface InviteRequestsComponents extends LabelClaimsComponents, PeerOffersComponents {
   env: Environment
   id: NodeId
   store: Store
   records: Records
   roster: Roster
   directory: Directory
-  presence: Presence
-  replication: Replication
   invites: Invites
   inviteUses: InviteUses
   authorizer: Authorizer
@@ -115,7 +111,8 @@ export class InviteRequests {
   }
 
   /** Resolves with the peers that are known to have stored the records, this one included. */
-  private replicate(sealed: Uint8Array[]): Promise<Set<NodeId>> {
+  private async replicate(sealed: Uint8Array[]): Promise<Set<NodeId>> {
+    await this.components.store.synced()
     return offerToPeers(this.components, sealed, timing.hostAnswerMs)
   }
 

@@ -1,17 +1,11 @@
-import type { Presence } from '../mesh/presence.ts'
 import type { Records } from '../mesh/records.ts'
-import type { Replication } from '../mesh/replication.ts'
-import type { Roster } from '../mesh/roster.ts'
-import type { Starts } from '../mesh/starts.ts'
 import { timing } from '../model/limits.ts'
-import type { NodeId } from '../model/node.ts'
 import type { Store } from '../store/store.ts'
 import type { Transaction } from '../store/transaction.ts'
-import { within } from '../util/clock.ts'
-import type { Environment } from '../util/environment.ts'
 import { BerthError, hasCode } from '../util/errors.ts'
 import type { MeshRecord } from '../wire/records.ts'
 import type { Authorizer } from './authorizer.ts'
+import { offerToPeers, type PeerOffersComponents } from './peer-offers.ts'
 
 /** Half of what the client of the API allows for each workload of a batch. */
 const msPerRecord = timing.batchItemMs / 2
@@ -21,15 +15,9 @@ export interface Author {
   user?: string
 }
 
-export interface RecordWriterComponents {
-  env: Environment
-  id: NodeId
+export interface RecordWriterComponents extends PeerOffersComponents {
   store: Store
   records: Records
-  roster: Roster
-  presence: Presence
-  replication: Replication
-  starts: Starts
   authorizer: Authorizer
 }
 
@@ -59,26 +47,17 @@ export class RecordWriter {
 
   /** The same for records that are committed already. */
   async replicate(sealed: Uint8Array[]): Promise<number> {
-    const { store, roster, presence, replication, starts, id } = this.components
-    await store.synced().catch((error: unknown) => {
+    await this.components.store.synced().catch((error: unknown) => {
       if (!hasCode(error, 'disk-failing')) throw error
       throw new BerthError(
         'outcome-unknown',
         `${error.message}. The change takes effect if this node can write again before it stops`,
       )
     })
-    let stored = this.components.authorizer.node.role === 'peer' ? 1 : 0
-    const offers = roster.peers
-      .filter((peer) => peer.id !== id && presence.isOnline(peer.id))
-      .map(async (peer) => {
-        await starts.giveWay()
-        if (await replication.offerTo(peer.id, sealed)) stored++
-      })
-    await within(this.components.env.clock, timing.hostAnswerMs, Promise.all(offers))
     // A change that only a client holds has no effect, so a client waits for as long as its user does.
-    if (stored === 0)
-      await within(this.components.env.clock, timing.apiMs + msPerRecord * sealed.length, Promise.all(offers))
-    if (stored > 0) return stored
+    const clientMs = timing.apiMs + msPerRecord * sealed.length
+    const stored = await offerToPeers(this.components, sealed, timing.hostAnswerMs, clientMs)
+    if (stored.size > 0) return stored.size
     throw new BerthError(
       'outcome-unknown',
       'no peer has confirmed the change. It takes effect when this node reaches one, and is safe to repeat',

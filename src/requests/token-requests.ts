@@ -1,15 +1,11 @@
 import type { Directory } from '../mesh/directory.ts'
-import type { Presence } from '../mesh/presence.ts'
 import type { Records, SignedRecord } from '../mesh/records.ts'
-import type { Replication } from '../mesh/replication.ts'
-import type { Roster } from '../mesh/roster.ts'
 import type { TokenRecord, Tokens } from '../mesh/tokens.ts'
 import { requireFeature } from '../model/features.ts'
 import { limits, timing } from '../model/limits.ts'
 import type { NodeId } from '../model/node.ts'
 import { type MadeToken, type RevokedTokens, type TokenTerms, type TokenView, tokenPrefix } from '../model/token.ts'
 import type { Store } from '../store/store.ts'
-import type { Environment } from '../util/environment.ts'
 import { BerthError } from '../util/errors.ts'
 import { compareRanks } from '../util/hash.ts'
 import { didYouMean } from '../util/nearest.ts'
@@ -17,7 +13,7 @@ import { quote } from '../util/text.ts'
 import { isSoundKey } from '../wire/keys.ts'
 import type { MessageSigner } from '../wire/signing.ts'
 import type { Authorizer } from './authorizer.ts'
-import { offerToPeers } from './peer-offers.ts'
+import { offerToPeers, type PeerOffersComponents } from './peer-offers.ts'
 import type { Author } from './record-writer.ts'
 
 export interface NewToken extends TokenTerms, Author {
@@ -28,16 +24,12 @@ export interface NewToken extends TokenTerms, Author {
   ttlMs: number
 }
 
-export interface TokenRequestsComponents {
-  env: Environment
+export interface TokenRequestsComponents extends PeerOffersComponents {
   id: NodeId
   store: Store
   messageSigner: Pick<MessageSigner, 'mesh'>
   records: Records
-  roster: Roster
   directory: Directory
-  presence: Presence
-  replication: Replication
   tokens: Tokens
   authorizer: Authorizer
 }
@@ -149,7 +141,8 @@ export class TokenRequests {
 
   /** Resolves with the names of the peers that are not known to have stored the records. */
   private async replicate(sealed: Uint8Array[]): Promise<string[]> {
-    const { roster } = this.components
+    const { store, roster } = this.components
+    await store.synced()
     const stored = await offerToPeers(this.components, sealed, timing.callMs)
     return roster.peers.flatMap(({ id, name }) => (stored.has(id) ? [] : name))
   }
