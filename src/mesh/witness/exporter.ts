@@ -9,9 +9,7 @@ import {
 } from '../../audit/checkpoint.ts'
 import { formatStart, type LogStart } from '../../audit/log-start.ts'
 import { formatProof } from '../../audit/proof.ts'
-import { isTrusted, isWitness, type Member, type NodeId } from '../../model/node.ts'
-import type { Store } from '../../store/store.ts'
-import type { StoredTree } from '../../store/tree.ts'
+import { isWitness, type Member, type NodeId } from '../../model/node.ts'
 import type { Environment } from '../../util/environment.ts'
 import { BerthError } from '../../util/errors.ts'
 import { lowest } from '../../util/hash.ts'
@@ -19,28 +17,14 @@ import { LazyMap } from '../../util/lazy-map.ts'
 import { TimeSlicer } from '../../util/time-slicer.ts'
 import type { Head } from '../../wire/heads.ts'
 import type { Method } from '../../wire/methods.ts'
-import type { MessageSigner } from '../../wire/signing.ts'
-import { toBase64 } from '../../wire/signing.ts'
-import {
-  type Entries,
-  type EntriesRequest,
-  type Excerpt,
-  getCheckpoint,
-  listWitnessed,
-  readEntries,
-  type Witnessed,
-} from '../../wire/witnessing.ts'
+import { type MessageSigner, toBase64 } from '../../wire/signing.ts'
+import { type Excerpt, getCheckpoint, listWitnessed } from '../../wire/witnessing.ts'
 import type { Presence } from '../presence.ts'
 import type { Records } from '../records.ts'
 import type { Roster } from '../roster.ts'
-import type { Server } from '../server.ts'
 import { bestCopy, type Copy } from './best-copy.ts'
-import type { Checkpoints } from './checkpoints.ts'
-import { logPage } from './log-pages.ts'
 import { LogReader, type LogReaderParts } from './log-reader.ts'
-import type { Mirrors } from './mirrors.ts'
-import type { Publisher } from './publisher.ts'
-import type { ReadHolds } from './read-holds.ts'
+import { LogServer, type LogServerParts, readsLogs } from './log-server.ts'
 
 /** An export without its entries, which `read` then fetches. */
 export interface Manifest {
@@ -60,24 +44,18 @@ export interface Manifest {
   }[]
 }
 
-interface ExporterParts extends LogReaderParts {
-  id: NodeId
-  store: Store
+interface ExporterParts extends LogReaderParts, LogServerParts {
   messageSigner: MessageSigner
   records: Pick<Records, 'scan'>
   roster: Roster
   presence: Pick<Presence, 'isOnline'>
-  server: Server
-  checkpoints: Checkpoints
-  mirrors: Mirrors
-  publisher: Publisher
-  readHolds: ReadHolds
 }
 
 /** Collects logs for those who may read them: from their nodes, or else from the witness that mirrors the most. */
 export class Exporter {
   private readonly reader: LogReader
   private readonly slicer: TimeSlicer
+  private readonly local: LogServer
 
   constructor(
     env: Environment,
@@ -85,18 +63,7 @@ export class Exporter {
   ) {
     this.reader = new LogReader(env, parts)
     this.slicer = new TimeSlicer(env.clock)
-    const { server } = parts
-    const serve = <Body, Answer>(
-      method: Method<Body, Answer>,
-      handle: (body: Body, from: Member) => Promise<Answer>,
-    ): void =>
-      server.serve(method, ({ from, body }) => {
-        if (!readsLogs(from)) throw new BerthError('forbidden', 'a client with a scope may not read logs')
-        return handle(body, from)
-      })
-    serve(listWitnessed, async (_, from) => ({ logs: await server.inTurn(from, () => this.mirrored()) }))
-    serve(getCheckpoint, ({ publish }) => this.checkpoint(publish))
-    serve(readEntries, async (excerpt) => this.excerpt(excerpt))
+    this.local = new LogServer(parts, this.slicer)
   }
 
   /** With `own`, and on a node that may not read the others' logs, it lists only this node's. */
@@ -107,7 +74,7 @@ export class Exporter {
     const atFirst = publish ? await this.publishAll(others) : undefined
     // Witnesses are asked first, so that no cosigned checkpoint is longer than the log that is exported.
     const lists = await this.ask(others.filter(isWitness), listWitnessed, {})
-    if (allLogs) lists.set(id, { logs: await this.mirrored() })
+    if (allLogs) lists.set(id, { logs: await this.local.mirrored() })
     const { verify } = messageSigner.identity
     const listed = [...lists].flatMap(([witness, { logs }]) =>
       logs.map(({ node, head, cosignature }) => this.noteOf(node, head, [{ ...cosignature, witness }])),
@@ -118,7 +85,7 @@ export class Exporter {
     const notes = allLogs ? listed : this.cosigned()
     const witnessed = (await this.slicer.map(notes, (note) => (isSound(note) ? [note] : []))).flat()
     const heads = await this.ask(others, getCheckpoint, { publish: false })
-    heads.set(id, await this.checkpoint(false))
+    heads.set(id, await this.local.checkpoint(false))
     const starts = new Map(
       [...lists].flatMap(([witness, { logs }]) =>
         logs.map(({ node, start }) => [`${witness}/${node}`, start] as const),
@@ -167,7 +134,7 @@ export class Exporter {
     if (source !== this.parts.id) return yield* this.reader.read(source, excerpt, signal)
     let { from } = excerpt
     while (from < excerpt.to) {
-      const { lines, next } = await this.slicer.run(() => this.excerpt({ ...excerpt, from }))
+      const { lines, next } = await this.slicer.run(() => this.local.excerpt({ ...excerpt, from }))
       if (next <= from) break
       yield lines
       from = next
@@ -205,53 +172,13 @@ export class Exporter {
     })
   }
 
-  private async checkpoint(publish: boolean): Promise<{ head: Head; start?: LogStart; prunedAt?: number }> {
-    const { id, store, publisher, checkpoints } = this.parts
-    // Taken first, so that the checkpoint covers the entry which accounts for it.
-    const start = this.startOf(id, store.log.tree)
-    await store.synced().catch(() => undefined)
-    const head = checkpoints.latest()
-    if (publish) await publisher.publish()
-    return { head, start, prunedAt: store.log.prunedAt }
-  }
-
-  /** What this node has cosigned and synced of each log, and where its mirror starts. */
-  private async mirrored(): Promise<(Witnessed & { node: NodeId; start?: LogStart })[]> {
-    const { store, mirrors } = this.parts
-    const logs = await this.slicer.map(await mirrors.all(), ({ node, ...synced }) => {
-      const tree = mirrors.tree(node)
-      const start = tree && this.startOf(node, tree)
-      const isPast = start && start.first > synced.head.size
-      return { ...((isPast && mirrors.held(node)) || synced), node, start }
-    })
-    if (logs.some(({ start }) => start)) await store.synced()
-    return logs
-  }
-
-  /** Nothing for a whole log. Either way, whoever is told has a while to read from there. */
-  private startOf(node: NodeId, tree: StoredTree): LogStart | undefined {
-    this.parts.readHolds.begin(node, tree)
-    return tree.first > 0 ? { first: tree.first, hashes: tree.hashesUpToFirst(0) } : undefined
-  }
-
   /** Has this node and the others call their witnesses. Returns where their logs ended before that. */
   private async publishAll(others: Member[]): Promise<Map<NodeId, { head: Head }>> {
-    const [own, theirs] = await Promise.all([this.checkpoint(true), this.ask(others, getCheckpoint, { publish: true })])
+    const [own, theirs] = await Promise.all([
+      this.local.checkpoint(true),
+      this.ask(others, getCheckpoint, { publish: true }),
+    ])
     return theirs.set(this.parts.id, own)
-  }
-
-  private excerpt({ node, from, to, workload, bytes, offset = 0 }: EntriesRequest): Entries {
-    const { id, store, mirrors } = this.parts
-    const tree = node === id ? store.log.tree : mirrors.tree(node)
-    if (!tree) return { lines: [], next: from }
-    this.parts.readHolds.renew(node, tree, from)
-    const end = Math.min(to, node === id ? store.log.size : tree.size)
-    // Only a quick filter: the reader parses each line and checks the field itself.
-    const field = `"workload":"${workload}"`
-    const keep = (line: Uint8Array): boolean => workload === undefined || Buffer.from(line).includes(field)
-    if (bytes !== undefined) return { lines: [], ...logPage(tree, { from, to: end, offset }, bytes, keep) }
-    const page = tree.page(from, end)
-    return { lines: page.filter(keep), next: from + page.length }
   }
 
   /** Calls every member, and leaves out those that fail. */
@@ -296,8 +223,4 @@ export class Exporter {
   private noteOf(node: NodeId, head: Head, cosignatures: Checkpoint['cosignatures']): Checkpoint {
     return { mesh: this.parts.messageSigner.mesh, node, head, cosignatures }
   }
-}
-
-function readsLogs(member: Member): boolean {
-  return isWitness(member) || isTrusted(member)
 }
