@@ -1,3 +1,4 @@
+import { isArchiveHash } from '../model/fields.ts'
 import type { NodeId } from '../model/node.ts'
 import type { Spec } from '../model/spec.ts'
 import { archivesOf } from '../model/template.ts'
@@ -20,7 +21,7 @@ export function pushedImagesOf(version: Version): string[] {
 function hashesIn(version: Version, pick: (spec: Spec) => string[]): string[] {
   return [version.spec, version.previous?.spec ?? '{}'].flatMap((json) => {
     try {
-      return pick(JSON.parse(json)).filter((hash) => /^sha256:[0-9a-f]{64}$/.test(hash))
+      return pick(JSON.parse(json)).filter(isArchiveHash)
     } catch {
       return []
     }

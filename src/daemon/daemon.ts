@@ -1,6 +1,7 @@
 import { join } from 'node:path'
 import { BlobStore } from '../dataplane/archive/blob-store.ts'
 import { Dataplane } from '../dataplane/dataplane.ts'
+import type { Abilities } from '../host/runtime.ts'
 import type { NodeFile } from '../model/node-file.ts'
 import { retentionOf } from '../model/retention.ts'
 import type { Labels } from '../model/selector.ts'
@@ -78,13 +79,7 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
   }
   try {
     const { level, disk, seed } = await openStore(dir, clock, closers)
-    const scope = await Scope.find().catch((error: unknown) => {
-      diagnostics.warn(
-        {},
-        `systemd gives the supervisor no scope, so it stays in the daemon's unit: ${messageOf(error)}`,
-      )
-      return undefined
-    })
+    const scope = await findScope(diagnostics)
     const runtime = new SupervisedRuntime({ dir, nodeFile, hookDir: options.hookDir, scope, diagnostics })
     const network = new Libp2pNetwork({ seed, listen: options.listen, advertise: options.advertise, diagnostics })
     closers.push(
@@ -93,12 +88,8 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
     )
     let dataplaneMade: (dataplane: Dataplane) => void = () => {}
     const forHost = Dataplane.forHost(new Promise((resolve) => (dataplaneMade = resolve)))
-    let abilities = await runtime.abilities()
+    const abilities = await runtime.abilities()
     const file = new ReloadableNodeFile(nodeFile, options.readNodeFile)
-    const facts = (): ReturnType<typeof factsOf> => {
-      const warnings = [...(file.warning ? [file.warning] : []), ...abilities.warnings]
-      return factsOf(file.current, options.labels, { ...abilities, warnings })
-    }
     const node = await BerthNode.start(
       { clock, random: systemRandom, diagnostics },
       {
@@ -108,7 +99,7 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
         cipher: ageCipher(seed),
         name,
         invite,
-        facts: facts(),
+        facts: currentFacts(file, options.labels, abilities),
         retention: () => retentionOf(file.current.retain),
         hosting: () => ({ nodeFile: () => file.current, runtime, counters: new CgroupCounters(dir), ...forHost }),
       },
@@ -124,34 +115,15 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
     })
     closers.push(() => dataplane.close())
     dataplaneMade(dataplane)
-    if (node.host && (nodeFile.allow.runtimes?.includes('container') ?? true)) {
-      watchEngine(node.env, runtime, abilities, (now) => {
-        abilities = now
-        node.mesh.changeFacts(facts())
-      })
-    }
+    followChanges(node, runtime, file, options.labels, abilities)
     prepareForStarts(node, runtime)
-    file.changed.on(() => {
-      runtime.allowPaths(file.current.allow.paths)
-      node.host?.devices.announce()
-      node.mesh.pruner.reconsider()
-      node.mesh.changeFacts(facts())
-    })
     reportDisk(node.mesh.store, diagnostics)
     void level.damageFound.then(() => node.mesh.store.touch())
     await markMember(dir).catch((error: unknown) => diagnostics.warn({}, messageOf(error)))
-    if (options.name !== undefined && options.name !== node.mesh.roster.thisNode.name) {
-      diagnostics.warn(
-        {},
-        `--name is ignored: this node joined as "${node.mesh.roster.thisNode.name}", and keeps that name`,
-      )
+    const joinedAs = node.mesh.roster.thisNode.name
+    if (options.name !== undefined && options.name !== joinedAs) {
+      diagnostics.warn({}, `--name is ignored: this node joined as "${joinedAs}", and keeps that name`)
     }
-    const stop = (): Promise<void> =>
-      dataplane
-        .drain()
-        .then(() => node.mesh.refusals.flush())
-        .then(() => node.mesh.store.synced())
-        .then(close, close)
     return {
       dir,
       node,
@@ -161,12 +133,54 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
       port: network.port,
       acceptTls: (user) => network.acceptTls(user),
       reload: (user) => reload(node, file, user),
-      stop,
+      stop: () => finishWork(node, dataplane).then(close, close),
     }
   } catch (error) {
     await close()
     throw error
   }
+}
+
+function findScope(diagnostics: Diagnostics): Promise<Scope | undefined> {
+  return Scope.find().catch((error: unknown) => {
+    diagnostics.warn({}, `systemd gives the supervisor no scope, so it stays in the daemon's unit: ${messageOf(error)}`)
+    return undefined
+  })
+}
+
+function currentFacts(file: ReloadableNodeFile, labels: Labels, abilities: Abilities): ReturnType<typeof factsOf> {
+  const warnings = [...(file.warning ? [file.warning] : []), ...abilities.warnings]
+  return factsOf(file.current, labels, { ...abilities, warnings })
+}
+
+/** Acts on each reload of the node file, and on each change in what the container engine can do. */
+function followChanges(
+  { env, mesh, host }: BerthNode,
+  runtime: SupervisedRuntime,
+  file: ReloadableNodeFile,
+  labels: Labels,
+  atStart: Abilities,
+): void {
+  let abilities = atStart
+  const publishFacts = (): void => mesh.changeFacts(currentFacts(file, labels, abilities))
+  if (host && (file.current.allow.runtimes?.includes('container') ?? true)) {
+    watchEngine(env, runtime, abilities, (now) => {
+      abilities = now
+      publishFacts()
+    })
+  }
+  file.changed.on(() => {
+    runtime.allowPaths(file.current.allow.paths)
+    host?.devices.announce()
+    mesh.pruner.reconsider()
+    publishFacts()
+  })
+}
+
+async function finishWork({ mesh }: BerthNode, dataplane: Dataplane): Promise<void> {
+  await dataplane.drain()
+  mesh.refusals.flush()
+  await mesh.store.synced()
 }
 
 function prepareForStarts({ env, host }: BerthNode, runtime: SupervisedRuntime): void {

@@ -112,11 +112,13 @@ export class BerthNode extends Requests {
     this.writeSlicer = shared.writeSlicer
     const pruning = { ...shared, host, controller, slicer: new TimeSlicer(env.clock) }
     this.jobPruner = new JobPruner(pruning, () => retention?.().jobsMs)
-    if (controller) serveQueries({ ...shared, nodeViews: this.nodeViews, controller })
-    if (controller) serveQuotas({ ...shared, controller })
-    if (controller) serveQueue({ ...shared, controller })
-    if (controller) serveUsage(shared)
-    if (controller) serveGenerations(shared)
+    if (controller) {
+      serveQueries({ ...shared, nodeViews: this.nodeViews, controller })
+      serveQuotas({ ...shared, controller })
+      serveQueue({ ...shared, controller })
+      serveUsage(shared)
+      serveGenerations(shared)
+    }
     inBackground(env, 'indexing workloads', () => replicated.catalog.index.ready(this.readSlicer))
   }
 

@@ -1,3 +1,4 @@
+import type { Event } from '../audit/entry.ts'
 import { authorActor, beyondAuthor } from '../catalog/authors.ts'
 import type { Catalog } from '../catalog/catalog.ts'
 import type { Claims } from '../catalog/claims.ts'
@@ -53,6 +54,13 @@ export interface AdmissionParts extends AuthorCheckParts, UserScopeParts {
 const defaultKeepFor = '24h'
 
 type Claiming = Request<{ claim?: Uint8Array }>
+type Placing = Request<{
+  version: Uint8Array
+  previous: boolean
+  claim?: Uint8Array
+  image?: ImagePin
+  avoid?: string[]
+}>
 
 /** Checks that the sender owns the highest epoch that this node knows, having raised it to the sender's. */
 function checkEpoch({ store, roster, claims }: AdmissionParts, { from, header, body }: Claiming): [About, Epoch] {
@@ -75,11 +83,7 @@ function conflict(known: Instance | undefined, about: About): BerthError {
 }
 
 /** Stores the outcome of a `place`, or finds the one that was stored before. Nothing has been started on return. */
-export function admitPlace(
-  parts: AdmissionParts,
-  request: Request<{ version: Uint8Array; previous: boolean; claim?: Uint8Array; image?: ImagePin; avoid?: string[] }>,
-  load: Load,
-): Instance {
+export function admitPlace(parts: AdmissionParts, request: Placing, load: Load): Instance {
   const { env, store, roster, instances } = parts
   const { from, header, body } = request
   const [about, epoch] = checkEpoch(parts, request)
@@ -88,9 +92,48 @@ export function admitPlace(
   const verdict = placeOnce(known && storedOf(known), { ...about, fingerprint })
   if (verdict === 'conflict') throw conflict(known, about)
   if (verdict === 'repeat') return instances.get(about.decision)
+  const { workload, template } = openPlaced(parts, request, about, epoch)
+  const base = { ...newInstance(about, workload.name, from.id, env.clock.bootId), fingerprint }
+  const label = combinationsOf(template?.spec)?.labelOf(about.slot)
+  const proof = { ...subjectOf(base), slotLabel: label, actor: roster.actor(from.id), header: toBase64(header.sealed) }
+  const refuse = (instance: Instance, refusal: Refusal): Instance =>
+    store.commit((tx) => {
+      tx.log({ type: 'place.refused', ...proof, ...refusal })
+      return instances.put(tx, instance)
+    })
+  if (verdict === 'too-late') {
+    // The row is still the tombstone, so the outcome stays "never started".
+    return refuse({ ...instances.get(base.id), fingerprint }, { reason: 'Unloaded', message: 'its unload came first' })
+  }
+  if (!template) return refuse({ ...base, refusal: unsupported }, unsupported)
+  const refusal = whyRefuse(parts, workload, template, load)
+  if (refusal) return refuse({ ...base, refusal }, refusal)
+  const { scope, refusal: clash } = userScopeOf(parts, { workload, template })
+  if (clash) return refuse({ ...base, refusal: clash }, clash)
+
+  return store.commit((tx) => {
+    tx.log({ type: 'place.accepted', ...proof, ...describeAccepted(roster, about, workload, template), scope })
+    if (beyondAuthor(roster, workload, template).length > 0) parts.earlierRuns.note(tx, workload.uid, template.hash)
+    instances.placeRequests.put(tx, base.id, {
+      evidence: header.sealed,
+      version: body.version,
+      previous: body.previous,
+    })
+    return instances.put(tx, { ...accepted(parts, base, workload, template, body.avoid), pin: body.image, scope })
+  })
+}
+
+/** What a new `place` asks to run. Throws where nothing is to be stored. A spec of a later release gives no template. */
+function openPlaced(
+  parts: AdmissionParts,
+  { from, body }: Placing,
+  about: About,
+  epoch: Epoch,
+): { workload: Workload; template: Template | undefined } {
+  const { instances, catalog } = parts
   const version = (): VersionId => ({ generation: about.generation, hash: sha256(body.version) })
-  // Nothing is stored, since no owner waits for it and nobody would remove the row.
-  if (instances.removed.get(about.decision) || parts.catalog.closings.isLate(about.uid, version))
+  // No owner waits for it, and nobody would remove its row.
+  if (instances.removed.get(about.decision) || catalog.closings.isLate(about.uid, version))
     throw new BerthError('expired', 'the decision is over, and has been pruned')
 
   const workload = openWorkload(parts, body.version)
@@ -104,41 +147,26 @@ export function admitPlace(
   if (!mayAct(from.id, about.epoch, epoch, workload.origin.owner)) {
     throw new BerthError('forbidden', `${from.name} does not own ${workload.name}`)
   }
-  const base = { ...newInstance(about, workload.name, from.id, env.clock.bootId), fingerprint }
-  const label = combinationsOf(template?.spec)?.labelOf(about.slot)
-  const proof = { ...subjectOf(base), slotLabel: label, actor: roster.actor(from.id), header: toBase64(header.sealed) }
-  const refuse = (instance: Instance, refusal: Refusal): Instance =>
-    store.commit((tx) => {
-      tx.log({ type: 'place.refused', ...proof, ...refusal })
-      return instances.put(tx, instance)
-    })
-  if (verdict === 'too-late') {
-    // The row is still the tombstone, so the outcome stays "never started".
-    return refuse({ ...instances.get(base.id), fingerprint }, { reason: 'Unloaded', message: 'its unload came first' })
-  }
-  const refusal = template ? whyRefuse(parts, workload, template, load) : unsupported
-  if (refusal || !template) return refuse({ ...base, refusal }, refusal ?? unsupported)
-  const { scope, refusal: clash } = userScopeOf(parts, { workload, template })
-  if (clash) return refuse({ ...base, refusal: clash }, clash)
+  return { workload, template }
+}
 
-  return store.commit((tx) => {
-    const { command, image, files } = template.spec
-    const volumes = template.spec.volumes && Object.keys(template.spec.volumes)
-    const wrote = authorOf(workload, template)
-    const author = authorActor(roster, wrote)
-    const written = wrote.generation === about.generation ? undefined : wrote.generation
-    const changedBy = roster.actor(workload.signer, workload.version.user)
-    const what = { generation: about.generation, try: about.try, version: workload.hash, author, command, image, files }
-    const matrix = combinationsOf(template.spec)?.valuesOf(about.slot)
-    tx.log({ type: 'place.accepted', ...proof, ...what, written, matrix, changedBy, volumes, scope })
-    if (beyondAuthor(roster, workload, template).length > 0) parts.earlierRuns.note(tx, workload.uid, template.hash)
-    instances.placeRequests.put(tx, base.id, {
-      evidence: header.sealed,
-      version: body.version,
-      previous: body.previous,
-    })
-    return instances.put(tx, { ...accepted(parts, base, workload, template, body.avoid), pin: body.image, scope })
-  })
+/** What the entry of an accepted `place` says will run, and who wrote that. */
+function describeAccepted(roster: Roster, about: About, workload: Workload, template: Template): Omit<Event, 'type'> {
+  const { spec } = template
+  const author = authorOf(workload, template)
+  return {
+    generation: about.generation,
+    try: about.try,
+    version: workload.hash,
+    author: authorActor(roster, author),
+    command: spec.command,
+    image: spec.image,
+    files: spec.files,
+    written: author.generation === about.generation ? undefined : author.generation,
+    matrix: combinationsOf(spec)?.valuesOf(about.slot),
+    changedBy: roster.actor(workload.signer, workload.version.user),
+    volumes: spec.volumes && Object.keys(spec.volumes),
+  }
 }
 
 const unsupported: Refusal = { reason: 'Unsupported', message: 'the spec is of a later release. Upgrade this node' }

@@ -64,7 +64,9 @@ export const hostName = z
   .max(253)
   .regex(/^[A-Za-z0-9_](?:[\w.-]*\w)?$/, 'must be a host name: letters, digits, "-", "_" and "."')
 
-export const archiveHash = z.string().regex(/^sha256:[0-9a-f]{64}$/, 'must be sha256: and 64 hex digits')
+const archiveHashPattern = /^sha256:[0-9a-f]{64}$/
+export const archiveHash = z.string().regex(archiveHashPattern, 'must be sha256: and 64 hex digits')
+export const isArchiveHash = (text: string): boolean => archiveHashPattern.test(text)
 
 export const command = z.union([
   text.min(1),

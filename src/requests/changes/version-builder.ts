@@ -6,6 +6,7 @@ import type { Presence } from '../../mesh/presence.ts'
 import type { Roster } from '../../mesh/roster.ts'
 import type { Authorship } from '../../model/author.ts'
 import { requireFeature } from '../../model/features.ts'
+import { isArchiveHash } from '../../model/fields.ts'
 import { listsSigner } from '../../model/fit.ts'
 import { laterFields } from '../../model/later-fields.ts'
 import { slotCountOf } from '../../model/matrix.ts'
@@ -72,6 +73,40 @@ export function requireUid(workload: Workload, ifUid: string | undefined): Workl
   throw new BerthError('conflict', `${name} was deleted and made again, so nothing was changed. See: berth get ${name}`)
 }
 
+function requireGeneration(name: string, workload: Workload | undefined, ifGeneration: number | undefined): void {
+  const generation = workload?.version.generation ?? 0
+  if (ifGeneration === undefined || ifGeneration === generation) return
+  if (ifGeneration === 0) {
+    throw new BerthError('conflict', `${name} exists. Choose another name, or delete it: berth delete ${name} --wait`)
+  }
+  const state = workload ? `is at generation ${generation}, not ${ifGeneration}` : 'does not exist'
+  throw new BerthError('conflict', `${name} ${state}. See: berth get ${name}`)
+}
+
+function requireUploaded(spec: Spec): void {
+  const { name, files } = spec
+  if (files !== undefined && !isArchiveHash(files)) {
+    throw new BerthError('invalid', `${name}: "files" must be the hash of an uploaded folder. "berth apply" does that`)
+  }
+  if (!archivesOf(spec).every(isArchiveHash)) {
+    throw new BerthError('invalid', `${name}: "push" and "seed" must be hashes of uploads. "berth apply" does that`)
+  }
+}
+
+function isOneOffJob({ kind, schedule }: Spec): boolean {
+  return kind === 'job' && !schedule
+}
+
+/** For a change that does not make the job run again. */
+function warningsAboutJob(before: Spec, spec: Spec): string[] {
+  // Combinations that are added do run, and the limits hold at once.
+  const rest = (one: Spec): string => canonicalJson({ ...one, matrix: null, parallel: null, maxFailures: null })
+  if (!isOneOffJob(spec) || spec.rerun || rest(spec) === rest(before)) return []
+  const onlyFailed = slotCountOf(spec) > 1 ? ', with --failed for only the slots that failed' : ''
+  const remedy = `To run it again: berth restart ${spec.name}${onlyFailed}`
+  return [`a change to a job applies only to tries that are still to come. ${remedy}`]
+}
+
 export function unchanged(workload: ReadableWorkload): Draft {
   return { ...updated(workload, workload.version), action: 'unchanged', sealed: workload.sealed }
 }
@@ -110,86 +145,56 @@ export class VersionBuilder {
   }
 
   /** The generation that applying `spec` would make. `ifGeneration` 0 means that the name must be free. */
-  draft(spec: Spec, { user, ifGeneration, ifUid, rerun, recreate }: DraftOptions): Draft {
+  draft(spec: Spec, options: DraftOptions): Draft {
+    const { catalog, authorizer } = this.components
     const { name } = spec
-    requireUse(this.components.authorizer.self, name)
-    if (spec.files !== undefined && !/^sha256:[0-9a-f]{64}$/.test(spec.files)) {
-      throw new BerthError(
-        'invalid',
-        `${name}: "files" must be the hash of an uploaded folder. "berth apply" does that`,
-      )
-    }
-    if (!archivesOf(spec).every((archive) => /^sha256:[0-9a-f]{64}$/.test(archive))) {
-      throw new BerthError('invalid', `${name}: "push" and "seed" must be hashes of uploads. "berth apply" does that`)
-    }
-    const named = this.components.catalog.named(name)
+    const { user, ifUid, rerun, recreate } = options
+    requireUse(authorizer.self, name)
+    requireUploaded(spec)
+    const named = catalog.named(name)
     // Other nodes have pruned a job that is closed, so its name is free here as it is there.
-    const existing = named && !this.components.catalog.closings.isClosed(named) ? named : undefined
+    const existing = named && !catalog.closings.isClosed(named) ? named : undefined
     if (named) requireUid(named, ifUid)
     else if (ifUid !== undefined) throw new BerthError('conflict', `${name} was deleted, so nothing was changed`)
-    const once = spec.kind === 'job' && !spec.schedule
-    if (rerun && !once) throw new BerthError('invalid', `${name}: "rerun" is only for a job with no schedule`)
-    const generation = (ifGeneration ? named : existing)?.version.generation ?? 0
-    if (ifGeneration !== undefined && ifGeneration !== generation) {
-      const state = named ? `is at generation ${generation}, not ${ifGeneration}` : 'does not exist'
-      const remedy = `Choose another name, or delete it: berth delete ${name} --wait`
-      throw new BerthError(
-        'conflict',
-        ifGeneration === 0 ? `${name} exists. ${remedy}` : `${name} ${state}. See: berth get ${name}`,
-      )
-    }
+    if (rerun && !isOneOffJob(spec))
+      throw new BerthError('invalid', `${name}: "rerun" is only for a job with no schedule`)
+    requireGeneration(name, options.ifGeneration ? named : existing, options.ifGeneration)
     // One that is stored already keeps its meaning, and its author is warned.
     const ambiguity = spec.timezone && spec.timezone !== existing?.template?.spec.timezone && ambiguityOf(spec.timezone)
     if (ambiguity) throw new BerthError('invalid', `${name}: ${ambiguity}`)
     if (existing?.version.spec !== canonicalJson(spec)) this.requireReaders(spec)
     if (!existing) return this.create(spec, user)
     const recreates = recreate && this.whyRecreate(existing, spec)
-    if (recreates) {
-      this.requireReaders(spec)
-      return { ...this.create(spec, user), recreates }
-    }
-    const workload = this.changeable(existing)
+    if (!recreates) return this.update(this.changeable(existing), spec, options)
+    this.requireReaders(spec)
+    return { ...this.create(spec, user), recreates }
+  }
+
+  private update(workload: ReadableWorkload, spec: Spec, { user, rerun }: DraftOptions): Draft {
+    const { catalog, roster } = this.components
+    const { name, priority = 0 } = spec
+    const { generation, restarts, suspended } = workload.version
     const json = canonicalJson(withStoredAmounts(spec, workload.template.spec))
     const isSame = json === workload.version.spec
     if (isSame && !rerun && !this.adopts(workload)) return unchanged(workload)
-    const author = this.authorship(user, generation + 1)
     const fixed = this.fixedFieldOf(workload, spec)
     if (fixed) {
-      throw new BerthError(
-        'conflict',
-        `${name}: "${fixed}" is fixed when a workload is created. Apply it with --recreate, or delete it first: berth delete ${name} --wait`,
-      )
+      const remedy = `Apply it with --recreate, or delete it first: berth delete ${name} --wait`
+      throw new BerthError('conflict', `${name}: "${fixed}" is fixed when a workload is created. ${remedy}`)
     }
-    const { restarts, suspended } = workload.version
-    const isHeld = this.components.catalog.releases.isHeld(workload)
+    const author = this.authorship(user, generation + 1)
+    const isHeld = catalog.releases.isHeld(workload)
     if (rerun || runsAgain(workload, spec)) {
-      const restarted = revised(
-        workload,
-        rerun ? 'restart' : 'apply',
-        user,
-        { spec: json, restarts: restarts + 1, author },
-        isHeld,
-      )
-      const version = {
-        ...restarted,
-        forgets: this.components.roster.out,
-        cancelled: false,
-        suspended: suspended && !rerun,
-      }
-      return { ...updated(workload, version), priority: spec.priority ?? 0 }
+      const change = { spec: json, restarts: restarts + 1, author }
+      const restarted = revised(workload, rerun ? 'restart' : 'apply', user, change, isHeld)
+      const version = { ...restarted, forgets: roster.out, cancelled: false, suspended: suspended && !rerun }
+      return { ...updated(workload, version), priority }
     }
-    // Combinations that are added do run, and the limits hold at once.
-    const rest = (one: Spec): string => canonicalJson({ ...one, matrix: null, parallel: null, maxFailures: null })
-    const warnings =
-      once && !spec.rerun && !isSame && rest(spec) !== rest(workload.template.spec)
-        ? [
-            `a change to a job applies only to tries that are still to come. To run it again: berth restart ${name}${slotCountOf(spec) > 1 ? ', with --failed for only the slots that failed' : ''}`,
-          ]
-        : []
     const version = revised(workload, 'apply', user, { spec: json, restarts, author }, isHeld)
+    const warnings = isSame ? [] : warningsAboutJob(workload.template.spec, spec)
     if (spec.matrix && version.cancelled)
       warnings.push(`${name} stays cancelled, and nothing starts. To go on: berth restart ${name} --failed`)
-    return { ...updated(workload, version), priority: spec.priority ?? 0, warnings }
+    return { ...updated(workload, version), priority, warnings }
   }
 
   /** Which of the fields that are fixed with the uid the spec would change, if any. */

@@ -1,7 +1,6 @@
 import { authorActor, mayCarry } from '../../catalog/authors.ts'
 import type { Catalog } from '../../catalog/catalog.ts'
-import type { Records } from '../../mesh/records.ts'
-import { isKind } from '../../mesh/records.ts'
+import { isKind, type Records } from '../../mesh/records.ts'
 import type { Replication } from '../../mesh/replication.ts'
 import type { Roster } from '../../mesh/roster.ts'
 import type { Server } from '../../mesh/server.ts'
