@@ -85,7 +85,7 @@ export interface ScopeParts {
   uploads: Pick<Uploads, 'has'>
 }
 
-export interface Trespass {
+export interface ScopeViolation {
   member: Member
   what: SpecName
   isPrevious: boolean
@@ -95,12 +95,12 @@ export interface Trespass {
  * The first name in a new version that `signer`, or the author of that spec, may not use. The previous spec counts, since
  * a rollback would run it. A spec that `stored` has from the same author is spared the checks that release 0.1 lacked.
  */
-export function findTrespass(
+export function findScopeViolation(
   { roster, files, uploads }: ScopeParts,
   signer: Member,
   workload: Workload,
   stored: Workload | undefined,
-): Trespass | undefined {
+): ScopeViolation | undefined {
   for (const [at, revision] of revisionsOf(workload.version).entries()) {
     const spec = (at === 0 ? workload.template : workload.previous)?.spec
     const author = readAuthor(workload.version, revision, workload.signer)
@@ -146,7 +146,7 @@ export function keepsToScope(
   }
   return (
     revisionsOf(workload.version).every((revision) => mayCarry(parts, workload, revision, stored)) &&
-    !findTrespass(parts, signer, workload, stored)
+    !findScopeViolation(parts, signer, workload, stored)
   )
 }
 

@@ -1,6 +1,5 @@
 import type { Catalog } from '../catalog/catalog.ts'
 import type { Roster } from '../mesh/roster.ts'
-import { limits } from '../model/limits.ts'
 import { scopeOfName } from '../model/scope.ts'
 import { templateHash } from '../model/template-hash.ts'
 import type { Template, Workload } from '../model/workload.ts'
@@ -25,8 +24,7 @@ export class EarlierRuns {
     if (meta.get('earlier-runs')) return earlier
     const scopes = roster.scopes
     for (const table of scopes.length > 0 ? ['instance', 'closed-instance'] : []) {
-      for (let after: string | undefined, more = true; more; ) {
-        const rows = await store.table<Instance>(table).scan({ after, limit: limits.page })
+      for await (const rows of store.table<Instance>(table).pages()) {
         const ran = rows
           .map(([, instance]) => instance)
           .filter(({ ran, phase }) => ran || phase !== 'ended')
@@ -34,8 +32,6 @@ export class EarlierRuns {
         await store.commitEventually((tx) => {
           for (const { uid, template } of ran) earlier.note(tx, uid, template)
         })
-        after = rows.at(-1)?.[0]
-        more = rows.length === limits.page
       }
     }
     await store.commitEventually((tx) => meta.put(tx, 'earlier-runs', true))

@@ -1,5 +1,6 @@
 import type { Catalog } from '../catalog/catalog.ts'
 import { type Exit, reasonOf } from '../model/exit.ts'
+import type { Actor } from '../model/node.ts'
 import type { NodeFile } from '../model/node-file.ts'
 import type { Refusal } from '../model/report.ts'
 import type { Transaction } from '../store/transaction.ts'
@@ -45,4 +46,21 @@ export function logExit(tx: Transaction, instance: Instance, exit: Exit, final: 
   const { code: exitCode, signal } = exit
   const reason = reasonOf(exit)
   tx.log({ type, ...subjectOf(instance), reason, exitCode, signal, restarts: instance.attempt, final })
+}
+
+/** Who asked for a stop, and the signed record if there is one. */
+export type StopProof = { actor?: Actor; record?: string }
+
+/** Stops instances for good with no `unload`. Those that have ended or are stopping stay as they are. */
+export function stopInstances(
+  tx: Transaction,
+  instances: Instances,
+  which: Instance[],
+  reason: string,
+  proof: StopProof,
+): void {
+  for (const instance of which.filter(({ phase, stopping }) => phase !== 'ended' && stopping === undefined)) {
+    instances.update(tx, instance.id, { stopping: reason, healthy: false })
+    tx.log({ type: 'unload.accepted', ...subjectOf(instance), ...proof, reason, known: true })
+  }
 }

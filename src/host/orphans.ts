@@ -2,14 +2,12 @@ import type { Catalog } from '../catalog/catalog.ts'
 import type { Roster } from '../mesh/roster.ts'
 import type { Forks } from '../mesh/witness/forks.ts'
 import { timing } from '../model/limits.ts'
-import type { Actor } from '../model/node.ts'
 import type { Store } from '../store/store.ts'
-import type { Transaction } from '../store/transaction.ts'
-import type { Environment } from '../util/environment.ts'
-import { inBackground } from '../util/environment.ts'
+import { type Environment, inBackground } from '../util/environment.ts'
 import { Task } from '../util/task.ts'
 import { toBase64 } from '../wire/signing.ts'
-import { type Instance, subjectOf } from './instance.ts'
+import { type StopProof, stopInstances } from './ending.ts'
+import type { Instance } from './instance.ts'
 import type { Instances } from './instances.ts'
 import type { Runtime } from './runtime.ts'
 
@@ -22,9 +20,6 @@ export interface OrphansParts {
   instances: Instances
   runtime: Runtime
 }
-
-/** Who asked for a stop, and the signed record if there is one. */
-type Proof = { actor?: Actor; record?: string }
 
 /** Stops what must not run although no `unload` came: a deleted workload's instances, and all of a node that is out. */
 export class Orphans {
@@ -64,7 +59,7 @@ export class Orphans {
     else env.clock.after(timing.callMs, stop)
   }
 
-  private stop(orphans: () => Instance[], reason: string, proof: Proof): void {
+  private stop(orphans: () => Instance[], reason: string, proof: StopProof): void {
     const { env, store, catalog, instances } = this.parts
     inBackground(env, 'stopping orphaned instances', () =>
       store.commitEventually((tx) => {
@@ -76,19 +71,5 @@ export class Orphans {
         stopInstances(tx, instances, found, reason, proof)
       }),
     )
-  }
-}
-
-/** Those that have ended or are stopping stay as they are. */
-export function stopInstances(
-  tx: Transaction,
-  instances: Instances,
-  which: Instance[],
-  reason: string,
-  proof: Proof,
-): void {
-  for (const instance of which.filter(({ phase, stopping }) => phase !== 'ended' && stopping === undefined)) {
-    instances.update(tx, instance.id, { stopping: reason, healthy: false })
-    tx.log({ type: 'unload.accepted', ...subjectOf(instance), ...proof, reason, known: true })
   }
 }

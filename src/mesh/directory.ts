@@ -127,7 +127,7 @@ export class Directory {
       claimed: this.facts(node)?.labels ?? {},
       invited: this.roster.admissionOf(node)?.value.labels ?? {},
       set: this.storedSettings(node).labels,
-      // A peer could sign any label for itself, so its word is taken.
+      // A peer could sign any label for itself, so its claims are believed.
       vouchedKeys: this.roster.known(node)?.role === 'peer' ? new Set() : this.keys,
     }
   }

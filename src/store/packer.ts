@@ -74,7 +74,7 @@ export class Packer {
     const { store } = this
     const { size } = tree === store.log.tree ? store.log : tree
     while (tree.canPack(size)) {
-      await step(store, () =>
+      await syncedStep(store, () =>
         store.commit((tx) => {
           store.raiseFormat(tx)
           tree.pack(tx)
@@ -87,14 +87,14 @@ export class Packer {
     const { store } = this
     for (let from: string | undefined = `${table}/`; from !== undefined; ) {
       const rows = await store.looseRows(table, from, rowsPerScan)
-      for (let at = 0; at < rows.length; ) at += await step(store, () => store.pack(rows.slice(at)))
+      for (let at = 0; at < rows.length; ) at += await syncedStep(store, () => store.pack(rows.slice(at)))
       from = rows.length === rowsPerScan ? `${rows.at(-1)?.[0]}\0` : undefined
     }
   }
 }
 
 /** Waiting for each write leaves the event loop to others, and keeps the batches that they share small. */
-export async function step<R>(store: Store, commit: () => R): Promise<R> {
+export async function syncedStep<R>(store: Store, commit: () => R): Promise<R> {
   store.requireRoom()
   const result = commit()
   await store.synced()

@@ -13,8 +13,7 @@ import { Task } from '../../util/task.ts'
 import { tell } from '../../wire/methods.ts'
 import type { Tickets } from '../../wire/tickets.ts'
 import type { Instance } from '../instance.ts'
-import type { ReportsParts } from './reports.ts'
-import { newsOf } from './reports.ts'
+import { newsOf, type ReportsParts } from './reports.ts'
 
 export interface StatusReporterParts extends ReportsParts {
   env: Environment

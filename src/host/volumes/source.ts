@@ -3,7 +3,8 @@ import { type Move, volumesOf } from '../../model/volume-move.ts'
 import { isAtRest, mayCancel } from '../../protocol/handover.ts'
 import { BerthError } from '../../util/errors.ts'
 import type { MoveState, MoveStep } from '../../wire/volumes.ts'
-import { type Instance, subjectOf } from '../instance.ts'
+import { stopInstances } from '../ending.ts'
+import type { Instance } from '../instance.ts'
 import { enter, type MoveParts, requireFree, tooLateToCancel } from './steps.ts'
 
 /** The live instances that have one of the move's volumes, or are of one of its workloads. */
@@ -80,10 +81,6 @@ function freeze(parts: MoveParts, move: Move, actor: Actor): void {
   const reason = `it is being moved to ${roster.nameOf(move.to)}`
   store.commit((tx) => {
     enter(parts, tx, { move, phase: 'frozen' }, { actor, workloads: move.workloads.map(({ name }) => name) })
-    for (const instance of usersOf(parts, move)) {
-      if (instance.stopping !== undefined) continue
-      host.instances.update(tx, instance.id, { stopping: reason, healthy: false })
-      tx.log({ type: 'unload.accepted', ...subjectOf(instance), actor, reason, known: true })
-    }
+    stopInstances(tx, host.instances, usersOf(parts, move), reason, { actor })
   })
 }

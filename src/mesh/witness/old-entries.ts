@@ -13,7 +13,7 @@ export interface OldPart {
   /** The index after it. */
   to: number
   /** Its first entry that is not itself about pruning, or infinity. */
-  firstOfSubstance: number
+  firstOrdinary: number
 }
 
 /** Finds how much of a log is old. Clocks step, so it reads every entry: a search could pass over a recent one. */
@@ -31,14 +31,14 @@ export class OldEntries {
     const { first } = tree
     const last = this.found.get(tree)
     const isOfUse = last?.first === first && last.beforeMs <= beforeMs
-    const part = { ...(isOfUse ? last : { to: first, firstOfSubstance: Number.POSITIVE_INFINITY }), first, beforeMs }
+    const part = { ...(isOfUse ? last : { to: first, firstOrdinary: Number.POSITIVE_INFINITY }), first, beforeMs }
     let index = part.to
     const readPage = (): boolean => {
       if (index >= size || tree.first !== first) return false
       for (const line of tree.page(index, Math.min(size, index + blockLines))) {
         const { timeMs, type } = this.dateOf(line)
         if (timeMs >= beforeMs) return false
-        if (type !== 'log.pruned') part.firstOfSubstance = Math.min(part.firstOfSubstance, index)
+        if (type !== 'log.pruned') part.firstOrdinary = Math.min(part.firstOrdinary, index)
         index++
         if (timeMs < beforeMs) part.to = index
       }

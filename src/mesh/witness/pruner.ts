@@ -1,7 +1,7 @@
 import { limits } from '../../model/limits.ts'
 import { isWitness, type NodeId } from '../../model/node.ts'
 import type { Pruned, Retention } from '../../model/retention.ts'
-import { type Packer, step } from '../../store/packer.ts'
+import { type Packer, syncedStep } from '../../store/packer.ts'
 import type { Transaction } from '../../store/transaction.ts'
 import type { KeptHashes, StoredTree } from '../../store/tree.ts'
 import type { Cancel } from '../../util/clock.ts'
@@ -42,7 +42,7 @@ interface Cut {
   /** The log's first index when this was planned. */
   from: number
   to: number
-  firstOfSubstance: number
+  firstOrdinary: number
   earlierSpans: number
 }
 
@@ -131,13 +131,13 @@ export class Pruner {
     const { cuts, limit } = this.allowed(wanted, unwitnessed)
     const heldBack = limit && { why: limit.why, remedy: limit.remedy }
     // Each pruning is an entry, so one that dropped only such entries would give the next its cause, for ever.
-    if (!cuts.some(isOfSubstance)) return { logs: [], heldBack }
+    if (!cuts.some(dropsOrdinaryEntries)) return { logs: [], heldBack }
     const dropped = cuts.map(({ node, tree, from, to, earlierSpans }) => {
       const earlier = tree.earlier.slice(0, earlierSpans).reduce((sum, [begin, end]) => sum + end - begin, 0)
       return { node: roster.nameOf(node), nodeId: node, first: to, entries: to - from + earlier }
     })
     const about = { actor: roster.actor(id, user), before: new Date(beforeMs).toISOString() }
-    await step(store, () =>
+    await syncedStep(store, () =>
       store.commit((tx) => {
         store.raiseFormat(tx)
         store.table<boolean>('meta').put(tx, 'pruned', true)
@@ -165,14 +165,14 @@ export class Pruner {
   private allowed(wanted: Cut[], unwitnessed: boolean): { cuts: Cut[]; limit?: Limit } {
     const { id } = this.parts
     const ofRelease = releaseLimit(this.parts)
-    if (ofRelease) return { cuts: [], limit: wanted.some(isOfSubstance) ? ofRelease : undefined }
+    if (ofRelease) return { cuts: [], limit: wanted.some(dropsOrdinaryEntries) ? ofRelease : undefined }
     const limit = lowest(witnessLimits(this.parts, unwitnessed), ({ size }) => [size])
     const own = wanted.find(({ node }) => node === id)
     const cuts = wanted
       .map((cut) => (cut === own && limit ? { ...cut, to: Math.min(cut.to, limit.size) } : cut))
       // A mirror whose node has skipped entries meanwhile is left for the next time.
       .filter(({ tree, from, to, earlierSpans }) => tree.first === from && (to > from || earlierSpans > 0))
-    return { cuts, limit: own && limit && limit.size < own.to && isOfSubstance(own) ? limit : undefined }
+    return { cuts, limit: own && limit && limit.size < own.to && dropsOrdinaryEntries(own) ? limit : undefined }
   }
 
   /** Of each checkpoint in the pruned part that a witness may hold. */
@@ -188,7 +188,7 @@ export class Pruner {
     let isLeft = false
     for (const [node, tree] of await this.logs()) {
       while (tree.canSweep(before(node))) {
-        await step(store, () => {
+        await syncedStep(store, () => {
           const lines = store.commit((tx) => tree.sweep(tx, before(node)))
           store.unpacked += lines
         })
@@ -204,8 +204,8 @@ export class Pruner {
   }
 }
 
-function isOfSubstance({ to, firstOfSubstance, earlierSpans }: Cut): boolean {
-  return firstOfSubstance < to || earlierSpans > 0
+function dropsOrdinaryEntries({ to, firstOrdinary, earlierSpans }: Cut): boolean {
+  return firstOrdinary < to || earlierSpans > 0
 }
 
 function pruneMirror(tx: Transaction, { tree, from, to, earlierSpans }: Cut): void {

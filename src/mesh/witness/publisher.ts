@@ -112,12 +112,8 @@ export class Publisher {
     this.scheduled = true
     this.env.clock.after(timing.witnessMs, () => {
       this.scheduled = false
-      this.wake()
+      for (const { id } of this.parts.roster.witnesses) if (this.isBehind(id)) void this.tasks.of(id).wake()
     })
-  }
-
-  private wake(): Promise<void>[] {
-    return this.parts.roster.witnesses.filter(({ id }) => this.isBehind(id)).map(({ id }) => this.tasks.of(id).wake())
   }
 
   /** Whether it is a witness that lacks entries, and could take them now. */

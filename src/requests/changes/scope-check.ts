@@ -1,4 +1,4 @@
-import { beyondAuthor, describeBeyondAuthor, findTrespass } from '../../catalog/authors.ts'
+import { beyondAuthor, describeBeyondAuthor, findScopeViolation } from '../../catalog/authors.ts'
 import type { Catalog } from '../../catalog/catalog.ts'
 import type { Directory } from '../../mesh/directory.ts'
 import type { Records } from '../../mesh/records.ts'
@@ -33,7 +33,7 @@ export function checkScope(components: ScopeCheckComponents, draft: Draft, dryRu
   if (action === 'unchanged') return []
   const workload = readWorkload({ value: version, signer: self.id, hash: '', sealed: new Uint8Array() })
   const uploads = dryRun ? { has: () => true } : catalog.uploads
-  const found = findTrespass({ records, roster, files: catalog.files, uploads }, self, workload, catalog.get(uid))
+  const found = findScopeViolation({ records, roster, files: catalog.files, uploads }, self, workload, catalog.get(uid))
   if (found) {
     const where = found.isPrevious ? `the spec that ${name} would roll back to` : name
     const isOwn = !found.isPrevious && workload.author.id === self.id
