@@ -180,7 +180,7 @@ describe("a founder's state folder", () => {
 
   test.each([
     ['of a newer format', newer, /is of format \d+, and this release reads up to \d+. Upgrade Berth/],
-    ['whose store was deleted', () => rmSync(store, { recursive: true }), /is damaged: the file CURRENT is missing/],
+    ['whose store was deleted', () => rmSync(store, { recursive: true }), /is damaged: it is missing or empty/],
     ['whose *.log was deleted', () => rmSync(fileOf(/\.log$/)), /is damaged: its file NUMBER.log is missing/],
   ])('%s is refused, and not a byte of it changes', async (_what, damage, message) => {
     await restore()

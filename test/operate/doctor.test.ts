@@ -1,4 +1,4 @@
-import { chmodSync, existsSync, type StatsFs } from 'node:fs'
+import { chmodSync, existsSync, readdirSync, renameSync, rmSync, type StatsFs } from 'node:fs'
 import { join } from 'node:path'
 import { afterEach, beforeAll, describe, expect, test } from 'vitest'
 import { checkFileSystem } from '../../src/cli/doctor/disk.ts'
@@ -59,6 +59,24 @@ describe('on a mesh', () => {
     expect(of('runtimes')).toContainEqual(saying('fail', 'no-engine is not installed', 'podman'))
     expect(status).toBe(1)
     expect(existsSync(fresh.dir)).toBe(false)
+  })
+
+  test('it finds a lost key or store before the daemon refuses to start, and changes nothing', async () => {
+    const node = await cluster.add('lost', { inviter: false })
+    const key = join(node.dir, 'key')
+    const failuresOf = async () => (await doctor(node)).findings.filter(({ status }) => status === 'fail')
+    renameSync(key, `${key}.away`)
+    expect(await failuresOf()).toMatchObject([saying('fail', '/key is missing', 'Restore it')])
+    renameSync(`${key}.away`, key)
+    await node.stop()
+    expect(await failuresOf()).toMatchObject([saying('fail', 'is not running', 'Start it')])
+    rmSync(join(node.dir, 'store'), { recursive: true })
+    const before = readdirSync(node.dir)
+    expect(await failuresOf()).toMatchObject([
+      saying('fail', 'is not running', 'See the finding "disk"'),
+      saying('fail', '/store is damaged: it is missing or empty', 'berth node reset'),
+    ])
+    expect(readdirSync(node.dir)).toEqual(before)
   })
 
   test('a stopped peer fails on its own machine, and on the worker that it leaves alone', async () => {

@@ -18,11 +18,12 @@ export function checkDaemon({ name, role, online, ready, reason, cordoned, flagg
   return warning(`${name} takes no work: ${reason}`, remedy)
 }
 
-export function checkMissingDaemon(dir: string, error: BerthError): CheckResult {
+export function checkMissingDaemon(dir: string, error: BerthError, isDamaged: boolean): CheckResult {
   if (error.code === 'forbidden' || (error.code === 'no-daemon' && socketFolderOf(dir) !== dir)) {
     return failureFrom(error.message, 'Ask an operator for access')
   }
   if (error.code !== 'no-daemon') return failure(error.message, 'Restart the daemon. Its workloads keep running')
+  if (isDamaged) return failure(`the daemon of ${dir} is not running`, 'See the finding "disk" below')
   return existsSync(join(dir, 'key'))
     ? failure(`the daemon of ${dir} is not running`, 'Start it. If a service stopped, see why: journalctl -u berth')
     : warning(

@@ -16,6 +16,7 @@ import { checkClocks, checkLinks, checkVersions, checkZoneRules } from './mesh.t
 import { checkInviter, checkListenAddress } from './ports.ts'
 import { checkJobPruning, checkLogRetention } from './pruning.ts'
 import { checkCgroups, checkRuntimes, probeAbilities } from './runtimes.ts'
+import { checkStateFolder } from './state-folder.ts'
 import { checkSupervisors } from './supervisors.ts'
 import { checkTasks } from './tasks.ts'
 
@@ -43,9 +44,10 @@ export async function runChecks(context: Context, flags: DoctorFlags): Promise<F
   const { self, nodes = [], checkup, principal } = answers ?? {}
   const abilities = self ?? (await probeAbilities(dir, nodeFile))
   const runsWork = !self || isHost(self)
+  const damage = principal ? [] : await checkStateFolder(dir, !hasCode(outcome, 'no-daemon'))
   const results: Record<Check, CheckResult[]> = {
     daemon: [
-      outcome instanceof BerthError ? checkMissingDaemon(dir, outcome) : checkDaemon(outcome.self),
+      outcome instanceof BerthError ? checkMissingDaemon(dir, outcome, damage.length > 0) : checkDaemon(outcome.self),
       ...checkPrincipal(principal),
       ...checkSharing(checkup?.sharing),
       ...checkTasks(checkup?.failingTasks),
@@ -58,6 +60,7 @@ export async function runChecks(context: Context, flags: DoctorFlags): Promise<F
     clocks: [...checkClocks(Date.now(), checkup?.clocks ?? []), ...checkZoneRules(checkup?.zoneRules ?? [])],
     // The state folder of a daemon that is shared or remote is out of reach.
     disk: [
+      ...damage,
       ...(principal
         ? checkDaemonDisk(checkup?.diskFailure, checkup?.reserveProblem)
         : checkDisk(dir, checkup?.diskFailure, checkup?.reserveProblem)),

@@ -62,9 +62,11 @@ export async function logNames(path: string): Promise<string[]> {
 }
 
 /** Refuses the kinds of damage that LevelDB would answer by going on without the data. */
-async function inspect(path: string, mustExist: boolean): Promise<void> {
+/** Only reads. Resolves with the names of the store's files, and rejects if its logs or `CURRENT` are lost or damaged. */
+export async function inspectLogs(path: string, mustExist: boolean): Promise<string[]> {
   const names = (await readdir(path).catch(ifMissing)) ?? []
   const logs = names.filter((name) => isLog.test(name))
+  if (mustExist && names.length === 0) throw damaged(path, 'it is missing or empty')
   if (mustExist || (names.length > 0 && (await sizeOf(path, isData)) > 0)) {
     if (!names.includes('CURRENT')) throw damaged(path, 'the file CURRENT is missing')
     if (logs.length === 0) throw damaged(path, 'its file NUMBER.log is missing, which held the latest changes')
@@ -73,6 +75,11 @@ async function inspect(path: string, mustExist: boolean): Promise<void> {
     const offset = findLogDamage((await readFile(join(path, name)).catch(ifMissing)) ?? Buffer.alloc(0))
     if (offset !== undefined) throw damaged(path, `${name} has a bad record at byte ${offset}`)
   }
+  return names
+}
+
+async function inspect(path: string, mustExist: boolean): Promise<void> {
+  const names = await inspectLogs(path, mustExist)
   const bad = await damagedTables(path, names, (await isIndexed(path)) ? newestTableBytes : Number.POSITIVE_INFINITY)
   if (bad.length > 0 && !(await opensWithout(path, bad))) {
     throw damaged(path, `${bad.join(', ')} does not match its checksums`)
