@@ -72,6 +72,24 @@ describe.concurrent('exec', () => {
     expect(groups).toBe(readText(`/proc/${host.processes('db')[0]?.pid}/cgroup`))
   })
 
+  test('a program that cannot be run is named, without the words of the shell that tried, on a terminal too', async () => {
+    expect(await peer.cli('exec', 'web', '--', 'no-such')).toMatchObject({
+      status: 127,
+      stderr: 'berth: no-such: not found\n',
+    })
+    for (const [program, code, why] of [
+      ['no-such', 127, 'not found'],
+      ['./no-such', 127, 'not found'],
+      ['/etc/passwd', 126, 'Permission denied'],
+    ] as const) {
+      const stdout = new PassThrough()
+      const output = buffer(stdout)
+      const { exit } = peer.client.exec('web', { command: [program], terminal: 'xterm', stdout })
+      expect(await exit.finally(() => stdout.end())).toMatchObject({ code })
+      expect(String(await output)).toBe(`berth: ${program}: ${why}\r\n`)
+    }
+  })
+
   test('-i carries every byte and the end, and without it piped input gets a hint and is left unread', async () => {
     const bytes = randomBytes(limits.sessionWindowBytes)
     const file = cluster.file('bytes', bytes)

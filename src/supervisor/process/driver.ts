@@ -3,30 +3,24 @@ import type { Exit } from '../../model/exit.ts'
 import { variableFor } from '../../model/template.ts'
 import { plainPath } from '../../system/programs.ts'
 import { type Limits, sawOutOfMemory } from '../cgroups/groups.ts'
-import { type Driver, OutputCapture, type OutputSink, type RunContext } from '../driver.ts'
+import type { Driver, OutputSink, RunContext } from '../driver.ts'
 import { makeOwned, volumeDir, workDir } from '../layout.ts'
 import { type Handle, markVariable, newMark, type RunLocator } from '../locator.ts'
 import type { Setup } from '../protocol.ts'
 import { secretPath, secretsFolder, writeProcessSecrets } from '../secret-files.ts'
 import { hangUp, spawnInSession } from '../session/process.ts'
 import type { Session } from '../session/session.ts'
+import { GatedOutput, startFailure } from './gated-output.ts'
 import { mountNamespaceWrapper } from './mount-namespace.ts'
-import type { Command, GatedProcess, Status } from './start-gate.ts'
+import type { Command, GatedProcess } from './start-gate.ts'
 import { processHandle } from './tree.ts'
-
-/** The end of a process that did not get as far as its command. */
-export async function startFailure(status: Status | undefined, capture: OutputCapture | undefined): Promise<Exit> {
-  await capture?.drain()
-  const message = capture?.errorText.replace(/^(berth|\/bin\/sh): (line )?\d+: (exec: )?/, '')
-  return { reason: 'StartFailed', ...status, message: message || 'it ended before its command ran' }
-}
 
 /** A run that is a tree of processes. */
 export class ProcessDriver implements Driver {
   readonly locator: RunLocator
   private readonly handle: Handle
   private gated: GatedProcess | undefined
-  private capture: OutputCapture | undefined
+  private output: GatedOutput | undefined
   private started = false
 
   constructor(
@@ -52,20 +46,21 @@ export class ProcessDriver implements Driver {
     const spare = this.takeSpare(command, record)
     const gated = spare ?? (await this.spawn(command, record))
     this.gated = gated
-    this.capture = new OutputCapture(gated, this.sink)
+    this.output = new GatedOutput(gated, this.sink)
     locator.leader = gated.leader
     if (!spare) record()
   }
 
   async start(): Promise<boolean> {
     this.started = (await this.gated?.open()) ?? false
+    this.output?.settle(this.started)
     return this.started
   }
 
   async ended(): Promise<Exit> {
     const status = await this.gated?.exited
     if (status?.code !== 0 && sawOutOfMemory(this.locator.groups)) return { reason: 'OutOfMemory', ...status }
-    return this.started ? { reason: 'Exited', ...status } : startFailure(status, this.capture)
+    return this.started ? { reason: 'Exited', ...status } : startFailure(status, this.output)
   }
 
   signalAll(signal?: NodeJS.Signals): Promise<boolean> {
@@ -76,7 +71,7 @@ export class ProcessDriver implements Driver {
   async release(): Promise<void> {
     this.gated?.abandon()
     await this.gated?.exited
-    await this.capture?.drain()
+    await this.output?.drain()
     await this.handle.release()
   }
 

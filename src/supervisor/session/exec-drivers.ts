@@ -4,10 +4,11 @@ import type { Launch } from '../../host/runtime.ts'
 import type { Exit } from '../../model/exit.ts'
 import { joinFile } from '../cgroups/groups.ts'
 import { runEngine } from '../container/engine.ts'
-import { type Driver, OutputCapture, type RunContext } from '../driver.ts'
+import type { Driver, RunContext } from '../driver.ts'
 import { workDir } from '../layout.ts'
 import { execVariable, type Handle, newMark, type RunLocator } from '../locator.ts'
-import { commandOf, startFailure } from '../process/driver.ts'
+import { commandOf } from '../process/driver.ts'
+import { GatedOutput, startFailure } from '../process/gated-output.ts'
 import type { GatedProcess } from '../process/start-gate.ts'
 import { processHandle } from '../process/tree.ts'
 import { inKeepingShell } from '../process/variables.ts'
@@ -36,7 +37,7 @@ export function execDriver(context: RunContext, target: ExecTarget, session: Ses
 abstract class Exec implements Driver {
   readonly locator: RunLocator = { mark: newMark(), groups: [], exec: true }
   protected gated: GatedProcess | undefined
-  private capture: OutputCapture | undefined
+  private output: GatedOutput | undefined
   private started = false
 
   constructor(
@@ -50,25 +51,26 @@ abstract class Exec implements Driver {
 
   async prepare(record: () => void): Promise<void> {
     this.gated = await this.spawn(record)
-    this.capture = new OutputCapture(this.gated, this.session.sink)
+    this.output = new GatedOutput(this.gated, this.session.sink)
     this.locator.leader = this.gated.leader
     record()
   }
 
   async start(): Promise<boolean> {
     this.started = (await this.gated?.open()) ?? false
+    this.output?.settle(this.started)
     return this.started
   }
 
   async ended(): Promise<Exit> {
     const status = await this.gated?.exited
-    return this.started ? { reason: 'Exited', ...status } : startFailure(status, this.capture)
+    return this.started ? { reason: 'Exited', ...status } : startFailure(status, this.output)
   }
 
   async release(): Promise<void> {
     this.gated?.abandon()
     await this.gated?.exited
-    await this.capture?.drain()
+    await this.output?.drain()
   }
 }
 

@@ -34,6 +34,15 @@ function sizeWords({ rows, columns }: TerminalSize): string[] {
   return ['rows', `${rows}`, 'cols', `${columns}`]
 }
 
+/** The shell's own error would reach the terminal with a line number of this script. */
+const requireProgram = [
+  `berth_fail() { printf 'berth: %s: %s\\n' "$1" "$2"; exit $3; }`,
+  'case $1 in',
+  `  */*) [ -e "$1" ] || berth_fail "$1" 'not found' 127; [ -f "$1" ] && [ -x "$1" ] || berth_fail "$1" 'Permission denied' 126 ;;`,
+  `  *) command -v -- "$1" >/dev/null || berth_fail "$1" 'not found' 127 ;;`,
+  'esac',
+]
+
 /** The same command on a terminal. The first line that it prints is its pid and the terminal's path. */
 export function onTerminal(command: Command, size: TerminalSize, mode: TerminalMode): Command {
   const { SHELL: shell, ...env } = command.env
@@ -42,7 +51,9 @@ export function onTerminal(command: Command, size: TerminalSize, mode: TerminalM
     `(PATH=${plainPath}; stty ${settings} ${sizeWords(size).join(' ')} && printf '%s ' $$ && tty) || exit 126`,
     shell === undefined ? 'unset SHELL' : 'SHELL=$BERTH_LOGIN_SHELL',
     'unset BERTH_LOGIN_SHELL',
-    `exec ${command.argv.map(quote).join(' ')}`,
+    `set -- ${command.argv.map(quote).join(' ')}`,
+    ...requireProgram,
+    'exec "$@"',
   ]
   return {
     ...command,
