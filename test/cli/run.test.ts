@@ -1,5 +1,5 @@
 import { mkdirSync } from 'node:fs'
-import { request } from 'node:http'
+import { request, type ServerResponse } from 'node:http'
 import { userInfo } from 'node:os'
 import { join } from 'node:path'
 import { afterEach, beforeAll, describe, expect, test } from 'vitest'
@@ -38,7 +38,11 @@ test("it prints the job's two streams apart, exits with its code, and keeps its 
 
 test('words are run as they are, and a single one is not given to a shell', async () => {
   expect(await n1.cli('run', '--', 'echo', '$HOME', '--json')).toMatchObject({ status: 0, stdout: '$HOME --json\n' })
-  expect(await n1.cli('run', '--', 'echo hi')).toMatchObject({ status: 127, stdout: '' })
+  expect(await n1.cli('run', '--', 'echo hi')).toMatchObject({
+    status: 127,
+    stdout: '',
+    stderr: expect.stringMatching(/^berth: echo hi: not found$/m),
+  })
 })
 
 test('a signal gives 128 + its number, and a time-out 124', async () => {
@@ -139,6 +143,42 @@ test('when the answer to its submission is lost, the job runs once and its code 
   const tally = cluster.tally()
   expect((await berth(dir, ...shell(tally.command('exit 5')))).status).toBe(5)
   expect(tally.nodes()).toEqual(['n2'])
+})
+
+describe('a cancellation', () => {
+  /** Passes every request on to n1, except for a change that `before` answers itself. */
+  const viaProxy = async (before: (url: string, answer: ServerResponse) => unknown) => {
+    const dir = await standIn(async (asked, answer) => {
+      if (asked.url?.includes('/changes')) await before(asked.url, answer)
+      if (answer.writableEnded) return
+      const options = { socketPath: join(n1.dir, 'api.sock'), method: asked.method, path: asked.url }
+      const onward = request(options, (real) => real.pipe(answer.writeHead(real.statusCode ?? 500)))
+      asked.pipe(onward.on('error', () => asked.socket.destroy()))
+    })
+    return (name: string) =>
+      berth(dir, 'run', '--name', name, '--selector', 'gpu', '--queue-timeout', '1ms', '--', 'true')
+  }
+
+  test('leaves alone a job that has taken the name at the last moment', async () => {
+    const run = await viaProxy(async () => {
+      await n1.ok('delete', 'taken', '--force')
+      await n1.apply({ name: 'taken', kind: 'job', command: 'true', selector: 'gpu' })
+    })
+    expect(await run('taken')).toMatchObject({
+      status: 125,
+      stderr: expect.stringContaining('deleted before it ended'),
+    })
+    expect(await n1.workload('taken')).toMatchObject({ generation: 1 })
+  })
+
+  test('reaches a daemon of release 0.1, which refuses ifUid', async () => {
+    const error = { code: 'invalid', message: 'this route has no parameter "ifUid". See /v1/openapi.json' }
+    const run = await viaProxy(
+      (url, answer) => url.includes('ifUid') && answer.writeHead(400).end(JSON.stringify(error)),
+    )
+    expect(await run('older')).toMatchObject({ status: 125, stderr: expect.stringContaining('and is cancelled') })
+    expect(await n1.condition('older', 'Failed')).toMatchObject({ status: 'True', reason: 'Cancelled' })
+  })
 })
 
 test('it rides out a restart of the daemon, and neither loses nor repeats output', async () => {

@@ -12,7 +12,8 @@ import { Progress, showsFetch } from '../progress.ts'
 import { deadline, withRetry } from '../retry.ts'
 import { note, onClosedPipe, printJson, warn } from '../terminal.ts'
 import { HookFailures } from '../views/hook-failures.ts'
-import { getWorkload, watchWorkload } from '../watch-workload.ts'
+import { watchWorkload } from '../watch-workload.ts'
+import { cancelJob } from './cancel-job.ts'
 import { Interrupts, statusOfSignal } from './interrupts.ts'
 import { placeLines } from './queue-place.ts'
 import { runSession } from './session.ts'
@@ -114,18 +115,9 @@ export class AttachedRun {
     this.cancelling.abort()
   }
 
-  private async sendCancel({ name, uid }: Job): Promise<void> {
-    const view = await withRetry(() => getWorkload(this.client, name))
-    // Cancelling a job that has ended would hide how it ended.
-    if (view?.uid !== uid || view.deleting || endOf(view)) return
-    await withRetry(() =>
-      this.client.call('POST /v1/workloads/:name/changes', { params: { name }, body: { do: 'cancel' } }),
-    )
-  }
-
   private async cancelWhenAsked(job: Job): Promise<void> {
     await aborted(this.cancelling.signal)
-    this.cancelSent = this.sendCancel(job)
+    this.cancelSent = cancelJob(this.client, job)
     await this.cancelSent
   }
 
