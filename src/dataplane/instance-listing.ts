@@ -3,10 +3,11 @@ import type { Host } from '../host/host.ts'
 import type { Roster } from '../mesh/roster.ts'
 import { conditionOf } from '../model/conditions.ts'
 import { timing } from '../model/limits.ts'
-import { combinationsOf, slotCountOf } from '../model/matrix.ts'
+import { combinationsOf, findSlot, slotCountOf, slotsOfSpec } from '../model/matrix.ts'
 import type { NodeId } from '../model/node.ts'
+import { nameSlots, noSuchSlot } from '../model/slot-text.ts'
 import type { DecisionView, InstanceView } from '../model/views.ts'
-import { roundOf, type Workload } from '../model/workload.ts'
+import { roundOf, slotLabel, type Workload } from '../model/workload.ts'
 import { endOf } from '../model/workload-state.ts'
 import { isClosed } from '../protocol/decision.ts'
 import type { Authorizer } from '../requests/authorizer.ts'
@@ -43,6 +44,8 @@ export interface InstanceListing {
   uid: string
   /** Oldest first. */
   instances: ListedInstance[]
+  /** If one slot was asked for and has no instance: those that have. */
+  otherSlots?: (number | string)[]
   /** The decisions that were closed without a start. */
   unstarted: string[]
   job: boolean
@@ -73,12 +76,38 @@ export async function listInstances(
       : await listInMesh(parts, name, slot, after)
   if (slot === undefined) return listing
   const instances = listing.instances.filter((instance) => String(instance.slot) === slot)
-  // Read again, since the listing has brought a client's catalog up to date.
-  const latest =
-    after || roster.thisNode.role === 'worker' ? undefined : combinationsOf(catalog.named(name)?.template?.spec)
-  if (latest && instances.length === 0 && !latest.find(slot))
-    throw new BerthError('not-found', `${name} has no slot ${JSON.stringify(slot)}. See: berth explain ${name}`)
-  return { ...listing, several: false, instances }
+  if (instances.length > 0) return { ...listing, several: false, instances }
+  const otherSlots = slotsIn(listing.instances)
+  if (!after) requireSlot(parts, name, slot, otherSlots)
+  return { ...listing, several: false, instances, otherSlots }
+}
+
+export function slotsIn(instances: ListedInstance[]): (number | string)[] {
+  return [...new Set(instances.map(({ slot }) => slot))]
+}
+
+/** For a slot that has no instance: throws unless it may get one. `started` are the slots that have. */
+function requireSlot(
+  { roster, catalog }: ListingParts,
+  name: string,
+  slot: string,
+  started: (number | string)[],
+): void {
+  // The listing has brought a client's catalog up to date. A worker has none to go by.
+  const workload = roster.thisNode.role === 'worker' ? undefined : catalog.named(name)
+  const spec = workload?.template?.spec
+  if (!workload || !spec) return
+  if (workload.origin.kind === 'system') {
+    if (!roster.hosts.some((host) => host.name === slot)) throw noSuchSlot(name, slot, started)
+  } else if (workload.origin.scheduled) {
+    if (new Date(slot).toJSON() !== slot) throw noSuchSlot(name, slot, started)
+  } else if (findSlot(spec, slot) === undefined) {
+    throw noSuchSlot(
+      name,
+      slot,
+      slotsOfSpec(spec).map((one) => slotLabel(workload, one, String)),
+    )
+  }
 }
 
 /** A job's every try. Of a service, what is live, and the last of a slot in which nothing is. */
@@ -99,12 +128,13 @@ export function previousInstances({ instances }: InstanceListing): ListedInstanc
 }
 
 export function nothingStarted(name: string, slot: string | undefined, listing: InstanceListing): BerthError {
-  const { finished, progress } = listing
+  const { finished, progress, otherSlots = [] } = listing
   if (listing.unobserved) return new BerthError('unavailable', `where ${name} runs is not known: ${progress}`)
   const what = slot === undefined ? name : `slot ${JSON.stringify(slot)} of ${name}`
-  const why =
-    slot === undefined ? `${progress && `: ${progress}`}. See: berth explain ${name}` : `. See: berth ps ${name}`
-  return new BerthError('not-started', `${what} ${finished ? 'never started' : 'has not started yet'}${why}`)
+  const state = finished ? 'never started' : 'has not started yet'
+  const why = slot === undefined && progress ? `: ${progress}` : ''
+  const others = otherSlots.length > 0 ? `. You can pick ${nameSlots(otherSlots)}` : ''
+  return new BerthError('not-started', `${what} ${state}${why}${others}. See: berth explain ${name}`)
 }
 
 async function listInMesh(

@@ -86,7 +86,7 @@ describe('several instances', () => {
     expect(linesOf(stderr).sort()).toEqual(['[0] e', '[1] e'])
     expect(await peer.ok('logs', 'many')).toBe('[0] one of 0\n[0] unended\n[1] one of 1\n[1] unended\n')
     expect(await peer.ok('logs', 'many', '--slot', '1')).toBe('one of 1\nunended')
-    expect((await peer.cli('logs', 'many', '--slot', '7')).stderr).toContain('slot "7" of many never started')
+    expect((await peer.cli('logs', 'many', '--slot', '7')).stderr).toContain('many has no slot "7". It has slots 0, 1.')
   })
 })
 

@@ -3,6 +3,7 @@ import type { Catalog } from '../../catalog/catalog.ts'
 import type { Dialer } from '../../mesh/dialer.ts'
 import type { Streams } from '../../mesh/streams.ts'
 import { timing } from '../../model/limits.ts'
+import { nameSlots } from '../../model/slot-text.ts'
 import type { CopyEvent } from '../../model/transfers.ts'
 import { backoffMs, pause } from '../../util/clock.ts'
 import { formatDuration } from '../../util/duration.ts'
@@ -15,6 +16,7 @@ import {
   type ListingParts,
   listInstances,
   nothingStarted,
+  slotsIn,
 } from '../instance-listing.ts'
 import { TransferReader } from '../transfer-reader.ts'
 import { isTransient } from '../transient.ts'
@@ -166,6 +168,6 @@ async function pick(parts: CopyParts, { name, slot, instance: id }: CopyRequest)
   if (instances.every((instance) => instance.slot === latest.slot)) return latest
   throw new BerthError(
     'invalid',
-    `${name} has several slots. Pick one with --slot, or give --all. See: berth ps ${name}`,
+    `${name} has ${nameSlots(slotsIn(instances))}. Pick one with --slot, or give --all. See: berth ps ${name}`,
   )
 }

@@ -6,13 +6,14 @@ import { requireFeature } from '../../model/features.ts'
 import { timing } from '../../model/limits.ts'
 import { requireUse } from '../../model/node.ts'
 import type { AttachOpening, CallerEvent, ExecOpening, HostEvent, SessionAddress } from '../../model/session.ts'
+import { nameSlots } from '../../model/slot-text.ts'
 import { randomId } from '../../util/clock.ts'
 import { BerthError, hasCode } from '../../util/errors.ts'
 import { readMessage, writeMessage } from '../../wire/messages.ts'
 import { type CallerMessage, hostMessageSchema, openSession, type SessionStatement } from '../../wire/sessions.ts'
 import type { MessageSigner } from '../../wire/signing.ts'
 import { type Emit, eventStream } from '../event-stream.ts'
-import { type ListedInstance, type ListingParts, listInstances, nothingStarted } from '../instance-listing.ts'
+import { type ListedInstance, type ListingParts, listInstances, nothingStarted, slotsIn } from '../instance-listing.ts'
 
 export interface SessionParts extends ListingParts {
   dialer: Dialer
@@ -62,7 +63,11 @@ async function liveInstance(parts: SessionParts, name: string, slot: string | un
   // While one replaces another, the older is the one that runs.
   const [first] = live
   if (first && live.every((other) => other.slot === first.slot)) return first
-  if (first) throw new BerthError('invalid', `${name} has several slots. Pick one with --slot. See: berth ps ${name}`)
+  if (first)
+    throw new BerthError(
+      'invalid',
+      `${name} runs in ${nameSlots(slotsIn(live))}. Pick one with --slot. See: berth ps ${name}`,
+    )
   if (listing.instances.length === 0) throw nothingStarted(name, slot, listing)
   throw new BerthError('not-started', `${name} is not running${slot ? ' in that slot' : ''}. See: berth ps ${name}`)
 }

@@ -13,12 +13,12 @@ import {
   type SlotChange,
   type SlotChanges,
 } from '../../model/slot-changes.ts'
+import { noSuchSlot } from '../../model/slot-text.ts'
 import type { Spec } from '../../model/spec.ts'
 import { sweepFields } from '../../model/sweep-rules.ts'
 import { type ReadableWorkload, slotLabel } from '../../model/workload.ts'
 import { BerthError } from '../../util/errors.ts'
 import { listSome } from '../../util/list-some.ts'
-import { quote } from '../../util/text.ts'
 import type { ReportedState } from '../../wire/queries.ts'
 import type { Inspector } from '../queries/inspector.ts'
 import { type Draft, unchanged, updated } from './version-builder.ts'
@@ -99,8 +99,7 @@ function requireSlot(workload: ReadableWorkload, text: string): string {
   const { name, template } = workload
   const slot = findSlot(template.spec, text)
   if (slot !== undefined) return slot
-  const slots = listSome(labelsOf(workload, slotsOfSpec(template.spec)), 3) || 'none'
-  throw new BerthError('not-found', `${name} has no slot ${quote(text)}. It has ${slots}. See: berth explain ${name}`)
+  throw noSuchSlot(name, text, labelsOf(workload, slotsOfSpec(template.spec)))
 }
 
 /** A client has no results, and another peer's may be behind what the user has been shown. */

@@ -45,7 +45,10 @@ export const sweeps: Scenarios = {
     await change(s, n2, { do: 'restart' })
     await end(s, n2)
     equal(started(s).length, 5)
-    await rejects(change(s, n2, { do: 'restart', slots: ['code=2,ms=1'] }), /has no slot "code=2,ms=1". It has code=0/)
+    await rejects(
+      change(s, n2, { do: 'restart', slots: ['code=2,ms=1'] }),
+      /has no slot "code=2,ms=1". It has slots code=0/,
+    )
   },
 
   async 'maxFailures stops the rest, and one slot can be restarted without them'() {
