@@ -117,9 +117,11 @@ export const command: Command<Options> = {
     if (json) return printJson(answer)
     print(invite)
     if (id) note(`Honoured by ${listSome(peers)}. To withdraw it: berth invite revoke ${id}`)
-    note('On the new machine:')
+    // A client's daemon is a service of the user who gives the commands, who could not reach that of root.
+    const isClient = terms.role === 'client'
+    note(isClient ? 'On the new machine, as the user who will give commands:' : 'On the new machine:')
     note(`  sudo apt install ./berth_${version}_*.deb`)
     // A script that captures the invite must not find it in its log.
-    note(`  sudo berth up --join ${process.stdout.isTTY ? invite : 'INVITE'}`)
+    note(`  ${isClient ? '' : 'sudo '}berth up --join ${process.stdout.isTTY ? invite : 'INVITE'}`)
   },
 }
