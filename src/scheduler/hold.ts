@@ -56,11 +56,15 @@ export function holdOf(dependencies: Dependency[], cycle: () => string[] | undef
   return { reason: first.reason, message: `it waits for ${first.name}${also}, which ${first.predicate}` }
 }
 
+export function notKnownYet(generation: number): string {
+  return `is not known here in generation ${generation} yet. If that stays so, apply both again`
+}
+
 function causeOf(dependency: Dependency): Cause | undefined {
   const { name, workload, mark, incarnation, deleting, closed } = dependency
   if (closed) return ['DependencyBlocked', 'is past retain.jobs on a peer. Apply it again, or take it out of "after"']
   if (mark && (workload ? !hasReached(workload, mark) : incarnation < mark.incarnation)) {
-    return ['Waiting', `is not known here in generation ${mark.generation} yet. If that stays so, apply both again`]
+    return ['Waiting', notKnownYet(mark.generation)]
   }
   if (!workload || deleting) {
     return [

@@ -129,3 +129,18 @@ test.concurrent('a dry run of a workload file shows the fields that differ', asy
     },
   ])
 })
+
+test.concurrent('a first dry run asks for nothing that the apply itself would do', async () => {
+  const apply = project('first', {
+    Dockerfile: 'FROM scratch',
+    'key.txt': 'hunter1',
+    'compose.yaml': `services: { db: { image: a, secrets: [key] }, web: { build: ., depends_on: [db] } }
+secrets: { key: { file: key.txt } }`,
+  })
+  const { status, stdout, stderr } = await apply('--dry-run')
+  expect([status, stderr]).toEqual([0, expect.stringContaining('first would go on n1')])
+  expect(stdout).toContain('slot 0: the secret "first-key" would be set by this apply\n')
+  expect(stdout).toContain('it waits for first-db, which would be created by this apply\n')
+  expect(stdout).toContain('+ push: (not built yet)\n')
+  expect(stdout + stderr + (await apply('--dry-run', '--json')).stdout).not.toMatch(/berth secret set|apply both again/)
+})

@@ -1,8 +1,6 @@
 import type { LoadOptions } from '../../compose/load.ts'
-import { describeChange } from '../../model/change-text.ts'
 import { readWorkloads } from '../../model/document/read.ts'
 import type { Spec } from '../../model/spec.ts'
-import { diffFields, type FieldChange } from '../../model/spec-diff.ts'
 import type { Applied } from '../../model/views.ts'
 import { BerthError } from '../../util/errors.ts'
 import type { ChangeOptions } from '../change.ts'
@@ -11,9 +9,9 @@ import { readFiles } from '../compose/files.ts'
 import type { ComposeOptions } from '../compose/flags.ts'
 import type { Prepared } from '../compose/prepare.ts'
 import { deadline } from '../retry.ts'
-import { printNextRuns, reportApplied } from '../rollout.ts'
-import { note, print, printJson, warn } from '../terminal.ts'
-import { printExplanation } from '../views/explanation.ts'
+import { reportApplied } from '../rollout.ts'
+import { print, warn } from '../terminal.ts'
+import { reportDryRun } from './dry-run.ts'
 import { leftBehind, type Pruned, prune } from './prune.ts'
 import { removeOld, requireStartable } from './recreate.ts'
 import { describeHolder, findHolders, removeHolders } from './volume-holders.ts'
@@ -64,7 +62,7 @@ export async function applyFiles(context: Context, options: ApplyOptions): Promi
     })
 
   if (dryRun) {
-    reportDryRun(context, await withChanges(context, await store(true), specs), pruned, secrets)
+    await reportDryRun(context, await store(true), { specs, secrets }, pruned)
     return undefined
   }
   const startMs = performance.now()
@@ -102,44 +100,4 @@ async function storeWithSecrets(
   const all = await store()
   await keepReceipts(context, secrets)
   return all
-}
-
-type Planned = Applied & { changes: FieldChange[] }
-
-async function withChanges({ client }: Context, all: Applied[], specs: Spec[]): Promise<Planned[]> {
-  const byName = new Map(specs.map((spec) => [spec.name, spec]))
-  const planned: Planned[] = []
-  for (const applied of all) {
-    const { name, action, generation, recreates } = applied
-    const exists = action === 'updated' || recreates?.field !== undefined
-    const stored = exists ? await client.call('GET /v1/workloads/:name', { params: { name } }) : undefined
-    if (stored && !recreates && stored.generation !== generation - 1)
-      throw new BerthError('conflict', `${name} has just been changed. Try again`)
-    planned.push({
-      ...applied,
-      changes: action === 'unchanged' ? [] : diffFields(stored?.spec ?? { name }, byName.get(name)),
-    })
-  }
-  return planned
-}
-
-function reportDryRun({ json }: Context, planned: Planned[], pruned: Pruned[], secrets: Prepared['secrets']): void {
-  if (json) printJson([...planned, ...pruned])
-  else printDryRun(planned, pruned)
-  for (const { name } of secrets) note(`secret ${name} would be set (dry run)`)
-  // A warning that a secret is missing does not hold if this apply would set it.
-  const isAboutPending = (warning: string): boolean => secrets.some(({ name }) => warning.includes(`"${name}"`))
-  for (const { warnings } of planned) for (const warning of warnings) if (!isAboutPending(warning)) warn(warning)
-}
-
-function printDryRun(all: Planned[], pruned: Pruned[]): void {
-  for (const [at, { name, action, generation, changes, nextRuns, plan, recreates }] of all.entries()) {
-    if (at > 0) print('')
-    print(`${name} would be ${recreates ? 'deleted and made again' : action}: generation ${generation} (dry run)`)
-    for (const change of changes) print(`  ${describeChange(change)}`)
-    printNextRuns(nextRuns)
-    if (plan) printExplanation(plan, '  ')
-  }
-  if (pruned.length > 0) print('')
-  for (const { name } of pruned) print(`${name} would be deleted (dry run)`)
 }

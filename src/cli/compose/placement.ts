@@ -57,7 +57,7 @@ export async function chooseHost(
   client: BerthClient,
   conversion: Conversion,
   deployed: Deployed,
-  given: string | undefined,
+  { node: given, dryRun }: { node?: string; dryRun?: boolean },
 ): Promise<string | undefined> {
   const pinned = conversion.workloads.filter(({ service }) => !service.placesItself).map(({ spec }) => spec)
   const app = pinned[0]?.app
@@ -86,7 +86,8 @@ export async function chooseHost(
   if (given === undefined && holders.length > 1)
     throw new BerthError('conflict', `volumes of ${app} are on ${holders.join(' and ')}. Choose its host with --node`)
   const host = await bestHost(client, app, pinned, given ?? holders[0])
-  if (given === undefined) note(`${app} goes on ${host}${holders.length > 0 ? ', which has its volumes' : ''}`)
+  if (given === undefined)
+    note(`${app} ${dryRun ? 'would go' : 'goes'} on ${host}${holders.length > 0 ? ', which has its volumes' : ''}`)
   return host
 }
 

@@ -6,6 +6,7 @@ import { type LoadOptions, Project } from '../../compose/load.ts'
 import type { Spec } from '../../model/spec.ts'
 import type { WorkloadView } from '../../model/views.ts'
 import { messageOf } from '../../util/errors.ts'
+import { unbuilt } from '../apply/dry-run.ts'
 import { withUploads } from '../apply/workload-file.ts'
 import type { Context } from '../command.ts'
 import { note, warn } from '../terminal.ts'
@@ -26,9 +27,6 @@ export interface Prepared {
 
 type Options = ComposeOptions & { dryRun?: boolean; push?: boolean; prune?: boolean }
 
-/** Stands for an image that a dry run does not build. */
-const unbuilt = `sha256:${'0'.repeat(64)}`
-
 /** Converts a project for the host that it has or gets, builds its images, and sends them and its files. */
 export async function prepareProject(
   context: Context,
@@ -45,7 +43,7 @@ export async function prepareProject(
   const draft = convert(first, placementOn(options.node ?? commonestHost([...deployed.specs.values()]), deployed))
   refuseOthers(first, draft, listed)
   if (draft.volumes.length > 0) deployed.volumes = await listVolumes(client)
-  const host = await chooseHost(client, draft, deployed, options.node)
+  const host = await chooseHost(client, draft, deployed, options)
 
   const project = load()
   const conversion = convert(project, placementOn(host, deployed))
