@@ -87,6 +87,17 @@ export function shortfall(capacity: Resources, load: Load, needs: Needs): string
   return port === undefined ? undefined : `${describePort(port)} is taken`
 }
 
+/** Why it would not fit even if the node ran nothing. */
+export function whyTooSmall(facts: Offer, { resources }: Needs): string | undefined {
+  if (!facts) return undefined
+  for (const kind in resources) {
+    const [amount, capacity] = [amountOf(resources, kind), amountOf(facts.capacity, kind)]
+    if (amount > capacity)
+      return `it has ${formatAmount(kind, capacity)} ${kind} in all, and ${formatAmount(kind, amount)} is needed`
+  }
+  return undefined
+}
+
 function formatAmount(kind: string, amount: number): string {
   return kind === 'memory' ? formatBytes(amount) : String(kind === 'cpu' ? amount / 1000 : amount)
 }

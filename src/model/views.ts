@@ -145,6 +145,8 @@ export const explanationSchema = z.object({
       reason: z.string(),
       message: z.string(),
       help: z.string().optional(),
+      /** It would not fit there even if the node ran nothing. */
+      tooSmall: z.boolean().optional(),
     }),
   ),
 })

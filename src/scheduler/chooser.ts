@@ -1,6 +1,6 @@
 import type { Remark } from '../model/conditions.ts'
 import { deviceMismatch, fitsWithout } from '../model/device-fit.ts'
-import { amountOf, prohibition, whyNoRoom, withInstance } from '../model/fit.ts'
+import { amountOf, prohibition, whyNoRoom, whyTooSmall, withInstance } from '../model/fit.ts'
 import type { Load, NodeId } from '../model/node.ts'
 import { quotaAgainst } from '../model/quota-rules.ts'
 import { formatRequirement, labelOf, meets } from '../model/selector.ts'
@@ -159,7 +159,7 @@ export class Chooser {
     for (const candidate of candidates) {
       if (!candidate.rejection && (!best || compareCandidates(candidate, best) < 0)) best = candidate
     }
-    if (!best) return pinnedToForgotten(this.situation) ?? this.withHint(whyNone(candidates))
+    if (!best) return pinnedToForgotten(this.situation) ?? this.whyNone(candidates, only !== undefined)
     const missing = this.situation.missingSecret(best.template)
     return missing ? { reason: 'SecretMissing', message: missing } : best
   }
@@ -179,9 +179,19 @@ export class Chooser {
     this.judge(candidate)
   }
 
-  private withHint(remark: Remark): Remark {
+  /** The reason is the step of the filter that left none. */
+  private whyNone(candidates: Candidate[], isPinned: boolean): Remark {
     this.unknown ??= unknownNeeds(this.situation.workload.template, this.situation.hosts())
-    return this.unknown[0] ? { ...remark, message: `${remark.message}: ${this.unknown[0]}` } : remark
+    const hint = this.unknown[0] && `: ${this.unknown[0]}`
+    const furthest = furthestOf(candidates)
+    const reason = furthest[0]?.rejection?.reason ?? 'NoMatch'
+    const small = reason === 'NotAvailable' ? furthest.filter(isTooSmall) : []
+    // What keeps it from the nodes that are large enough comes first, even if that is an earlier step.
+    const large = small.length > 0 ? furthestOf(candidates.filter((one) => isMatch(one) && !isTooSmall(one))) : furthest
+    const why = describeRejections([...large, ...small])
+    if (large.length > 0 || small.length === 0) return { reason, message: `no node will do (${why})${hint ?? ''}` }
+    const never = `it can never fit, since ${isPinned ? 'its node is too small' : 'no matching node is large enough'}`
+    return { reason, message: `${never} (${why})${hint ?? '. Ask for less, or add capacity'}` }
   }
 
   private count(candidate: Candidate | undefined, sign: 1 | -1): void {
@@ -242,6 +252,7 @@ export class Chooser {
       no('Cordoned', settings.cordoned && (settings.draining ? 'it is drained' : 'it is cordoned')) ??
       no('Offline', host.offline ?? (host.silentMs >= workload.template.lostAfterMs && 'it is silent')) ??
       no('SpreadLimit', this.spreadLimit(group)) ??
+      no('NotAvailable', whyTooSmall(facts, template.needs)) ??
       whyNoRoom(facts, load, template.needs) ??
       this.situation.avoided(host, (devices) => fitsWithout(facts, load, template.needs, devices))
     )
@@ -255,15 +266,24 @@ function pinnedToForgotten({ workload: { name, origin }, isOut, nameOf }: Situat
   return { reason: 'NoMatch', message: `${pinned}. ${remedy}` }
 }
 
-/** The reason is the step of the filter that left none. */
-function whyNone(candidates: Candidate[]): Remark {
-  const rejected = candidates.flatMap(({ host, rejection }) => (rejection ? [{ name: host.name, ...rejection }] : []))
-  const last = rejected.reduce((step, rejection) => Math.max(step, stepOf(rejection)), 0)
-  const furthest = rejected.filter((rejection) => stepOf(rejection) === last)
-  const shown = furthest.slice(0, 3).map(({ name, message }) => `${name}: ${message}`)
-  const more = furthest.length > shown.length ? `; and ${furthest.length - shown.length} more` : ''
-  const why = shown.length > 0 ? `${shown.join('; ')}${more}` : 'there is no node that could run it'
-  return { reason: furthest[0]?.reason ?? 'NoMatch', message: `no node will do (${why})` }
+export function isTooSmall({ host, template }: Candidate): boolean {
+  return whyTooSmall(host.facts, template.needs) !== undefined
+}
+
+function isMatch({ rejection }: Candidate): boolean {
+  return rejection?.reason !== 'NoMatch' && rejection?.reason !== 'AdapterMissing'
+}
+
+/** Those that were rejected at the latest step of the filter. */
+function furthestOf(candidates: Candidate[]): Candidate[] {
+  const last = candidates.reduce((step, { rejection }) => Math.max(step, rejection ? stepOf(rejection) : 0), 0)
+  return candidates.filter(({ rejection }) => rejection && stepOf(rejection) === last)
+}
+
+function describeRejections(rejected: Candidate[]): string {
+  const shown = rejected.slice(0, 3).map(({ host, rejection }) => `${host.name}: ${rejection?.message}`)
+  const more = rejected.length > shown.length ? `; and ${rejected.length - shown.length} more` : ''
+  return shown.length > 0 ? `${shown.join('; ')}${more}` : 'there is no node that could run it'
 }
 
 export function isCandidate(choice: Candidate | Remark): choice is Candidate {

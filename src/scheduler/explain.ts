@@ -6,6 +6,7 @@ import {
   Chooser,
   compareCandidates,
   criteria,
+  isTooSmall,
   keptForOthers,
   notInQuota,
   notListed,
@@ -17,7 +18,8 @@ import { plan } from './planner.ts'
 import type { Situation } from './situation.ts'
 import { notesOf } from './summary.ts'
 
-function helpFor({ host, template, load, rejection }: Candidate): string | undefined {
+function helpFor(candidate: Candidate): string | undefined {
+  const { host, template, load, rejection } = candidate
   const { name, facts } = host
   switch (rejection?.reason) {
     case undefined:
@@ -41,8 +43,9 @@ function helpFor({ host, template, load, rejection }: Candidate): string | undef
       const [lacking] =
         Object.entries(template.needs.resources).find(([kind, amount]) => amount > 0 && lacksResource(kind, [host])) ??
         []
-      return lacking
-        ? `change "resources", or list ${lacking} in the node file of ${name}`
+      if (lacking) return `change "resources", or list ${lacking} in the node file of ${name}`
+      return isTooSmall(candidate)
+        ? 'ask for less: waiting will not help'
         : 'ask for less, or wait for other work to end'
     }
     case 'NotReady':
@@ -106,6 +109,7 @@ export function explain(situation: Situation): Explanation {
       eligible: !candidate.rejection,
       ...(candidate.rejection ?? verdict(candidate)),
       help: helpFor(candidate),
+      tooSmall: isTooSmall(candidate) || undefined,
     })),
   }
 }

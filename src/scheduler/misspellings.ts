@@ -43,7 +43,12 @@ export function lacksResource(kind: string, hosts: Host[]): boolean {
 function unknownResource(kind: string, hosts: Host[]): string[] {
   if (!lacksResource(kind, hosts)) return []
   const kinds = hosts.flatMap(({ facts }) => Object.keys(facts?.capacity ?? {})).filter((other) => other !== kind)
-  return [`no node has the resource "${kind}".${didYouMean(kind, [...new Set(kinds)])}`.replace(/\.$/, '')]
+  // "gpu" and "tpu" are one letter from "cpu", and are meant as they are.
+  const hint = didYouMean(
+    kind,
+    [...new Set(kinds)].filter((other) => other !== 'cpu' || !/^.pu$/.test(kind)),
+  )
+  return [`no node has the resource "${kind}".${hint}`.replace(/\.$/, '')]
 }
 
 /** A label that is like no other is left alone: it may be that of a node which is yet to join. */

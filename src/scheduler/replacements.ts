@@ -92,7 +92,7 @@ export class Replacements {
     if (!isCandidate(choice) || (fetches && !startFirst)) {
       if (leaves) chooser.adjust(copy, 1, !startFirst)
       if (isCandidate(choice)) plan.prefetch.add(choice.host.id)
-      const stuck = isCandidate(choice) ? retryAfter(situation, choice.host.id) : choice
+      const stuck = isCandidate(choice) ? retryAfter(situation, choice.host.id) : this.withRemedy(choice, reason)
       if (stuck) this.markStuck(slot, stuck, reason)
       return
     }
@@ -101,6 +101,18 @@ export class Replacements {
     if (startFirst) plan.place.push({ slot: slot.slot, node: choice.host.id, try: 1, template: choice.template })
     else unwanted.set(copy, reason)
     Object.assign(slot, waiting, { steady: false, healthy: startFirst })
+  }
+
+  /** `cause` is why no node takes the successor. */
+  private withRemedy(cause: Remark, reason: string): Remark {
+    if (reason !== drained || cause.reason === 'SecretMissing') return cause
+    const { name, origin, template } = this.draft.situation.workload
+    const [volume] = Object.keys(template.spec.volumes ?? {})
+    const remedies = [
+      `To stop it for now: berth suspend ${name}`,
+      volume && origin.nodes?.length === 1 && `To move it with its data: berth volume move ${volume} --to NODE`,
+    ]
+    return { ...cause, message: [cause.message, ...remedies].filter(Boolean).join('. ') }
   }
 
   private count(slot: SlotPlan): void {

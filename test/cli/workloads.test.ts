@@ -244,3 +244,59 @@ test('get shows a script of several lines as a JSON string', async () => {
 test('cp into an instance says how files are sent', async () => {
   expect(await n1.cli('cp', 'model.bin', 'train:in')).toMatchObject(saying(2, 'only copies out of an instance'))
 })
+
+test('a dry run keeps the remedies for what the apply would not mend, and offers no deletion of what is not there', async () => {
+  const { stdout } = await apply({ name: 'dry', command, nodes: ['n1'], secrets: { A: 'unset' } }, '--dry-run')
+  expect(stdout).toContain('Set it: berth secret set unset')
+  expect(stdout).toMatch(/n2 +NoMatch +it is not in "nodes" +-\n/)
+})
+
+test('what no node is large enough for is told so, and nothing is deleted for it', async () => {
+  const spec = { name: 'huge', command, resources: { cpu: 4000 } }
+  expect(await apply(spec)).toMatchObject(saying(0, 'warning: huge: it can never fit'))
+  expect(await n1.ok('explain', 'huge')).toMatch(/cpu in all, and 4000 is needed +ask for less: waiting will not help/)
+  expect(await apply({ ...spec, nodes: ['n2'] }, '--recreate')).toMatchObject(
+    saying(1, 'nothing was deleted, since the new huge could not start: no node matches it and is large enough'),
+  )
+})
+
+test('a slot that does not exist is refused with those that do, and one that only waits is not', async () => {
+  const never = { command, selector: 'never' }
+  await apply([
+    { ...never, name: 'five', replicas: 5 },
+    { ...never, name: 'one', kind: 'job' },
+    { ...never, name: 'nightly', kind: 'job', schedule: '0 3 * * *' },
+    { name: 'agent', kind: 'system', command, selector: 'ring=canary' },
+  ])
+  await n1.ok('wait', 'agent', '--for', 'condition=Ready')
+  const cases: [string, number, string][] = [
+    ['logs five -f --slot 5', 1, 'five has no slot "5". It has slots 0 to 4.'],
+    ['exec five --slot x -- true', 125, 'five has no slot "x". It has slots 0 to 4.'],
+    ['cp one:a b --slot 1', 1, 'one has no slot "1". It has only slot 0.'],
+    ['cancel one --slot 1', 1, 'one has no slot "1". It has only slot 0.'],
+    ['logs nightly --slot 0', 1, 'nightly has no slot "0".'],
+    ['logs agent --slot 0', 1, 'agent has no slot "0". It has only slot n1.'],
+    ['logs agent --slot n2', 1, 'has not started yet. You can pick slot n1.'],
+    ['logs five --slot 4', 1, 'slot "4" of five has not started yet'],
+  ]
+  const ran = await Promise.all(cases.map(([line]) => n1.cli(...line.split(' '))))
+  expect(ran).toMatchObject(cases.map(([, status, text]) => saying(status, text)))
+})
+
+test('a drain that is stuck on a volume names both ways out', async () => {
+  const spec = { name: 'kept', command, nodes: ['n2'], volumes: { pages: '/pages' } }
+  expect(await apply(spec, '--wait')).toMatchObject({ status: 0 })
+  const draining = n1.begin(['node', 'drain', 'n2'])
+  try {
+    await cluster.until(() =>
+      /stuck kept\/0: .*berth suspend kept.*berth volume move pages --to NODE\n/.test(draining.output.stderr),
+    )
+  } finally {
+    draining.child.kill()
+    await n1.ok('node', 'uncordon', 'n2')
+  }
+})
+
+test('the next step after an invite needs no sudo on a client', async () => {
+  expect((await n1.cli('invite', '--role', 'client')).stderr).toMatch(/\n {2}berth up --join INVITE\n$/)
+})

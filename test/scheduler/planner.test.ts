@@ -13,7 +13,7 @@ const drained = { settings: { ...noSettings, cordoned: true, draining: true } }
 const full = { load: { ...noLoad, used: { cpu: 1000 } } }
 const exited = (code: number, more = {}) => ({ round: 0, try: 1, node: 'a', exit: { reason: 'Exited', code }, ...more })
 
-function outcomeOf(spec: object, copies: string[], { a, b, version, results = {}, ...rest } = {}) {
+function situationOf(spec: object, copies: string[], { a, b, version, results = {}, ...rest } = {}) {
   const workload = workloadOf({ resources: { cpu: 0.1 }, ...spec }, { version })
   const facts = { labels: {}, paths: [], runtimes: ['process', 'container'], capacity: { cpu: 1000 } }
   const idle = { labels: {}, facts, settings: noSettings, quiet: false, silentMs: 0, load: noLoad }
@@ -29,7 +29,7 @@ function outcomeOf(spec: object, copies: string[], { a, b, version, results = {}
     return { id: `d${at}`, slot, node, state, report, template: old ?? hash, needs, round: 0 }
   })
   const none = () => undefined
-  const situation = {
+  return {
     ...{ workload, decisions, deleted: false, vacated: {}, fetched: new Set(), ageMs: 60_000, retryInMs: () => 0 },
     ...{
       obstacle: none,
@@ -44,6 +44,10 @@ function outcomeOf(spec: object, copies: string[], { a, b, version, results = {}
     results: new Map(Object.entries(results)),
     ...rest,
   }
+}
+
+function outcomeOf(spec: object, copies: string[], given = {}) {
+  const situation = situationOf(spec, copies, given)
   const planned = plan(situation)
   const { is, remark } = summarise(situation, planned).state
   const actions = [
@@ -267,4 +271,26 @@ test('a job lets unplanned work of a higher priority, or older work of its own, 
   const unplanned = Object.entries(others).map(([uid, workload]) => ({ uid, rank: rankOf(workload) }))
   expect(goFirst(at(5, {}), unplanned).map(({ uid }) => uid)).toEqual(['older', 'urgent'])
   expect(goFirst(at(5, { kind: 'service' }), unplanned)).toEqual([])
+})
+
+describe('a slot that finds no node', () => {
+  const messageOf = (spec: object, copies: string[], given = {}) =>
+    plan(situationOf(spec, copies, given)).slots[0].remark.message
+  const large = { facts: { labels: {}, paths: [], runtimes: ['process'], capacity: { cpu: 4000 } } }
+  const small = (node: string) => `${node}: it has 1 cpu in all, and 2 is needed`
+  const never = (why: string) =>
+    `slot 0: it can never fit, since no matching node is large enough (${why}). Ask for less, or add capacity`
+  // biome-ignore format: a table
+  test.for<[string, object, object, string]>([
+    ['is told if every node is too small', {}, { a: full }, never(`${small('a')}; ${small('b')}`)],
+    ['also if a large one does not match', { selector: 'x' }, { a: { labels: { x: '1' } }, b: large }, never(small('a'))],
+    ['but not if a large one is busy', {}, { b: { ...large, load: { ...noLoad, used: { cpu: 3000 } } } }, `slot 0: no node will do (b: it has 1 cpu free, and 2 is needed; ${small('a')})`],
+    ['or away', {}, { b: { ...large, ...lost } }, `slot 0: no node will do (b: it is offline; ${small('a')})`],
+  ])('%s', ([, spec, given, message]) => {
+    expect(messageOf({ resources: { cpu: 2 }, ...spec }, [], given)).toBe(message)
+  })
+
+  test('is not asked whether it meant "cpu" by "gpu"', () => {
+    expect(messageOf({ resources: { gpu: 1 } }, [])).toMatch(/no node has the resource "gpu"$/)
+  })
 })

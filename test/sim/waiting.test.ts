@@ -56,9 +56,11 @@ test('a job that its only node has refused does not hold up its line', async () 
 
 test('the status of a workload far back in its line is brought up to date when it is read', async () => {
   const [stage, n1] = await mesh('peer', host)
-  const service = { selector: 'name!=n1', resources: { memory: '8Gi' } }
+  const service = { selector: 'name!=n1', resources: { memory: '4Gi' } }
+  const plug = (name: string) => stage.deploy(n1, { ...service, name, resources: { memory: '1Gi' } })
+  await plug('one')
   for (const name of ['a', 'b', 'c']) await stage.apply(n1, { ...service, name })
-  expect(await stage.message(n1, 'c')).toContain('4Gi memory free')
-  await stage.deploy(n1, { ...service, name: 'plug', resources: { memory: '1Gi' } })
   expect(await stage.message(n1, 'c')).toContain('3Gi memory free')
+  await plug('two')
+  expect(await stage.message(n1, 'c')).toContain('2Gi memory free')
 })

@@ -21,10 +21,11 @@ export function requireStartable(planned: Applied[], setsSecrets: boolean): void
   const reasons = setsSecrets ? permanentReasons : [...permanentReasons, 'SecretMissing']
   for (const { name, recreates, plan } of planned) {
     if (!recreates?.field || !plan) continue
-    const isNowhere = plan.nodes.every(({ reason }) => permanentReasons.includes(reason))
+    const isNowhere = plan.nodes.every(({ reason, tooSmall }) => tooSmall || permanentReasons.includes(reason))
     const stuck = plan.slots.length > 0 && plan.slots.every(({ reason }) => reasons.includes(reason))
     if (!stuck && !isNowhere) continue
-    const why = stuck ? plan.slots[0]?.message : 'no node matches it'
+    const fits = plan.nodes.some(({ tooSmall }) => tooSmall) ? 'matches it and is large enough' : 'matches it'
+    const why = stuck ? plan.slots[0]?.message : `no node ${fits}`
     const remedy = 'Mend that first. To see every node, add --dry-run'
     throw new BerthError('conflict', `nothing was deleted, since the new ${name} could not start: ${why}. ${remedy}`)
   }

@@ -1,5 +1,6 @@
 import type { Directory } from '../../mesh/directory.ts'
 import type { Roster } from '../../mesh/roster.ts'
+import { whyTooSmall } from '../../model/fit.ts'
 import { hasTag } from '../../model/image.ts'
 import { slotCountOf } from '../../model/matrix.ts'
 import { formatInZone, parseSchedule } from '../../model/schedule.ts'
@@ -8,7 +9,7 @@ import { type Labels, matches } from '../../model/selector.ts'
 import type { Spec } from '../../model/spec.ts'
 import type { Origin, Template } from '../../model/workload.ts'
 import { describeUnpinned } from '../../scheduler/images.ts'
-import { misspellings } from '../../scheduler/misspellings.ts'
+import { misspellings, unknownNeeds } from '../../scheduler/misspellings.ts'
 import { spreadWarning } from '../../scheduler/spread.ts'
 
 // What the author of a spec is told when it is stored.
@@ -32,6 +33,7 @@ export function warningsAbout(
       .filter((labels) => matches(labels, selector))
   const remarks = [
     ...misspellings(template, hosts),
+    spec.resources && sizeWarning(roster, directory, origin, template),
     spec.schedule && differenceFromCron(spec.schedule),
     spec.timezone && ambiguityOf(spec.timezone),
     unpinnedWarning(roster, directory, spec),
@@ -39,6 +41,22 @@ export function warningsAbout(
   return [spreadWarning(spec, matching), ...remarks.map((advice) => advice && `${spec.name}: ${advice}`)].flatMap(
     (warning) => warning || [],
   )
+}
+
+function sizeWarning(roster: Roster, directory: Directory, origin: Origin, template: Template): string | undefined {
+  const { needs, selector } = template
+  const hosts = roster.hosts.map(({ id, name }) => ({
+    id,
+    name,
+    labels: directory.labels(id),
+    facts: directory.facts(id),
+  }))
+  const matching = hosts.filter(({ id, labels }) => (origin.nodes?.includes(id) ?? true) && matches(labels, selector))
+  const [first] = matching
+  if (!first || !matching.every(({ facts }) => whyTooSmall(facts, needs))) return undefined
+  // A resource that no node has at all is reported as a misspelling.
+  if (unknownNeeds(template, hosts).length > 0) return undefined
+  return `it can never fit, since no matching node is large enough (${first.name}: ${whyTooSmall(first.facts, needs)})`
 }
 
 /** Names the nodes that would not hold its tag to one digest, as its owner or as its host. */

@@ -108,7 +108,7 @@ export const schedules: Scenarios = {
     await s.apply(n1, cron(yearly, { resources: { cpu: 1 } }))
     match(await shown(s, n1), /^good Scheduled/)
     await s.apply(n1, cron(yearly, { resources: { cpu: 999 } }))
-    match(await shown(s, n1), /^bad NotAvailable: the next run: no node will do/)
+    match(await shown(s, n1), /^bad NotAvailable: the next run: it can never fit/)
   },
 
   async 'restart of a schedule keeps to its overlap'() {
