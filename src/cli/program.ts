@@ -6,6 +6,7 @@ import { version } from '../model/version.ts'
 import { BerthError, messageOf } from '../util/errors.ts'
 import { type Command, type Context, exit, type Flag, type Group } from './command.ts'
 import { printableLines } from './terminal.ts'
+import { refuseSlotInName, withHint } from './usage-hints.ts'
 
 export const globalFlags: Flag[] = [
   {
@@ -30,7 +31,9 @@ export async function runProgram(
     .commandsGroup('Help:')
     .helpCommand('help [command]', 'print the help of a command')
     .configureHelp({ showGlobalOptions: true, subcommandTerm: (command) => command.name() })
-    .configureOutput({ outputError: (text, write) => write(printableLines(text.replace(/^error:/, 'berth:'))) })
+    .configureOutput({
+      outputError: (text, write) => write(printableLines(withHint(text, words).replace(/^error:/, 'berth:'))),
+    })
     .exitOverride()
   for (const flag of globalFlags) program.addOption(optionOf(flag))
 
@@ -49,6 +52,7 @@ export async function runProgram(
     for (const child of command.subcommands ?? []) add(parser, child, `${path} ${parser.name()}`)
     parser.hook('preSubcommand', dropOwnFlags)
     parser.action(async () => {
+      refuseSlotInName(command, parser.processedArgs)
       status =
         (await command.run(contextOf(program.opts(), command), parser.opts(), ...parser.processedArgs)) ?? exit.done
     })
