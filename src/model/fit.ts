@@ -87,6 +87,9 @@ export function shortfall(capacity: Resources, load: Load, needs: Needs): string
   return port === undefined ? undefined : `${describePort(port)} is taken`
 }
 
+/** How a status or a warning says that no wait will bring room. */
+export const neverFits = 'it can never fit'
+
 /** Why it would not fit even if the node ran nothing. */
 export function whyTooSmall(facts: Offer, { resources }: Needs): string | undefined {
   if (!facts) return undefined

@@ -1,6 +1,6 @@
 import type { Remark } from '../model/conditions.ts'
 import { deviceMismatch, fitsWithout } from '../model/device-fit.ts'
-import { amountOf, prohibition, whyNoRoom, whyTooSmall, withInstance } from '../model/fit.ts'
+import { amountOf, neverFits, prohibition, whyNoRoom, whyTooSmall, withInstance } from '../model/fit.ts'
 import type { Load, NodeId } from '../model/node.ts'
 import { quotaAgainst } from '../model/quota-rules.ts'
 import { formatRequirement, labelOf, meets } from '../model/selector.ts'
@@ -190,7 +190,7 @@ export class Chooser {
     const large = small.length > 0 ? furthestOf(candidates.filter((one) => isMatch(one) && !isTooSmall(one))) : furthest
     const why = describeRejections([...large, ...small])
     if (large.length > 0 || small.length === 0) return { reason, message: `no node will do (${why})${hint ?? ''}` }
-    const never = `it can never fit, since ${isPinned ? 'its node is too small' : 'no matching node is large enough'}`
+    const never = `${neverFits}, since ${isPinned ? 'its node is too small' : 'no matching node is large enough'}`
     return { reason, message: `${never} (${why})${hint ?? '. Ask for less, or add capacity'}` }
   }
 

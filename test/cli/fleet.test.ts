@@ -13,6 +13,9 @@ test('a selector picks the nodes for run --all, node, nodes and ps, and one that
     stdout: expect.stringMatching(/\[box\] on box\n.*hub +succeeded +0.*box +failed +7.*1 succeeded, 1 failed\n$/s),
     stderr: '[box] bad\n',
   })
+  const tooLarge = await hub.cli('--json', 'run', '--all', '--cpu', '4000', '--queue-timeout', '1h', '--', 'true')
+  const skipped = { result: 'skipped', message: expect.stringContaining('it can never fit') }
+  expect([JSON.parse(tooLarge.stdout), tooLarge.stderr]).toMatchObject([[skipped, skipped], ''])
   expect(await hub.workloads()).toEqual([])
 
   await hub.apply({ name: 'agent', kind: 'system', command: 'exec sleep 600' })

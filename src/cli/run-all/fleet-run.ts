@@ -1,5 +1,6 @@
 import { setMaxListeners } from 'node:events'
 import type { BerthClient } from '../../api/client.ts'
+import { neverFits } from '../../model/fit.ts'
 import { defaultGoneAfter, timing } from '../../model/limits.ts'
 import type { SpecInput } from '../../model/spec.ts'
 import type { NodeView } from '../../model/views.ts'
@@ -76,7 +77,10 @@ export class FleetRun {
     let outcome: Outcome
     try {
       const spec = { ...this.spec, name, nodes: [node.id] }
-      const onWarning = (text: string): void => this.warnOnce(text.replaceAll(name, this.spec.name))
+      const onWarning = (text: string): void => {
+        // That is about the one node, whose result says it.
+        if (!text.includes(neverFits)) this.warnOnce(text.replaceAll(name, this.spec.name))
+      }
       run = new NodeRun(this.terms, await submit(this.client, { ...this.submission, spec, onWarning }), output)
       this.anySubmitted = true
       outcome = await run.outcome()

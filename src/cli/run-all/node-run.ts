@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { BerthClient, Session } from '../../api/client.ts'
+import { neverFits } from '../../model/fit.ts'
 import { timing } from '../../model/limits.ts'
 import type { InstanceView, WorkloadView } from '../../model/views.ts'
 import { endOf, progressRemark, trueCondition } from '../../model/workload-state.ts'
@@ -96,7 +97,7 @@ export class NodeRun {
     const { queueTimeoutMs } = this.terms
     const { reason, message } = progressRemark(view)
     if (awayReasons.includes(reason)) return this.session.mayHaveStarted ? undefined : wentOffline
-    if (finalReasons.includes(reason)) return { result: 'skipped', message }
+    if (finalReasons.includes(reason) || message.includes(neverFits)) return { result: 'skipped', message }
     // Files and images may take any time to arrive.
     const isMoving = reason === 'Placing' && !trueCondition(view, 'Degraded')
     this.stuckSinceMs = isMoving ? undefined : (this.stuckSinceMs ?? performance.now())

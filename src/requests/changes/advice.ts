@@ -1,6 +1,6 @@
 import type { Directory } from '../../mesh/directory.ts'
 import type { Roster } from '../../mesh/roster.ts'
-import { whyTooSmall } from '../../model/fit.ts'
+import { neverFits, whyTooSmall } from '../../model/fit.ts'
 import { hasTag } from '../../model/image.ts'
 import { slotCountOf } from '../../model/matrix.ts'
 import { formatInZone, parseSchedule } from '../../model/schedule.ts'
@@ -56,7 +56,7 @@ function sizeWarning(roster: Roster, directory: Directory, origin: Origin, templ
   if (!first || !matching.every(({ facts }) => whyTooSmall(facts, needs))) return undefined
   // A resource that no node has at all is reported as a misspelling.
   if (unknownNeeds(template, hosts).length > 0) return undefined
-  return `it can never fit, since no matching node is large enough (${first.name}: ${whyTooSmall(first.facts, needs)})`
+  return `${neverFits}, since no matching node is large enough (${first.name}: ${whyTooSmall(first.facts, needs)})`
 }
 
 /** Names the nodes that would not hold its tag to one digest, as its owner or as its host. */
