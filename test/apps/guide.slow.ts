@@ -64,6 +64,7 @@ test.skipIf(lacksTools)(
       `berth() { ${quote(process.execPath)} ${quote(program)} "$@"; }`,
       `ssh() { node=$1; shift 3; berth --dir ${cluster.dir}/$node "$@"; }`,
       `curl() { command curl --silent --show-error --cacert ${authority} --resolve ${resolve} "$@"; }`,
+      `trap '[ $? = 0 ] || berth logs --app shop' EXIT`,
       ...blocksToRun(guide, 'sh'),
     ]
     const env = {
@@ -84,7 +85,8 @@ test.skipIf(lacksTools)(
     expect(execFileSync(redis, [dump], { encoding: 'utf8' })).toMatch(/RDB looks OK.*\b2 keys read/s)
     const starts = async (workload: string) =>
       (await home.node.log(workload)).filter(({ type }) => type === 'instance.started').length
-    expect([await starts('shop-db'), await starts('shop-migrate')]).toEqual([1, 2])
+    // The database's second start is the restore's. The update must cause none.
+    expect([await starts('shop-db'), await starts('shop-migrate')]).toEqual([2, 2])
     expect(await edge.workloads()).toEqual([])
     await edge.ok('audit', 'verify')
   },
