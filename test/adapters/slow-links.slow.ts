@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto'
 import { lookup } from 'node:dns/promises'
 import { Socket } from 'node:net'
+import { setImmediate as nextTurn } from 'node:timers/promises'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { DialDeadline } from '../../src/daemon/adapters/network/dial-deadline.ts'
 import { encodeFrame } from '../../src/daemon/adapters/network/frames.ts'
@@ -147,13 +148,17 @@ describe('a dial', () => {
     expect(a.user.ends.at(-1)?.link).toMatchObject({ remote: b.key, relayed: true })
   })
 
+  // Waiting input is read before the verdict, and the fake clock counts 1 ms for that turn of the loop.
+  const pendingInputMs = timing.sliceMs + 1
   test.each([
-    ['silence', [], 3000, 'no answer within 3000 ms'],
-    ['quick steps and then silence', [100, 100], 3200, 'no answer within 3000 ms'],
-    ['a slow step and then silence', [2000], 10_000, 'no answer within 3000 ms'],
+    ['silence', [], 3000 + pendingInputMs, 'no answer within 3000 ms'],
+    ['quick steps and then silence', [100, 100], 3200 + pendingInputMs, 'no answer within 3000 ms'],
+    ['a slow step and then silence', [2000], 10_000 + pendingInputMs, 'no answer within 3000 ms'],
     ['steps without end', Array(29).fill(1000), timing.dialMs, 'within 30 s'],
   ])('that meets %s ends in time', (_name, stepsMs: number[], endMs, reason) => {
-    vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout', 'performance'] })
+    vi.useFakeTimers({
+      toFake: ['setTimeout', 'clearTimeout', 'setImmediate', 'clearImmediate', 'performance', 'hrtime'],
+    })
     onTestFinished(() => void vi.useRealTimers())
     const [beganAtMs, deadline] = [performance.now(), new DialDeadline(3000)]
     for (const stepMs of stepsMs) {
@@ -174,9 +179,10 @@ describe('a dial', () => {
     silent.freeze()
     await startNode({ listen: other })
     const found = ['127.0.0.2', '127.0.0.3', '127.0.0.1'].map((address) => ({ address, family: 4 }))
+    // The second dial begins in the next turn of the event loop.
     vi.mocked(lookup)
       .mockClear()
-      .mockResolvedValue(found as never)
+      .mockImplementation(() => nextTurn().then(() => nextTurn(found as never)))
     onTestFinished(() => void vi.mocked(lookup).mockReset())
     await Promise.all([1, 2].map(() => a.network.dial(b.key, [`n2.test:${port}`], dialMs)))
     expect(lookup).toHaveBeenCalledTimes(1)
