@@ -15,6 +15,7 @@ import { hasCode, messageOf } from '../util/errors.ts'
 import { type Context, exit } from './command.ts'
 import { checkDaemonFlags, type DaemonFlags, readNodeFileAgain } from './daemon-flags.ts'
 import { openDiagnostics } from './diagnostics.ts'
+import { limitHeapGrowth } from './heap.ts'
 
 /** Runs a node and its API until `stopped` resolves with the name of a signal. `hangUps` yields for each SIGHUP. */
 export async function runDaemon(
@@ -34,8 +35,7 @@ export async function runDaemon(
   const invite = flags.join?.join('')
   const { labels, nodeFile, metrics } = await checkDaemonFlags(flags)
   if (nodeFile.share) requireRootToShare()
-  // V8 would let garbage reach several times what is live, and under steady work a peer would double in size.
-  if (nodeFile.retain?.jobs) process.getBuiltinModule('node:v8').setFlagsFromString('--heap-growing-percent=15')
+  limitHeapGrowth({ prunesJobs: nodeFile.retain?.jobs !== undefined })
   // Loaded first, so that the counting begins as the node does.
   const monitoring = metrics && (await import('../daemon/metrics/server.ts'))
   const starting = startOnLastPort({

@@ -2,6 +2,7 @@ import { on } from 'node:events'
 import { isatty } from 'node:tty'
 import type { Command } from '../command.ts'
 import type { DaemonFlags } from '../daemon-flags.ts'
+import { keepYoungGenerationSmall, limitHeapGrowth } from '../heap.ts'
 import { parsePair } from '../input.ts'
 
 /** Each SIGHUP, also one that comes during the start. That of a terminal which has closed ends the process, as is usual. */
@@ -57,10 +58,8 @@ export const command: Command<DaemonFlags> = {
       for (const signal of ['SIGTERM', 'SIGINT', 'SIGPWR']) process.on(signal, resolve)
     })
     const hangUps = reloadSignals()
-    // Loading alone would grow the young generation to 32 MB, which V8 then keeps.
-    process.getBuiltinModule('node:v8').setFlagsFromString('--semi-space-growth-factor=1')
-    // Packing and pruning make much garbage, which V8 would otherwise let grow to several times the live heap.
-    process.getBuiltinModule('node:v8').setFlagsFromString('--heap-growing-percent=50')
+    keepYoungGenerationSmall()
+    limitHeapGrowth({ prunesJobs: false })
     const { runDaemon } = await import('../run-daemon.ts')
     await runDaemon(context, flags, stopped, hangUps)
   },

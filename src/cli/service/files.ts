@@ -1,9 +1,9 @@
-import { existsSync, mkdirSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs'
+import { existsSync, mkdirSync, rmSync, statSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { dirname, isAbsolute, join, resolve } from 'node:path'
 import { nodeName } from '../../daemon/defaults.ts'
 import { builtFile } from '../../system/dist-path.ts'
-import { readText, tryTo } from '../../system/files.ts'
+import { readText, replaceFileSync, tryTo } from '../../system/files.ts'
 import { systemdVersion } from '../../system/systemd.ts'
 import { BerthError, messageOf } from '../../util/errors.ts'
 import { checkDaemonFlags, type DaemonFlags } from '../daemon-flags.ts'
@@ -105,19 +105,11 @@ export function writeFiles(files: ServiceFile[]): ServiceFile[] {
   return before
 }
 
-/** The file has its mode from its first moment, and is never seen half written. */
 function replace({ path, text, mode = 0o644 }: ServiceFile): void {
-  const draft = `${path}.new`
   if (text === undefined) {
     rmSync(path, { force: true })
     return
   }
-  try {
-    mkdirSync(dirname(path), { recursive: true })
-    rmSync(draft, { force: true })
-    writeFileSync(draft, text, { mode, flag: 'wx', flush: true })
-    renameSync(draft, path)
-  } finally {
-    tryTo(() => rmSync(draft))
-  }
+  mkdirSync(dirname(path), { recursive: true })
+  replaceFileSync(path, text, { mode })
 }
