@@ -290,7 +290,8 @@ export class Controller {
 
   private nodeChanged(node: NodeId): void {
     const there = [...this.decisions.on(node), ...this.polls.observedOn(node)]
-    this.enqueue([...this.wakeups.watchingNodes, ...there.map(({ uid }) => uid)])
+    this.enqueue(there.map(({ uid }) => uid))
+    this.wakeups.anyNodeChanged()
   }
 
   private enqueue(uids: Iterable<string>): void {

@@ -19,6 +19,13 @@ export interface QueueWork {
   sizeOf(uid: string): number
 }
 
+/** What has been reconciled in this turn of the event loop. */
+interface Turn {
+  beganAtMs: number
+  reconciles: number
+  ended: Promise<void>
+}
+
 /**
  * The one queue of workloads to reconcile, in the order of the scheduler's ranks. So that a busy workload cannot starve
  * those after it, each slice but the first begins with the one that has waited longest. A failure ends that reconcile
@@ -39,6 +46,7 @@ export class Queue {
   private readonly timers = new Map<string, Cancel>()
   private readonly failures = new Map<string, number>()
   private draining?: Promise<void>
+  private turn: Turn | undefined
 
   constructor(
     private readonly env: Environment,
@@ -51,9 +59,10 @@ export class Queue {
       this.postponed.add(uid)
       return
     }
-    // Its priority may have changed.
-    this.remove(uid)
     const item = { uid, rank: this.work.rankOf(uid) }
+    // Its priority may have changed.
+    if (this.queued.get(uid)?.rank === item.rank) return
+    this.remove(uid)
     this.queued.set(uid, item)
     this.ready.add(item)
     // Within this turn, so that a new spec and its decisions share one write.
@@ -101,16 +110,22 @@ export class Queue {
 
   private async drain(): Promise<void> {
     const { clock } = this.env
-    let [done, startedAtMs] = [0, clock.now()]
     for (let [next] = this.ready.items; next; [next] = this.ready.items) {
-      this.run(next.uid)
-      if (++done < slice.reconciles && clock.now() - startedAtMs < slice.ms) continue
-      await pause(clock, 0)
-      done = 0
-      startedAtMs = clock.now()
-      this.runLongestQueued()
+      const turn = this.turn ?? this.beginTurn()
+      if (turn.reconciles++ < slice.reconciles && clock.now() - turn.beganAtMs < slice.ms) this.run(next.uid)
+      else await turn.ended.then(() => this.runLongestQueued())
     }
     this.draining = undefined
+  }
+
+  /** A slice outlasts an empty queue, since a thousand timers or messages in one turn may each add one workload. */
+  private beginTurn(): Turn {
+    const { clock } = this.env
+    const ended = pause(clock, 0).then(() => {
+      this.turn = undefined
+    })
+    this.turn = { beganAtMs: clock.now(), reconciles: 0, ended }
+    return this.turn
   }
 
   private runLongestQueued(): void {

@@ -9,6 +9,7 @@ import type { Report } from '../model/report.ts'
 import { roundOf, slotLabel, templateIn, type Workload } from '../model/workload.ts'
 import { type Decision, isLive } from '../protocol/decision.ts'
 import { type Epoch, sameEpoch, trustOwnEpoch } from '../protocol/epoch.ts'
+import { steadyMs } from '../scheduler/copies.ts'
 import { kindOf } from '../scheduler/kinds/index.ts'
 import type { Store } from '../store/store.ts'
 import type { FencedTransaction } from '../store/transaction.ts'
@@ -81,7 +82,9 @@ export class ReportHandler {
     return reports.flatMap((report) => {
       const found = this.decisionOf(node, workload, report)
       if (!found) return []
-      const known = withReport({ ...last.get(found.id), ...found }, withoutEvidence(report), this.parts.store.age())
+      // What it first sees counts as steady, which spares each workload a second plan. As the owner it would count afresh.
+      const ageMs = this.parts.store.age() - (last.has(found.id) ? 0 : steadyMs)
+      const known = withReport({ ...last.get(found.id), ...found }, withoutEvidence(report), ageMs)
       return { ...known, state: 'adopted' as const, entry: { index: 0, hash: '' } }
     })
   }

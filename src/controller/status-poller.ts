@@ -13,6 +13,7 @@ import { type Environment, inBackground } from '../util/environment.ts'
 import { BerthError } from '../util/errors.ts'
 import { LazyMap } from '../util/lazy-map.ts'
 import { Task } from '../util/task.ts'
+import { TimeSlicer } from '../util/time-slicer.ts'
 import { type Inventory, status } from '../wire/methods.ts'
 import type { Fleet } from './fleet.ts'
 import { compareInventory } from './inventory.ts'
@@ -63,7 +64,11 @@ export class StatusPoller {
     task: new Task(this.parts.env, 'asking for status', () => this.askAll(node)),
   }))
 
+  /** Every host may be asked at once. Working through all their answers in one turn would silence this node for seconds. */
+  private readonly slicer: TimeSlicer
+
   constructor(private readonly parts: StatusPollerParts) {
+    this.slicer = new TimeSlicer(parts.env.clock)
     this.surveys = new Surveys(parts, this)
   }
 
@@ -153,7 +158,7 @@ export class StatusPoller {
       presence.isOnline(node) &&
       roster.self
     ) {
-      await this.askPage(node, backlog)
+      await this.slicer.run(() => this.askPage(node, backlog))
     }
     if (presence.isOnline(node) && (backlog.retries.size > 0 || this.unanswered(node).length > 0)) {
       throw new BerthError('outcome-unknown', `${roster.nameOf(node)} has more to say`)
@@ -185,11 +190,13 @@ export class StatusPoller {
       const rosterMerged = (): boolean => replication.hasRosterOf(node, body.roster)
       if ([survey, ...asked].some((one) => one?.isForCensus) && !rosterMerged()) await replication.pullFrom(node)
       for (const takeover of body.takeovers ?? []) takeovers.learn(takeover)
-      for (const [at, question] of asked.slice(0, body.workloads.length).entries()) {
-        if (!question.takeAnswer(body.workloads[at], rosterMerged())) backlog.retries.add(question.uid)
-      }
-      answered = body.workloads.length
-      if (body.inventory) this.takeInventory(node, body.inventory)
+      await this.slicer.run(() => {
+        for (const [at, question] of asked.slice(0, body.workloads.length).entries()) {
+          if (!question.takeAnswer(body.workloads[at], rosterMerged())) backlog.retries.add(question.uid)
+        }
+        answered = body.workloads.length
+        if (body.inventory) this.takeInventory(node, body.inventory)
+      })
       if (survey?.isForCensus && !answerCounts({ reportsRecorded: true, rosterMerged: rosterMerged() })) {
         throw new BerthError('outcome-unknown', `${roster.nameOf(node)} knows of more members`)
       }

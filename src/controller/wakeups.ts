@@ -1,9 +1,13 @@
 import type { Presence } from '../mesh/presence.ts'
+import { timing } from '../model/limits.ts'
 import type { NodeId } from '../model/node.ts'
 import type { ReadableWorkload } from '../model/workload.ts'
 import { kindOf } from '../scheduler/kinds/index.ts'
 import { queuedAt } from '../scheduler/order.ts'
 import { shapeOf, type Wait, type Waiting } from '../scheduler/waiting.ts'
+import { pause } from '../util/clock.ts'
+import type { Environment } from '../util/environment.ts'
+import { Task } from '../util/task.ts'
 import type { ActiveWorkloads } from './active-workloads.ts'
 import type { Backoffs } from './backoff.ts'
 import type { Intent } from './executor.ts'
@@ -11,6 +15,7 @@ import type { JobQueue } from './job-queue.ts'
 import type { Queue } from './queue.ts'
 
 export interface WakeupsParts {
+  env: Environment
   presence: Presence
   active: ActiveWorkloads
   backoffs: Backoffs
@@ -22,6 +27,8 @@ export interface WakeupsParts {
 const never = Number.POSITIVE_INFINITY
 /** A slot that waits for a node is woken by each change that could help, and after this long in any case. */
 const replanMs = 1000
+/** Nodes come and go by the hundred. So many watchers are woken only once in some times as long as their reconciles take. */
+const watcherLimit = { leastCount: 20, msEach: 0.5 }
 
 function waitOf({ situation, plan }: Intent, shape: string): Wait {
   const { uid, template } = situation.workload
@@ -31,9 +38,20 @@ function waitOf({ situation, plan }: Intent, shape: string): Wait {
 /** Notes, after each reconcile, which events and which time should bring the next. A workload at rest needs few. */
 export class Wakeups {
   /** Those that any change of any node may affect. The rest care only about the nodes that they run on. */
-  readonly watchingNodes = new Set<string>()
+  private readonly watchingNodes = new Set<string>()
+  private readonly waking: Task
 
-  constructor(private readonly parts: WakeupsParts) {}
+  constructor(private readonly parts: WakeupsParts) {
+    this.waking = new Task(parts.env, 'waking workloads', async () => {
+      const { size } = this.watchingNodes
+      for (const uid of this.watchingNodes) parts.queue.add(uid)
+      if (size >= watcherLimit.leastCount) await pause(parts.env.clock, size * watcherLimit.msEach)
+    })
+  }
+
+  anyNodeChanged(): void {
+    void this.waking.wake()
+  }
 
   /** Returns in how many milliseconds to reconcile again. `awaited` are the nodes that have yet to answer a poll. */
   update(intent: Intent, isOwner: boolean, awaited: NodeId[]): number {
@@ -66,10 +84,10 @@ export class Wakeups {
   }
 
   /** For a stand-in that has yet to hear any host, and so has nothing to plan from. Returns as `update` does. */
-  awaitSurvey({ uid, template }: ReadableWorkload): number {
+  awaitSurvey({ uid }: ReadableWorkload): number {
     this.watchingNodes.add(uid)
     this.parts.queue.addOnDemand(uid)
-    return template.lostAfterMs
+    return timing.inventoryMs
   }
 
   clear(uid: string): void {

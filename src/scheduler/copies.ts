@@ -10,7 +10,7 @@ import type { SlotPlan } from './plan.ts'
 import type { Situation } from './situation.ts'
 
 /** How long a copy must have been healthy before an update relies on it. One that crashes at once never is. */
-const steadyMs = 1000
+export const steadyMs = 1000
 
 /** With no `startWithin`, a copy has three checks and at least this long to become healthy before that is trouble. */
 const leastStartMs = 10_000

@@ -1,5 +1,6 @@
 import type { Workload } from '../model/workload.ts'
 import { compareRanks } from '../util/hash.ts'
+import { firstWhere } from '../util/search.ts'
 import { kindOf } from './kinds/index.ts'
 import type { Situation } from './situation.ts'
 
@@ -83,12 +84,7 @@ export class RankedList<T extends Ranked> {
 
   /** How many come before the rank. */
   indexOf(rank: Rank): number {
-    let [low, high] = [0, this.items.length]
-    while (low < high) {
-      const middle = (low + high) >> 1
-      if (compareRanks(this.items[middle]?.rank ?? rank, rank) < 0) low = middle + 1
-      else high = middle
-    }
-    return low
+    const { items } = this
+    return firstWhere(0, items.length, (at) => compareRanks(items[at]?.rank ?? rank, rank) >= 0)
   }
 }

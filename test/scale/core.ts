@@ -20,6 +20,11 @@ export class Core {
     this.freeAtMs = Math.max(this.freeAtMs, this.scheduler.nowMs) + ms
   }
 
+  /** What the present event has spent so far. Work that is done in slices reads the clock within one. */
+  get aheadMs(): number {
+    return Math.max(0, this.freeAtMs - this.scheduler.nowMs)
+  }
+
   /** Says whether the event that has just ended was the daemon's. */
   endEvent(): boolean {
     const { hasPutOff } = this
@@ -50,7 +55,7 @@ export class Core {
   private schedule(): void {
     if (this.isScheduled || this.next === this.waiting.length) return
     this.isScheduled = true
-    this.scheduler.interrupt(Math.max(0, this.freeAtMs - this.scheduler.nowMs), this.life, () => {
+    this.scheduler.interrupt(this.aheadMs, this.life, () => {
       this.isScheduled = false
       this.hasPutOff = this.freeAtMs > this.scheduler.nowMs + 1e-6
       if (!this.hasPutOff) this.take()()

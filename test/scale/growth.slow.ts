@@ -5,6 +5,7 @@ import { prices } from './prices.ts'
 import { waitingForQuota } from './quotas.ts'
 import { restart } from './restart.ts'
 import { Rig } from './rig.ts'
+import { takeover } from './takeover.ts'
 import { replicas, waiting, workloads } from './workloads.ts'
 
 // The benchmark's own parts at small sizes, judged only by what they count.
@@ -60,6 +61,30 @@ test('a slow peer that restarts calls no host lost, though it needs longer than 
   expect(figures['restart: all are linked, virtual s']).toBeGreaterThan(12)
   expect(figures['restart: services with a slot called lost']).toBe(0)
   expect(figures['at rest, a second: signatures checked']).toBeLessThan(1)
+})
+
+test('a slow heir keeps its links while it works through the answers of every host', async () => {
+  prices.checks = 25
+  onTestFinished(() => {
+    prices.checks = 0
+  })
+  const figures = await takeover(40)
+  expect(figures['all are looked after, the heir: of that, signatures']).toBeGreaterThan(10_000)
+  expect(figures['links to workers that the heir lost']).toBe(0)
+})
+
+test('nodes that leave one after another do not each have all that waits planned again', async () => {
+  const rig = new Rig()
+  const [owner] = await rig.add('peer', 1)
+  const workers = await rig.add('worker', 20)
+  const uids = await rig.apply(owner, named('web', 200, { selector: 'disk=ssd' }))
+  await rig.pass(2000)
+  const leaving = await rig.measure(async () => {
+    for (const worker of workers) await worker.kill().then(() => rig.pass(2))
+    await rig.pass(500)
+  })
+  expect(workers.filter(({ identity }) => owner.node.mesh.presence.isOnline(identity.id))).toEqual([])
+  expect(leaving.of(owner).planned).toBeLessThan(3 * uids.length)
 })
 
 test('a stand-in looks after each workload with one plan', async () => {

@@ -115,12 +115,14 @@ export class Box {
     this.life = life
     this.core = undefined
     if (onCore) this.takeCore()
+    const aheadMs = () => this.core?.aheadMs ?? 0
+    const now = () => scheduler.nowMs + aheadMs()
     const clock: Clock = {
-      now: () => scheduler.nowMs,
-      uptime: () => scheduler.nowMs,
-      wall: () => Math.floor(rig.epochMs + scheduler.nowMs),
+      now,
+      uptime: now,
+      wall: () => Math.floor(rig.epochMs + now()),
       bootId: name,
-      after: (ms, run) => scheduler.after(ms > 0 ? ms + 1e-6 : 0, life, run),
+      after: (ms, run) => scheduler.after(aheadMs() + (ms > 0 ? ms + 1e-6 : 0), life, run),
     }
     const quiet = () => undefined
     const error = ({ err }: { err?: unknown }, what: string) => rig.fail(`${name}: ${what}`, err)

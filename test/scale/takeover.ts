@@ -13,6 +13,8 @@ export const takeover: Part = async (size) => {
   const wanted = rig.running
   const { mesh, claims, controller } = heir.node
 
+  let lostLinks = 0
+  mesh.links.down.on((node) => void (node === owner.identity.id || lostLinks++))
   await rig.quieten()
   await owner.powerOff()
   heir.takeCore()
@@ -51,6 +53,7 @@ export const takeover: Part = async (size) => {
         [`${label}: kB, a worker`, run.of(...workers).bytes / 1000 / size],
       ]),
     ),
+    'links to workers that the heir lost': lostLinks,
     'standing in at rest: CPU ms a second, the heir': rest.of(heir).cpuMs / 30,
   }
 }
