@@ -37,6 +37,8 @@ export interface ListedInstance {
   open: boolean
   /** Whether its host has reported its exit, and so has all its output. */
   exited: boolean
+  /** It ran before its job was moved with a volume, which keeps only its result. */
+  beforeMove?: boolean
 }
 
 /** Where a workload runs and has run, at one moment. */
@@ -137,6 +139,11 @@ export function nothingStarted(name: string, slot: string | undefined, listing: 
   return new BerthError('not-started', `${what} ${state}${why}${others}. See: berth explain ${name}`)
 }
 
+export function leftBehind(name: string, host: string): BerthError {
+  const what = `${name} ran on ${host} before it was moved, and its output and files did not move with it`
+  return new BerthError('collected', `${what}. For its result, see: berth ps ${name}`)
+}
+
 async function listInMesh(
   parts: ListingParts,
   name: string,
@@ -185,10 +192,13 @@ function mergeInstances(workload: Workload, decisions: DecisionView[], instances
     if (open || started || listed.has(id))
       merged.set(id, { id, node: nodeId, slot, try: tryNumber, open, exited: decision.state === 'ended' })
   }
-  const decided = new Set(decisions.map(({ id }) => id))
+  const decidedFor = new Map(decisions.map(({ id, uid }) => [id, uid]))
   for (const { id, nodeId, slot, try: tryNumber, state } of instances) {
+    if (decidedFor.get(id) === workload.uid) continue
     const exited = state === 'exited'
-    if (!decided.has(id)) merged.set(id, { id, node: nodeId, slot, try: tryNumber, open: !exited, exited })
+    // A move gives the old workload's results to a new one, which is pinned to another node.
+    const beforeMove = exited && (decidedFor.has(id) || workload.origin.nodes?.includes(nodeId) === false)
+    merged.set(id, { id, node: nodeId, slot, try: tryNumber, open: !exited, exited, beforeMove })
   }
   return [...merged.values()]
 }

@@ -14,6 +14,7 @@ import {
   currentInstances,
   type ListedInstance,
   type ListingParts,
+  leftBehind,
   listInstances,
   nothingStarted,
   slotsIn,
@@ -73,10 +74,10 @@ class CopyClient {
 
   async open(): Promise<Opened> {
     const { id, roster, dialer, streams } = this.parts
-    const { id: instance, node } = this.instance
-    const { path, user } = this.request
+    const { id: instance, node, beforeMove } = this.instance
+    const { name, path, user } = this.request
+    if (beforeMove) throw leftBehind(name, this.hostName)
     if (roster.isOut(node)) {
-      const { name } = this.request
       throw new BerthError(
         'forgotten',
         `the files of ${name} were on ${this.hostName}, which has been forgotten. See: berth ps ${name}`,

@@ -10,6 +10,7 @@ import {
   currentInstances,
   type InstanceListing,
   type ListedInstance,
+  leftBehind,
   listInstances,
   nothingStarted,
   previousInstances,
@@ -160,8 +161,9 @@ class Logs {
   }
 
   private async read(reader: OutputClient, stalled: () => void): Promise<void> {
-    const { id, slot, node } = reader.instance
+    const { id, slot, node, beforeMove } = reader.instance
     try {
+      if (beforeMove) throw leftBehind(this.request.name, this.parts.roster.nameOf(node))
       const unreachable = this.unreachable.get(node)
       if (unreachable) throw unreachable
       await reader.run(this.signal, stalled)
