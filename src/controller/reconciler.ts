@@ -102,12 +102,12 @@ export class Reconciler {
     repairs.deleteIfDuplicate(workload)
     if (!isReadable(workload)) {
       this.unreadable.add(uid)
-      return this.standBy(uid)
+      return this.leaveToOthers(uid)
     }
     if (catalog.closings.isClosed(workload)) return this.leaveClosed(workload)
     const responsibility = ownership.responsibilityFor(workload)
     if (responsibility !== 'owner' && active.isFinished(workload)) return this.noteFinished(workload)
-    return responsibility === 'none' ? this.standBy(uid) : this.act(workload, responsibility)
+    return responsibility === 'none' ? this.leaveToOthers(uid) : this.act(workload, responsibility)
   }
 
   /** An owner and a stand-in plan alike. The owner then carries the plan out, and the stand-in at most claims. */
@@ -189,6 +189,12 @@ export class Reconciler {
       if (open.length === 0) active.retire(tx)
     })
     return this.standBy(uid)
+  }
+
+  private leaveToOthers(uid: string): number {
+    this.standBy(uid)
+    this.parts.statuses.expire(uid)
+    return never
   }
 
   private standBy(uid: string): number {

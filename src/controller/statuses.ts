@@ -40,12 +40,13 @@ export class Statuses {
   }
 
   get(uid: string): Status | undefined {
-    return this.table.get(uid)
+    const status = this.table.get(uid)
+    return status?.conditions.length ? status : undefined
   }
 
   update(tx: FencedTransaction, situation: Situation, plan: Plan, { failure, dueTimes }: Findings = {}): void {
     const { uid, epoch } = tx.fence
-    const old = this.get(uid)
+    const old = this.table.get(uid)
     const unserved = this.parts.routes.whyUnserved(situation.workload)
     const summary = summarise(situation, plan, {
       failure: failure ?? this.lostArbiter(situation.workload),
@@ -67,6 +68,16 @@ export class Statuses {
   release(uid: string): void {
     const { store } = this.parts
     if (this.degraded.get(uid)) store.commitUnder(store.fence(uid), (tx) => this.unlist(tx))
+  }
+
+  /**
+   * For when another peer acts for the workload. Its conditions may then change unseen, so they must not be shown or
+   * lend their times to a later status. The row stays, so that `resourceVersion` goes on from where it was.
+   */
+  expire(uid: string): void {
+    const { store } = this.parts
+    const status = this.get(uid)
+    if (status) store.commitUnder(store.fence(uid), (tx) => this.table.put(tx, { ...status, conditions: [] }))
   }
 
   drop(tx: FencedTransaction): void {

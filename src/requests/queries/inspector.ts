@@ -2,7 +2,7 @@ import type { Catalog } from '../../catalog/catalog.ts'
 import type { Claims } from '../../catalog/claims.ts'
 import { type IndexEntry, runsOnce } from '../../catalog/workload-index.ts'
 import type { Roster } from '../../mesh/roster.ts'
-import { type Status, statusOf } from '../../model/conditions.ts'
+import { type Remark, type Status, statusOf } from '../../model/conditions.ts'
 import { timing } from '../../model/limits.ts'
 import { combinationsOf, slotCountOf } from '../../model/matrix.ts'
 import type { NodeId } from '../../model/node.ts'
@@ -115,9 +115,15 @@ export class Inspector {
     }
   }
 
-  whyUnobserved(workload: Workload): string {
-    const name = this.components.roster.nameOf(this.ownerOf(workload))
-    return `its owner ${name} has not reported, and no peer stands in yet. One does after ${timing.takeoverMs / 1000} s`
+  whyUnobserved(workload: Workload): Remark {
+    const { roster, peers } = this.components
+    const owner = this.ownerOf(workload)
+    const name = roster.nameOf(owner)
+    // It has yet to hear of the workload, or it has removed it and this node has yet to hear of that.
+    if (peers.reachable().includes(owner))
+      return { reason: 'Pending', message: `its owner ${name} is online, but has given no status for it` }
+    const standIn = `no peer stands in yet. One does after ${timing.takeoverMs / 1000} s`
+    return { reason: 'OwnerAway', message: `its owner ${name} has not reported, and ${standIn}` }
   }
 
   /**
@@ -179,7 +185,7 @@ export class Inspector {
 
   private unobserved(workload: Workload): Status {
     const counts = { wanted: 0, healthy: 0, updated: 0, succeeded: 0, failed: 0 }
-    const state = { is: 'unobserved', remark: { reason: 'OwnerAway', message: this.whyUnobserved(workload) } } as const
+    const state = { is: 'unobserved', remark: this.whyUnobserved(workload) } as const
     const summary = { generation: 0, job: workload.origin.kind === 'job', counts, state }
     return { ...statusOf(summary, undefined, this.components.env.clock.wall()), resourceVersion: 0 }
   }

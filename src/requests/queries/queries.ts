@@ -127,7 +127,7 @@ export class Queries {
     const workload = catalog.get(uidOf(version.origin))
     const found = workload && (await inspector.one(workload)).found
     if (workload && found?.role === 'none' && !found.status) {
-      throw new BerthError('unavailable', inspector.whyUnobserved(workload))
+      throw new BerthError('unavailable', inspector.whyUnobserved(workload).message)
     }
     const peer = found?.by ?? claims.ownerOf(uidOf(version.origin), parseOrigin(version.origin).owner)
     return (await caller.call(peer, explain, { version, signer })).body

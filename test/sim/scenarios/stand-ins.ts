@@ -26,6 +26,41 @@ export const standIns: Scenarios = {
     deepEqual(stated().sort(), names.sort())
   },
 
+  async 'a peer that stands in again dates each condition from the second outage'() {
+    const [s, n1, n2] = await mesh('peer', 'peer')
+    await s.deploy(n1, { name: 'db', nodes: ['n1'] })
+    let version = 0
+    for (const outage of ['first', 'second']) {
+      const offMs = n2.berth.env.clock.wall()
+      const heal = s.split([n1])
+      await s.pass(15_000)
+      const { standIn, status } = await s.get(n2, 'db')
+      const [ready] = status.conditions
+      deepEqual([standIn, ready.status], ['n2', 'False'])
+      for (const { type, lastTransitionTime } of status.conditions)
+        ok(Date.parse(lastTransitionTime) > offMs, `${type} dates from before the ${outage} outage`)
+      ok(status.resourceVersion > version)
+      version = status.resourceVersion
+      heal()
+      await s.pass(30_000)
+      equal((await s.conditions(n2, 'db')).Ready, 'True Healthy')
+    }
+  },
+
+  async 'an owner that has no status to give is called away only if it is'() {
+    const [s, n1, n2] = await mesh('peer', 'peer')
+    await s.deploy(n1, { name: 'blog' })
+    // So n2 has yet to hear that the owner has removed it.
+    for (const method of ['offer', 'announce']) s.lose(method, 'request', { caller: 'n1' })
+    for (const method of ['pull', 'records']) s.lose(method, 'answer', { caller: 'n2' })
+    await s.delete(n2, 'blog')
+    await s.until(() => !s.exists(n1, 'blog'))
+    equal((await s.conditions(n2, 'blog')).Ready, 'Unknown Pending')
+    n1.crash()
+    await s.pass(500)
+    equal((await s.conditions(n2, 'blog')).Ready, 'Unknown OwnerAway')
+  },
+
   async 'a stand-in that waits for one host still shows what the others have said'() {
     const [s, n1, n2] = (await services(2)).made
     s.lose('status', 'answer', { caller: 'n2', target: 'n4' })
