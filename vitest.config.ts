@@ -5,6 +5,7 @@ const isolated = [
   'test/adapters/**/*.test.ts',
   'test/api/json-body.test.ts',
   'test/audit/{signatures,verify}.test.ts',
+  'test/cli/push.test.ts',
   'test/supervisor/{container,engine}.test.ts',
 ]
 

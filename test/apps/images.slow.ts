@@ -141,6 +141,8 @@ describe.skipIf(lacksPodman || lacksRegistry)('images (need root, podman, busybo
     ])
 
     expect(await push('shop', theirs)).toBe(first)
+    const again = await apply({ name: 'shop', image: theirs, push: true, command })
+    expect(again.stderr).toContain(`image ${theirs} unchanged, ${first}`)
     const dry = await apply({ name: 'shop', image: theirs, push: true, command }, '--dry-run', '--json')
     expect(JSON.parse(dry.stdout)).toMatchObject([{ action: 'unchanged' }])
     expect(await p1.workload('shop')).toMatchObject({ generation: 1 })

@@ -14,6 +14,7 @@ import { orThrow } from '../events.ts'
 import { startingOver } from '../failover.ts'
 import { ProgressBar } from '../progress.ts'
 import { note, warn } from '../terminal.ts'
+import { getWorkload } from '../watch-workload.ts'
 import { localEngines } from './engines.ts'
 
 interface LocalImage {
@@ -34,9 +35,21 @@ export async function pushImages(client: BerthClient, specs: Spec[], dryRun: boo
     checkPlatform(spec, { os: image.found.Os || 'linux', architecture: image.found.Architecture ?? '' }, nodes)
   }
   for (const image of images.values()) {
-    const hash = await startingOver(client, () => send(client, image, dryRun))
-    for (const spec of pushed) if (spec.image === image.name) spec.push = hash
+    const users = pushed.filter((spec) => spec.image === image.name)
+    const present = dryRun ? [] : await presentImages(client, users)
+    const hash = await startingOver(client, () => send(client, image, present, dryRun))
+    for (const spec of users) spec.push = hash
   }
+}
+
+/** The hashes of the pushed images that these workloads have now. */
+async function presentImages(client: BerthClient, specs: Spec[]): Promise<string[]> {
+  const hashes: string[] = []
+  for (const { name } of specs) {
+    const push = (await getWorkload(client, name))?.spec.push
+    if (typeof push === 'string') hashes.push(push)
+  }
+  return hashes
 }
 
 /** Where both engines have the name, the later build is the one that was meant. */
@@ -80,7 +93,13 @@ export function checkPlatform(
   warn(`${reason}, or keep it off such hosts with "selector: arch=${platform.architecture}"`)
 }
 
-async function send(client: BerthClient, { name, engine, found }: LocalImage, dryRun: boolean): Promise<string> {
+/** An image that is `present` goes to the daemon too, so that a copy which was lost is made again. */
+async function send(
+  client: BerthClient,
+  { name, engine, found }: LocalImage,
+  present: string[],
+  dryRun: boolean,
+): Promise<string> {
   let progress = new ProgressBar(found.Size || 1)
   async function* bytes(): AsyncGenerator<Buffer> {
     let readBytes = 0
@@ -100,7 +119,9 @@ async function send(client: BerthClient, { name, engine, found }: LocalImage, dr
       if (event.type !== 'progress' || event.layer !== layer) progress.clear()
       if (event.type === 'stored') {
         const layers = `${event.layers} ${event.layers === 1 ? 'layer' : 'layers'}`
-        note(`pushed ${name}: ${layers}, ${(event.sizeBytes / 2 ** 20).toFixed(1)} MiB, ${event.hash}`)
+        // The size is that of the whole image. How much of it a peer lacked is not known here.
+        const size = `${layers}, ${(event.sizeBytes / 2 ** 20).toFixed(1)} MiB in all`
+        note(`image ${name} ${present.includes(event.hash) ? 'unchanged' : `stored: ${size}`}, ${event.hash}`)
         return event.hash
       }
       if (event.layer !== layer) progress = new ProgressBar(event.sizeBytes)
