@@ -80,7 +80,6 @@ test.each([
   [['run'], 'there is nothing to run'],
   [['apply', '-f', '/no/such.yaml'], 'cannot read /no/such.yaml: there is no such file'],
   [['node', 'label', 'n1', 'disk'], 'neither KEY=VALUE'],
-  [['node', 'forget', 'n1'], 'no terminal to ask on. Add --yes'],
   [['completion', 'csh'], 'Use bash, zsh or fish'],
   [['daemon', '--label', 'zone=a b', '--listen', '127.0.0.1:0'], '--label: zone must be'],
 ])('berth %j is bad usage', async (args, message) => {
@@ -105,9 +104,41 @@ test("forget warns of the node with that name, though another's id starts with t
     { name: 'away', role: 'worker', id: 'db'.repeat(32), online: false },
     { name: 'db', role: 'worker', id: '01'.repeat(32), online: true },
   ]
-  const dir = await standIn((_, answer) => answer.end(JSON.stringify(nodes)))
+  const self = { name: 'home', role: 'peer', id: '02'.repeat(32) }
+  const dir = await standIn(({ url }, answer) => answer.end(JSON.stringify(url === '/v1/self' ? self : nodes)))
   const { stdout } = await execute(dir, onTerminal('node forget db'), { input: 'n\n' })
   expect(stdout).toMatch(/db is online now.*db was not forgotten/s)
+})
+
+test.each([
+  [{ role: 'client' }, 'home', 'only a peer can forget a node. Run this on one\n'],
+  [{ role: 'peer', principal: { kind: 'user' } }, 'home', 'Run this on one, as the user of its daemon'],
+  [{ role: 'peer' }, 'hom', 'there is no node "hom"'],
+  [{ role: 'peer' }, 'office', 'a node cannot forget itself'],
+  [{ role: 'peer' }, 'home', 'no terminal to ask on. Add --yes'],
+])('forget asks for --yes only if that would help: %j, %s', async (self, name, message) => {
+  const nodes = ['office', 'home'].map((name, at) => ({ name, role: 'peer', id: String(at).repeat(64) }))
+  const dir = await standIn(({ url }, answer) =>
+    answer.end(JSON.stringify(url === '/v1/self' ? { ...nodes[0], ...self } : nodes)),
+  )
+  expect((await berth(dir, 'node', 'forget', name)).stderr).toContain(message)
+})
+
+test.each([
+  ['[::1]:2', true],
+  ['192.0.2.1:2', false],
+])('an invite or a token whose second peer is at %s comes with a warning: %s', async (address, warns) => {
+  const mesh = 'a'.repeat(32)
+  const peers = ['127.0.0.1:1', address].map((one, at) => ({ id: String(at).repeat(64), addresses: [one] }))
+  const [{ id: inviter, addresses }, ...others] = peers
+  const invite = formatInvite({ mesh, inviter, secret: mesh, addresses, others })
+  const dir = await standIn(({ url }, answer) =>
+    answer.end(JSON.stringify(url === '/v1/invites' ? { invite } : { mesh, peers, unconfirmed: [] })),
+  )
+  const invited = await berth(dir, 'invite', '--role', 'worker')
+  expect(invited.stdout).toBe(`${invite}\n`)
+  for (const { status, stderr } of [invited, await berth(dir, 'token', 'create', 'ci', '--admin')])
+    expect([status, stderr.includes(`holds only 127.0.0.1:1, ${address}, so no other machine`)]).toEqual([0, warns])
 })
 
 test('with no daemon there is one message, and a stack trace only with --debug', async () => {

@@ -9,6 +9,7 @@ import { listSome } from '../../util/list-some.ts'
 import { quote } from '../../util/text.ts'
 import { type Command, exit } from '../command.ts'
 import { parsePair, parseWhole } from '../input.ts'
+import { warnIfOnlyLoopback } from '../loopback.ts'
 import { type Columns, pairs, printList } from '../table.ts'
 import { note, print, printJson, warn } from '../terminal.ts'
 
@@ -114,6 +115,8 @@ export const command: Command<Options> = {
     const answer = await client.call('POST /v1/invites', { body })
     const { invite, id, peers = [], warnings = [] } = answer
     for (const warning of warnings) warn(warning)
+    const { parseInvite, peersOf } = await import('../../wire/invite.ts')
+    warnIfOnlyLoopback('invite', peersOf(parseInvite(invite)))
     if (json) return printJson(answer)
     print(invite)
     if (id) note(`Honoured by ${listSome(peers)}. To withdraw it: berth invite revoke ${id}`)

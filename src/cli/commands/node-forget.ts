@@ -12,8 +12,13 @@ interface ForgetOptions {
   suspend?: boolean
 }
 
+/** What the daemon would refuse is refused first, so that nobody confirms in vain. */
 async function confirmForget({ client }: Context, name: string): Promise<void> {
-  requireTerminal('forgetting a node')
+  const self = await client.call('GET /v1/self')
+  if (self.principal || self.role !== 'peer') {
+    const asWhom = self.principal ? ', as the user of its daemon' : ''
+    throw new BerthError('forbidden', `only a peer can forget a node. Run this on one${asWhom}`)
+  }
   const nodes = await client.call('GET /v1/nodes')
   // A name comes first, as it does for the daemon: one such as "db" may also be the start of another node's id.
   const node = nodes.find((one) => one.name === name) ?? nodes.find(({ id }) => id.startsWith(name))
@@ -21,7 +26,9 @@ async function confirmForget({ client }: Context, name: string): Promise<void> {
     const names = nodes.map((one) => one.name)
     throw new BerthError('not-found', `there is no node ${quote(name)}.${didYouMean(name, names)} See: berth nodes`)
   }
+  if (node.id === self.id) throw new BerthError('invalid', 'a node cannot forget itself. Run this on another peer')
 
+  requireTerminal('forgetting a node')
   note(
     `This cannot be undone.${isHost(node) ? ` If ${name} still runs anything, a second copy of that may start elsewhere.` : ''}`,
   )

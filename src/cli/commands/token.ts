@@ -3,6 +3,7 @@ import type { TokenView } from '../../model/token.ts'
 import { formatDuration } from '../../util/duration.ts'
 import { listSome } from '../../util/list-some.ts'
 import { type Command, exit, type Group } from '../command.ts'
+import { warnIfOnlyLoopback } from '../loopback.ts'
 import { age, type Columns, printList } from '../table.ts'
 import { note, print, printJson, warn } from '../terminal.ts'
 import { exitStatusOfReview, printAuthored, type Review, reviewAuthored, suspendFlag } from '../views/authored.ts'
@@ -42,6 +43,7 @@ const create: Command<CreateOptions, [name: string]> = {
       body: { ...terms, name, hosts, key: identityFromSeed(seed).id },
     })
     const token = formatToken({ mesh: made.mesh, seed, peers: made.peers })
+    warnIfOnlyLoopback('token', made.peers)
     if (json) printJson({ ...made, token })
     else print(token)
     note(`Set it as BERTH_TOKEN. It is good until ${made.expiresAt}, or until: berth token revoke ${name}`)

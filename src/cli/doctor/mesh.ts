@@ -3,6 +3,7 @@ import { supportsNodeJs, version } from '../../model/version.ts'
 import type { NodeView } from '../../model/views.ts'
 import { formatDuration } from '../../util/duration.ts'
 import { formatBytes } from '../../util/quantity.ts'
+import { isOnlyLoopback } from '../loopback.ts'
 import { type CheckResult, failure, ok, problemsOrOk, shortList, warning } from './finding.ts'
 
 // Checks of what a daemon says of its mesh. With no daemon, the lists are empty.
@@ -20,7 +21,6 @@ export function checkLinks(self: NodeView, nodes: NodeView[]): CheckResult[] {
   const lost = due.filter(({ link }) => link === 'none')
   const relayed = due.filter(({ link }) => link === 'relayed')
   const isCutOff = self.role !== 'peer' && lost.length === due.length
-  const isLoopback = (address: string): boolean => /^(127\.|\[::1\]:|localhost:)/.test(address)
   const own = self.addresses.join(', ')
   const linked = due.filter(({ link }) => link !== 'none').sort((a, b) => (b.roundTripMs ?? 0) - (a.roundTripMs ?? 0))
   const problems = [
@@ -35,7 +35,7 @@ export function checkLinks(self: NodeView, nodes: NodeView[]): CheckResult[] {
         'Open the TCP port of either side, or give a node behind NAT its outside address with --advertise',
       ),
     self.role === 'peer' &&
-      self.addresses.every(isLoopback) &&
+      isOnlyLoopback(self.addresses) &&
       warning(
         `this node gives out only ${own}, so no other machine can dial it`,
         'Restart it without --listen, or with --advertise HOST:PORT',
