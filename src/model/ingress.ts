@@ -14,7 +14,12 @@ const label = '[a-z0-9](?:[a-z0-9-]*[a-z0-9])?'
 export const publicName = z
   .string()
   .max(253)
-  .regex(new RegExp(`^${label}(?:\\.${label})*$`), 'must be a DNS name in lower case')
+  .regex(new RegExp(`^${label}(?:\\.${label})*$`), {
+    error: ({ input }) =>
+      String(input).includes('*')
+        ? 'is a wildcard, and wildcards are not supported. List each name'
+        : 'must be a DNS name in lower case',
+  })
 
 /** Each is a name, or with `*.` in front all the names below it. */
 export const hostGrants = z

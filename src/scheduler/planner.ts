@@ -136,10 +136,13 @@ class Planner {
     }
     const planned = this.describe(slot, keeper)
     if (overlapping) planned.healthy ||= copies.isHealthy(overlapping)
-    if (all.some((copy) => copy !== keeper && !copies.isLost(copy))) {
+    const extra = all.find((copy) => copy !== keeper && !copies.isLost(copy))
+    if (extra) {
       planned.steady = false
-      if (planned.state === 'resting')
-        Object.assign(planned, working('Updating', `${draft.nameSlot(slot)} is losing a spare copy`))
+      if (planned.state === 'resting') {
+        const waits = `${draft.nameSlot(slot)} still has another copy on ${situation.nameOf(extra.node)}, which will be stopped`
+        Object.assign(planned, working('Updating', waits))
+      }
     }
     const reason = whyReplace(draft, keeper)
     if (reason && keeper.report && !isAway(situation.host(keeper.node))) {

@@ -9,6 +9,7 @@ test.each([
   [{ ports: { a: named('192.0.2.1') } }, 'which is an address'],
   [{ ports: { a: named(`${'x'.repeat(64)}.com`) } }, 'longer than DNS allows'],
   [{ ports: { a: named('{env.HOME}.com') } }, 'must be a DNS name'],
+  [{ ports: { a: named('*.example.com') } }, 'wildcards are not supported. List each name'],
   [{ kind: 'job', ports: { a: named('x.example.com') } }, 'is for services'],
 ])('the host names of %j are refused', (input, message) => {
   expect(() => parseSpec({ name: 'web', command: 'serve', ...input })).toThrow(message)

@@ -61,6 +61,15 @@ export const status: Scenarios = {
     }
   },
 
+  async 'an update that starts first says which copy is still to stop'() {
+    const [s, n1] = await mesh('peer')
+    const spec = { onLost: 'replace', update: { order: 'start-first' }, command: ['stubborn'], stopGrace: '10s' }
+    await s.deploy(n1, web('1', spec))
+    await s.apply(n1, web('2', spec))
+    await s.pass(5000)
+    equal((await shown(s, n1, 'web')).message, 'slot 0 still has another copy on n1, which will be stopped')
+  },
+
   async 'healthy slots are counted by generation'() {
     const [s, n1] = await mesh('peer')
     await s.deploy(n1, web('1', { replicas: 2 }))
