@@ -5,9 +5,7 @@ import type { ReadableWorkload } from '../model/workload.ts'
 import { kindOf } from '../scheduler/kinds/index.ts'
 import { queuedAt } from '../scheduler/order.ts'
 import { shapeOf, type Wait, type Waiting } from '../scheduler/waiting.ts'
-import { pause } from '../util/clock.ts'
 import type { Environment } from '../util/environment.ts'
-import { Task } from '../util/task.ts'
 import type { ActiveWorkloads } from './active-workloads.ts'
 import type { Backoffs } from './backoff.ts'
 import type { Intent } from './executor.ts'
@@ -39,18 +37,26 @@ function waitOf({ situation, plan }: Intent, shape: string): Wait {
 export class Wakeups {
   /** Those that any change of any node may affect. The rest care only about the nodes that they run on. */
   private readonly watchingNodes = new Set<string>()
-  private readonly waking: Task
+  /** Set while the watchers may not be woken again. */
+  private pause: { missedChange: boolean } | undefined
 
-  constructor(private readonly parts: WakeupsParts) {
-    this.waking = new Task(parts.env, 'waking workloads', async () => {
-      const { size } = this.watchingNodes
-      for (const uid of this.watchingNodes) parts.queue.add(uid)
-      if (size >= watcherLimit.leastCount) await pause(parts.env.clock, size * watcherLimit.msEach)
-    })
-  }
+  constructor(private readonly parts: WakeupsParts) {}
 
   anyNodeChanged(): void {
-    void this.waking.wake()
+    const { env, queue } = this.parts
+    if (this.pause) {
+      this.pause.missedChange = true
+      return
+    }
+    for (const uid of this.watchingNodes) queue.add(uid)
+    const { size } = this.watchingNodes
+    if (size < watcherLimit.leastCount) return
+    const pause = { missedChange: false }
+    this.pause = pause
+    env.clock.after(size * watcherLimit.msEach, () => {
+      this.pause = undefined
+      if (pause.missedChange) this.anyNodeChanged()
+    })
   }
 
   /** Returns in how many milliseconds to reconcile again. `awaited` are the nodes that have yet to answer a poll. */
