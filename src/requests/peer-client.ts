@@ -15,6 +15,9 @@ export interface PeerClientComponents {
 
 /** Asks peers, this node included, on behalf of a user's read, which goes on without a peer that does not answer. */
 export class PeerClient {
+  /** Why this node failed to answer its own latest question. */
+  private ownFailure: unknown
+
   constructor(private readonly components: PeerClientComponents) {}
 
   /** A peer that has missed a heartbeat would hold every listing up for a whole time-out. */
@@ -29,12 +32,16 @@ export class PeerClient {
     method: Method<Request, Answer>,
     request: Request,
   ): Promise<Answer | undefined> {
+    const isSelf = peer === this.components.roster.thisNode.id
     try {
-      return (await this.components.caller.call(peer, method, request)).body
+      const { body } = await this.components.caller.call(peer, method, request)
+      if (isSelf) this.ownFailure = undefined
+      return body
     } catch (error) {
       if (hasCode(error, 'busy')) throw new BerthError('busy', `${error.message}. Try again`)
-      if (peer === this.components.roster.thisNode.id && hasCode(error, 'no-answer'))
+      if (isSelf && hasCode(error, 'no-answer'))
         throw new BerthError('busy', 'this peer has too many listings to answer in time. Try again')
+      if (isSelf) this.ownFailure = error
       noteFailure(this.components.env, `asking for ${method.name}`, error)
       return undefined
     }
@@ -43,8 +50,13 @@ export class PeerClient {
   /** Asks each reachable peer, and leaves out those that do not answer. */
   async askEach<Answer>(ask: (peer: NodeId) => Promise<Answer | undefined>): Promise<Answer[]> {
     const given = (await Promise.all(this.reachable().map(ask))).filter((answer) => answer !== undefined)
-    if (given.length === 0) throw new BerthError('unavailable', 'no peer can be reached. See: berth nodes')
+    if (given.length === 0) throw this.whyNoAnswer()
     return given
+  }
+
+  /** For when no peer has answered. A peer can always reach itself, so there the cause is another, such as its disk. */
+  whyNoAnswer(): unknown {
+    return this.ownFailure ?? new BerthError('unavailable', 'no peer can be reached. See: berth nodes')
   }
 
   askAll<Request, Answer>(method: Method<Request, Answer>, request: Request): Promise<Answer[]> {

@@ -55,7 +55,7 @@ export class QuotaRequests {
     }
     // Peers of an earlier release do not know the question, and no quota can be set beside them.
     if (reachable.length > 0 && quotas.size === 0) return []
-    throw new BerthError('unavailable', 'no peer can be reached. See: berth nodes')
+    throw peers.whyNoAnswer()
   }
 
   /** Makes the quota, or changes the limits that the patch names. */

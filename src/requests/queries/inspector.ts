@@ -122,7 +122,9 @@ export class Inspector {
     // It has yet to hear of the workload, or it has removed it and this node has yet to hear of that.
     if (peers.reachable().includes(owner))
       return { reason: 'Pending', message: `its owner ${name} is online, but has given no status for it` }
-    const standIn = `no peer stands in yet. One does after ${timing.takeoverMs / 1000} s`
+    const standIn = roster.peers.some(({ id }) => id !== owner)
+      ? `no peer stands in yet. One does after ${timing.takeoverMs / 1000} s`
+      : 'there is no other peer to stand in for it'
     return { reason: 'OwnerAway', message: `its owner ${name} has not reported, and ${standIn}` }
   }
 

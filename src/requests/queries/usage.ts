@@ -110,8 +110,7 @@ export class UsageQueries {
       const answer = await peers.ask(peer.id, meshUsage, { hosts: hosts.map(({ id }) => id), instances, workload })
       if (answer?.hosts.length) return answer.hosts
     }
-    if (old.length === 0 || old.length < reachable.length)
-      throw new BerthError('unavailable', 'no peer can be reached. See: berth nodes')
+    if (old.length === 0 || old.length < reachable.length) throw peers.whyNoAnswer()
     throw new BerthError('conflict', `measuring needs a later release of Berth on a peer. Upgrade ${listSome(old)}`)
   }
 
