@@ -1,6 +1,6 @@
 import type { Roster } from '../mesh/roster.ts'
-import type { NodeId } from '../model/node.ts'
-import type { Workload } from '../model/workload.ts'
+import type { Member, NodeId } from '../model/node.ts'
+import type { Origin, Workload } from '../model/workload.ts'
 import {
   afterCensus,
   afterSeeing,
@@ -13,7 +13,7 @@ import {
 import type { Store } from '../store/store.ts'
 import type { FencedTable } from '../store/table.ts'
 import type { FencedTransaction } from '../store/transaction.ts'
-import type { Polls } from './polls.ts'
+import type { Poll, Polls } from './polls.ts'
 
 export interface CensusParts {
   store: Store
@@ -24,6 +24,8 @@ export interface CensusParts {
 /** Drives `protocol/custody.ts`: stores each workload's custody, and holds the census that earns it. */
 export class Census {
   private readonly table: FencedTable<Custody>
+  /** The census of every workload without `nodes` asks the same, and a takeover begins thousands. */
+  private readonly everyHost = new WeakMap<Member[], NodeId[]>()
 
   constructor(private readonly parts: CensusParts) {
     this.table = parts.store.fencedTable('custody')
@@ -43,9 +45,7 @@ export class Census {
     }
     const poll = polls.start(uid, isStandIn)
     const awaited =
-      typeof poll.way === 'object'
-        ? poll.way.awaitedBy(poll, roster)
-        : censusNodes(origin, custody, roster).filter((node) => !poll.answered.has(node))
+      typeof poll.way === 'object' ? poll.way.awaitedBy(poll, roster) : this.unanswered(origin, custody, poll)
     if (!isStandIn && awaited.length === 0) {
       store.commitUnder({ uid, epoch: custody.epoch }, (tx) => this.table.put(tx, afterCensus(custody)))
       polls.end(uid)
@@ -69,5 +69,13 @@ export class Census {
 
   drop(tx: FencedTransaction): void {
     this.table.delete(tx)
+  }
+
+  private unanswered(origin: Origin, custody: Custody, { answered }: Poll): NodeId[] {
+    const { roster } = this.parts
+    const { hosts } = roster
+    const asked = (origin.nodes ? undefined : this.everyHost.get(hosts)) ?? censusNodes(origin, custody, roster)
+    if (!origin.nodes) this.everyHost.set(hosts, asked)
+    return answered.size === 0 ? asked : asked.filter((node) => !answered.has(node))
   }
 }

@@ -7,7 +7,8 @@ import { limits } from '../model/limits.ts'
 import type { NodeId } from '../model/node.ts'
 import type { Workload } from '../model/workload.ts'
 import { kindOf } from '../scheduler/kinds/index.ts'
-import type { Environment } from '../util/environment.ts'
+import { pause } from '../util/clock.ts'
+import { type Environment, inBackground } from '../util/environment.ts'
 import { packUids } from '../wire/survey.ts'
 import type { Poll, Polls } from './polls.ts'
 import type { Queue } from './queue.ts'
@@ -28,6 +29,10 @@ export interface SurveysParts {
  * reconciles that the next one gathers.
  */
 const gatherMs = 5000
+/** A gathering ends once none has joined for this long for each host, so asking them all is worth a wait in proportion. */
+const quietMsPerHost = 0.25
+/** Between two hosts, so that a busy peer gets through one's answer before it asks the next. */
+const sendGapMs = 1
 
 /** Who sends the questions. */
 export interface Asker {
@@ -55,14 +60,14 @@ export class Surveys {
   /** Sees to it that the workload's poll gets an answer from each of the nodes. Says whether it has just joined others. */
   ask(workload: Workload, awaited: NodeId[]): boolean {
     const { uid } = workload
-    const { polls, roster } = this.parts
+    const { polls } = this.parts
     const poll = polls.get(uid)
     if (!poll || awaited.length === 0) return false
     const isNew = poll.way === undefined
     poll.way ??= this.gather(workload, poll) ? 'gathering' : 'alone'
     if (poll.way === 'alone') for (const node of awaited) this.asker.ask(node, uid)
     else if (poll.way !== 'gathering') {
-      for (const node of poll.way.takeUnasked(roster)) this.asker.survey(node, poll.way)
+      this.send(poll.way)
       for (const node of poll.named) if (!poll.answered.has(node)) this.asker.ask(node, uid)
     }
     return isNew && poll.way === 'gathering'
@@ -79,7 +84,8 @@ export class Surveys {
     const toAsk = named ? named.flatMap((at) => survey.polls.slice(at, at + 1)) : survey.polls
     for (const [uid, poll] of toAsk.filter(isCurrent)) {
       poll.named.add(node)
-      this.asker.ask(node, uid)
+      // An inventory may have led to the question already.
+      if (!poll.answered.has(node)) this.asker.ask(node, uid)
     }
     survey.close(node)
     // Until then an answer changes no plan. A host that goes offline, or counts as lost, wakes them too.
@@ -112,8 +118,9 @@ export class Surveys {
 
   /** The queue works in slices, and lets timers run between them. */
   private beginOnceQuiet(key: string, gathering: Gathering, sinceMs: number, size = 0): void {
-    const { clock } = this.parts.env
-    clock.after(0, () => {
+    const { env, roster } = this.parts
+    const { clock } = env
+    clock.after(Math.floor(roster.hosts.length * quietMsPerHost), () => {
       const isOpen = this.gatherings.get(key) === gathering
       if (isOpen && gathering.polls.size > size && clock.now() - sinceMs < gatherMs) {
         return this.beginOnceQuiet(key, gathering, sinceMs, gathering.polls.size)
@@ -124,7 +131,7 @@ export class Surveys {
   }
 
   private begin({ counter, results, polls: gathered }: Gathering): void {
-    const { roster, takeovers, polls, queue } = this.parts
+    const { takeovers, polls, queue } = this.parts
     const current = [...gathered].filter(([uid, poll]) => polls.get(uid) === poll)
     const uids = current.map(([uid]) => uid)
     if (current.length < 2) {
@@ -137,6 +144,18 @@ export class Surveys {
     const question = counter ? { takeover: takeovers.sign(counter, uids), results } : { uids: packUids(uids), results }
     const survey = new Survey(question, current)
     for (const [, poll] of current) poll.way = survey
-    for (const node of survey.takeUnasked(roster)) this.asker.survey(node, survey)
+    this.send(survey)
+  }
+
+  private send(survey: Survey): void {
+    const { env, roster } = this.parts
+    const nodes = survey.takeUnasked(roster)
+    if (nodes.length === 0) return
+    inBackground(env, 'sending a survey', async () => {
+      for (const node of nodes) {
+        this.asker.survey(node, survey)
+        await pause(env.clock, sendGapMs)
+      }
+    })
   }
 }

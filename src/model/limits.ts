@@ -149,7 +149,7 @@ export const limits = {
   page: 256,
   pageBytes: 1 * MiB,
   /** The workloads in one survey. For each job a host reads its disk. */
-  surveyed: 4096,
+  surveyed: 16_384,
   surveyedJobs: 1024,
   takeoversPerAnswer: 4,
   /** What a compressed page of records or log lines expands to. */
