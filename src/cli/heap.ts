@@ -8,14 +8,6 @@ export function keepYoungGenerationSmall(): void {
 }
 
 /**
- * A busy peer would otherwise spend a fifth of its time on collections. It grows only while much survives, and shrinks at
- * rest. A node that prunes jobs keeps it small.
- */
-export function letYoungGenerationGrow({ prunesJobs }: { prunesJobs: boolean }): void {
-  if (!prunesJobs) setFlag('--semi-space-growth-factor=2')
-}
-
-/**
  * Packing and pruning make much garbage, which V8 would otherwise let grow to several times the live heap. A node that
  * prunes jobs expects steady work, under which a peer would double in size, so it collects sooner still.
  */

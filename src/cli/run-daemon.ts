@@ -15,7 +15,7 @@ import { hasCode, messageOf } from '../util/errors.ts'
 import { type Context, exit } from './command.ts'
 import { checkDaemonFlags, type DaemonFlags, readNodeFileAgain } from './daemon-flags.ts'
 import { openDiagnostics } from './diagnostics.ts'
-import { letYoungGenerationGrow, limitHeapGrowth } from './heap.ts'
+import { limitHeapGrowth } from './heap.ts'
 
 /** Runs a node and its API until `stopped` resolves with the name of a signal. `hangUps` yields for each SIGHUP. */
 export async function runDaemon(
@@ -35,8 +35,7 @@ export async function runDaemon(
   const invite = flags.join?.join('')
   const { labels, nodeFile, metrics } = await checkDaemonFlags(flags)
   if (nodeFile.share) requireRootToShare()
-  const heap = { prunesJobs: nodeFile.retain?.jobs !== undefined }
-  limitHeapGrowth(heap)
+  limitHeapGrowth({ prunesJobs: nodeFile.retain?.jobs !== undefined })
   // Loaded first, so that the counting begins as the node does.
   const monitoring = metrics && (await import('../daemon/metrics/server.ts'))
   const starting = startOnLastPort({
@@ -64,7 +63,6 @@ export async function runDaemon(
     if (metricsServer) diagnostics.info({ url: metricsServer.url }, 'serving metrics')
     const api = await serveApi(daemon, routes, nodeFile.share)
     logStartup(daemon, diagnostics)
-    letYoungGenerationGrow(heap)
     void reloadOn(hangUps, daemon)
     await notify('READY=1').catch((error: unknown) =>
       diagnostics.error({}, `cannot tell systemd that the daemon is ready: ${messageOf(error)}`),
