@@ -90,8 +90,8 @@ export const mutants = [
     'censusAsksEveryHost',
     'leaves an unseen slot empty',
     'controller/census',
-    '!poll.answered.has(node)',
-    '!poll.answered.has(node) && Object(this.parts).presence.isOnline(node)',
+    'this.unanswered(origin, custody, poll)',
+    'this.unanswered(origin, custody, poll).filter((node) => Object(this.parts).presence.isOnline(node))',
   ),
   mutant(
     'censusAsksEveryHost: in a survey',

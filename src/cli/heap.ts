@@ -2,7 +2,10 @@
 
 const setFlag = (flag: string): void => process.getBuiltinModule('node:v8').setFlagsFromString(flag)
 
-/** Loading alone would grow the young generation to 32 MB, which V8 then keeps. */
+/**
+ * Loading alone would grow the young generation to 32 MB, which V8 then keeps. Letting it grow after the start saves a busy
+ * owner a fifth of its CPU, but makes its memory swing by those 32 MB.
+ */
 export function keepYoungGenerationSmall(): void {
   setFlag('--semi-space-growth-factor=1')
 }
