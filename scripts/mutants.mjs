@@ -421,6 +421,13 @@ export const mutants = [
     'false',
   ),
   mutant(
+    'a reservation ends as soon as a better one is made',
+    'beats it to a better one',
+    'scheduler/reservations',
+    '[...best, ...replaced]',
+    'best',
+  ),
+  mutant(
     'any timeout fills a gap',
     'fills a gap only',
     'scheduler/reservations',

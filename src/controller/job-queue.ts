@@ -7,7 +7,14 @@ import type { ReadableWorkload } from '../model/workload.ts'
 import { keptForOthers } from '../scheduler/chooser.ts'
 import { awaitedNodes, emptySlots, whyWaiting } from '../scheduler/demand.ts'
 import { queuedAt, queueRank, type Rank, type Standing, withoutUse } from '../scheduler/order.ts'
-import { type Demand, leftoverOf, reserve, type ShortId, shortId } from '../scheduler/reservations.ts'
+import {
+  type Demand,
+  leftoverOf,
+  type OwnReservations,
+  reserve,
+  type ShortId,
+  shortId,
+} from '../scheduler/reservations.ts'
 import type { Situation } from '../scheduler/situation.ts'
 import type { Waiting } from '../scheduler/waiting.ts'
 import { Emitter } from '../util/emitter.ts'
@@ -35,8 +42,9 @@ export interface WaitingJob {
 }
 
 /** A line of this peer's jobs that lack only room. */
-interface Line extends Pick<Demand, 'nodes' | 'reservations' | 'slots'> {
+interface Line extends Pick<Demand, 'nodes' | 'slots'> {
   leader: WaitingJob
+  reservations: OwnReservations
   /** How often it has been passed over since its last start, and since when it has waited after that. */
   passed: number
   sinceMs: number

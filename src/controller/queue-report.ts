@@ -79,9 +79,7 @@ export function readReport(
   const sets = report.nodeSets.map((nodes) => new Set(nodes))
   const demands = report.lines.flatMap((line): Demand[] => {
     const [known, nodes] = [find(line), sets[line.nodes]]
-    const reservations = new Map(
-      line.reservations.map(({ node, inMs }) => [node, { byMs: at(inMs), seenAtMs: heardAtMs }]),
-    )
+    const reservations = new Map(line.reservations.map(({ node, inMs }) => [node, { byMs: at(inMs) }]))
     const { uid, slots } = line
     return known && nodes ? [{ ...known, uid, rank: queueRank(line), slots, nodes, reservations }] : []
   })

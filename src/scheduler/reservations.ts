@@ -1,7 +1,8 @@
 import { withDevicesKept } from '../model/device-fit.ts'
 import { deviceNeedsOf, type Granted } from '../model/devices.ts'
-import { hasRoom, type Needs, whyNoRoom, withInstance } from '../model/fit.ts'
-import type { Facts, Load, NodeId } from '../model/node.ts'
+import { hasRoom, type Needs, shortfall, whyNoRoom, withInstance } from '../model/fit.ts'
+import { limits } from '../model/limits.ts'
+import { type Facts, type Load, type NodeId, noLoad } from '../model/node.ts'
 import type { Template } from '../model/workload.ts'
 import { parseDuration } from '../util/duration.ts'
 import { compareRanks } from '../util/hash.ts'
@@ -33,9 +34,15 @@ export interface Demand {
 export interface Reservation {
   /** When the node is clear at the latest, if the timeouts there tell. */
   byMs?: number
+}
+
+export interface OwnReservation extends Reservation {
+  madeAtMs: number
   /** When it was last seen that the end of the jobs there would make room. */
   seenAtMs: number
 }
+
+export type OwnReservations = ReadonlyMap<ShortId, OwnReservation>
 
 /** Copies of one job on one node, which will give their room back. */
 export interface RunningJob {
@@ -53,6 +60,8 @@ const startMs = 1000
 const mostStarting = 64
 /** A job may show in its host's load before its owner reports it, or after. That must not end a reservation. */
 const doubtMs = 2500
+/** Until the other peers know of a reservation they may still fill its node. So the one that it replaces is kept this long. */
+const overlapMs = 1000
 const never = Number.POSITIVE_INFINITY
 
 /** The longest that a try can hold its room once it has started. */
@@ -113,24 +122,28 @@ export interface Clearable {
   reserved: Needs[]
 }
 
-/** By when there is room at the latest, and how many jobs must end for that. Nothing if their ends would not do. */
+/**
+ * By when there is room at the latest, and how many jobs must end for that. Nothing if their ends would not do. A job that
+ * was just sent, or has just ended, is not in the host's load. So the jobs that are left must leave room by themselves, too.
+ */
 function clearing({ host: { facts, load }, running, reserved }: Clearable, needs: Needs): [number, number] | undefined {
-  const fits = (left: Load): boolean =>
-    hasRoom(
-      facts,
-      reserved.reduce((sum, other) => withRoomKept(facts, sum, other), left),
-      needs,
-    )
   let [left, byMs, ended] = [load, 0, 0]
+  let jobsLeft = noLoad
+  for (const job of running)
+    for (let copy = 0; copy < job.count; copy++) jobsLeft = withInstance(jobsLeft, job.needs, 1)
+  const withReserved = (base: Load): Load => reserved.reduce((sum, other) => withRoomKept(facts, sum, other), base)
+  const fits = (): boolean =>
+    !shortfall(facts?.capacity ?? {}, jobsLeft, needs) && hasRoom(facts, withReserved(left), needs)
   for (const job of running.toSorted((a, b) => compareRanks([a.endsByMs ?? never], [b.endsByMs ?? never]))) {
     for (let copy = 0; copy < job.count; copy++) {
-      if (fits(left)) return [byMs, ended]
+      if (fits()) return [byMs, ended]
       left = withInstance(left, job.needs, -1, job.devices)
+      jobsLeft = withInstance(jobsLeft, job.needs, -1)
       byMs = job.endsByMs ?? never
       ended++
     }
   }
-  return fits(left) ? [byMs, ended] : undefined
+  return fits() ? [byMs, ended] : undefined
 }
 
 /** The nodes that are sure to be clear soonest. Failing that it keeps those that it has, or none would ever be clear. */
@@ -138,20 +151,25 @@ export function reserve(
   needs: Needs,
   nodes: Clearable[],
   count: number,
-  before: Demand['reservations'] | undefined,
+  before: OwnReservations | undefined,
   nowMs: number,
-): Demand['reservations'] {
+): OwnReservations {
   const ranked = nodes.flatMap((one) => {
     const node = shortId(one.host.id)
     const old = before?.get(node)
     const found = clearing(one, needs)
     if (!found && (!old || nowMs - old.seenAtMs > doubtMs)) return []
     const [byMs, ended] = found ?? [old?.byMs ?? never, 1]
-    const reservation = found || !old ? { byMs: byMs === never ? undefined : byMs, seenAtMs: nowMs } : old
+    const madeAtMs = old?.madeAtMs ?? nowMs
+    const reservation = found || !old ? { byMs: byMs === never ? undefined : byMs, madeAtMs, seenAtMs: nowMs } : old
+    const isRecent = nowMs - madeAtMs < overlapMs
     // A node that has room and is not ready may be halted, and so is sure of nothing.
     const isSure = ended > 0 || one.host.load.ready !== false
-    return { node, reservation, rank: [isSure ? byMs : never, Number(!old), isSure ? ended : never, node] }
+    const rank = [isSure ? byMs : never, Number(!old), Number(isRecent), isSure ? ended : never, node]
+    return { node, reservation, old, isRecent, rank }
   })
-  const best = ranked.sort((a, b) => compareRanks(a.rank, b.rank)).slice(0, count)
-  return new Map(best.map(({ node, reservation }) => [node, reservation]))
+  const best = ranked.sort((a, b) => compareRanks(a.rank, b.rank)).splice(0, count)
+  const replaced = ranked.filter(({ old }) => old).slice(0, best.filter(({ isRecent }) => isRecent).length)
+  const kept = [...best, ...replaced].slice(0, limits.reservations)
+  return new Map(kept.map(({ node, reservation }) => [node, reservation]))
 }

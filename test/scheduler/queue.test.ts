@@ -5,6 +5,7 @@ import { limits } from '../../src/model/limits.ts'
 import { parseSpec } from '../../src/model/spec-rules.ts'
 import type { Template } from '../../src/model/workload.ts'
 import { EndedUse, halfLifeMs, nodeShareOf, useOf } from '../../src/scheduler/recent-use.ts'
+import { reserve } from '../../src/scheduler/reservations.ts'
 import { decode, encode } from '../../src/wire/codec.ts'
 import { reportQueue } from '../../src/wire/queue.ts'
 
@@ -29,13 +30,27 @@ test('use halves each hour, ends at nothing, and is kept for the accounts with t
   expect(ended.with([], 24 * halfLifeMs).size).toBe(0)
 })
 
+test("a job that is not in its host's load yet makes the node seem no sooner clear", () => {
+  const load = { seq: 1, used: { cpu: 1000 }, ports: [], instances: 1, system: 0, exclusive: false }
+  const host = { id: 'a', facts: { capacity: { cpu: 4000 } }, load }
+  const small = { needs: needs({ resources: { cpu: 1 } }), count: 1 }
+  const clearBy = (endsByMs?: number) => {
+    const running = [
+      { ...small, endsByMs },
+      { ...small, endsByMs: 5000, sent: true },
+    ]
+    return reserve(needs({ resources: { cpu: 4 } }), [{ host, running, reserved: [] }], 1, undefined, 0).get('a')
+  }
+  expect([clearBy(), clearBy(9000)]).toMatchObject([{ byMs: undefined }, { byMs: 9000 }])
+})
+
 test("a report of any queue can be read, and one account's lines crowd out no other's", () => {
   const hex = (at: number, length: number) => at.toString(16).padStart(length, '0')
   const template = { hash: hex(1, 24), needs: needs({}) } as Template
   const lines = Array.from({ length: 300 }, (_, at): OwnDemand => {
     const nodes = Array.from({ length: 64 }, (_, node) => hex(at + node, 12))
     const standing = { uid: hex(at, 32), priority: 0, use: 0, time: at, rank: [], account: at < 299 ? 'ann' : 'bob' }
-    const reservations = new Map(nodes.map((node) => [node, { byMs: 5000, seenAtMs: 0 }]))
+    const reservations = new Map(nodes.map((node) => [node, { byMs: 5000 }]))
     return { ...standing, template, slots: 10_000, nodes: new Set(nodes), reservations }
   })
   const job = { uid: hex(1, 32), template: template.hash, needs: template.needs, count: 1, sent: false }

@@ -65,6 +65,32 @@ export const queue: Scenarios = {
     await q.expectNoStarvation('large', 3000, (at) => small(`small-${at}`))
   },
 
+  async 'a large job keeps its node when a job with no timeout beats it to a better one'() {
+    const [s, q, n1, n2, , , n5] = await cluster(gpuHost('b'), { role: 'peer' })
+    await q.apply(n1, { name: 'last', user: 'ann', runMs: 5000, zone: 'a' })
+    await q.apply(n1, { name: 'timed', user: 'ann', runMs: 20_000, timeoutMs: 21_000, gpus: 3, zone: 'b' })
+    await q.apply(n5, { name: 'open', user: 'ann', runMs: 3000, zone: 'b' })
+    await q.apply(n2, { name: 'large', user: 'bob', runMs: 100, gpus: 4 })
+    await s.pass(100)
+    // One takes the room that `open` leaves, before its peer hears that n4 is now sure to be clear.
+    await q.apply(n1, { name: 'small', user: 'ann', runMs: 20_000, replicas: 4 })
+    await s.pass(4000)
+    deepEqual([q.startsOf('small').length, (await list(s, n2, 'large')).jobs[0].reserved], [1, ['n3']])
+    await started(s, q, 'large', 1500)
+  },
+
+  async 'a large job gives up its node for one that is sure to be clear'() {
+    const [s, q, n1, n2] = await cluster(gpuHost('b'))
+    await q.apply(n1, { name: 'endless', user: 'ann', runMs: 60_000, zone: 'a' })
+    await q.apply(n1, { name: 'timed', user: 'ann', runMs: 20_000, timeoutMs: 21_000, gpus: 3, zone: 'b' })
+    await q.apply(n1, { name: 'open', user: 'ann', runMs: 3000, zone: 'b' })
+    await q.apply(n2, { name: 'large', user: 'bob', runMs: 100, gpus: 4 })
+    await s.pass(100)
+    await q.apply(n1, { name: 'small', user: 'ann', runMs: 60_000, zone: 'a' })
+    await started(s, q, 'small', 5100)
+    deepEqual((await list(s, n2, 'large')).jobs[0].reserved, ['n4'])
+  },
+
   async 'a small job fills a gap only if its timeout shows that it delays nobody'() {
     const [s, q, n1, n2] = await cluster()
     await q.apply(n1, { name: 'long', user: 'ann', runMs: 9000, timeoutMs: 10_000 })
