@@ -68,3 +68,8 @@ export function exitStatusOf(error: unknown): number {
 export function nameOf({ usage }: Described): string {
   return usage.split(' ')[0] ?? usage
 }
+
+/** A command line without its flags, which begins with the command's name. */
+export function commandWords(words: string[]): string[] {
+  return words.filter((word, at) => !word.startsWith('-') && words[at - 1] !== '--dir')
+}

@@ -1,11 +1,11 @@
 #!/usr/bin/env node
-import { exitStatusOf } from './command.ts'
+import { commandWords, exitStatusOf } from './command.ts'
 import { allCommands, commands, taskOf } from './commands/index.ts'
 import { runProgram } from './program.ts'
 import { endOnClosedPipe, flushed, printError } from './terminal.ts'
 
 const words = process.argv.slice(2)
-const name = words.find((word, at) => !word.startsWith('-') && words[at - 1] !== '--dir') ?? ''
+const [name = ''] = commandWords(words)
 const helpFirst = words.slice(0, words.indexOf(name)).some((word) => word === '-h' || word === '--help')
 const load = Object.hasOwn(commands, name) && !helpFirst ? commands[name] : undefined
 

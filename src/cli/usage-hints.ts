@@ -1,5 +1,5 @@
 import { BerthError } from '../util/errors.ts'
-import type { Command } from './command.ts'
+import { type Command, commandWords } from './command.ts'
 
 // Remedies for command lines that would be right in Docker or kubectl, or that are near to right here.
 
@@ -32,7 +32,7 @@ export function withHint(refusal: string, words: string[]): string {
 }
 
 function hintFor(refusal: string, words: string[]): string | undefined {
-  const [first = '', second] = words.filter((word, at) => !word.startsWith('-') && words[at - 1] !== '--dir')
+  const [first = '', second] = commandWords(words)
   if (refusal.includes('unknown command')) return equivalents.get(`${first} ${second}`) ?? equivalents.get(first)
   if (refusal.includes('too many arguments')) {
     if (first === 'nodes' || first === 'devices') return `To change one, see: berth ${first.slice(0, -1)} --help`

@@ -1,5 +1,7 @@
 import { existsSync } from 'node:fs'
 import { join } from 'node:path'
+import { listProcesses } from '../../src/supervisor/processes.ts'
+import { readText } from '../../src/system/files.ts'
 import { runTool } from '../../src/system/programs.ts'
 import type { TestNode } from '../support/node.ts'
 import { image, PodmanStore } from '../support/podman-store.ts'
@@ -31,11 +33,20 @@ export class Engine {
     const format = '--format={{.Pid}} {{.Names}} {{.State}}'
     const listed = await runTool([...this.store.engine, 'ps', '--all', '--external', format])
     const copies = node.processes().map(({ pid }) => `${pid}`)
+    const ids = await runTool([...this.store.engine, 'ps', '--all', '--quiet', '--no-trunc'])
+    const unknown = (await this.monitored()).filter((id) => !ids.includes(id))
     return listed
       .split('\n')
       .filter(Boolean)
       .map((line) => line.split(' '))
       .filter(([pid]) => !copies.includes(pid))
       .map(([, name, state]) => `${node.name} has left the container ${name} behind (${state})`)
+      .concat(unknown.map((id) => `${node.name} has left the processes of a removed container behind: ${id}`))
+  }
+
+  /** The containers of this store that have a conmon, whether or not podman knows of them. */
+  private async monitored() {
+    const bundle = new RegExp(`\0-b\0${this.store.home}/root/vfs-containers/(\\w+)/`)
+    return (await listProcesses()).flatMap(({ pid }) => bundle.exec(readText(`/proc/${pid}/cmdline`) ?? '')?.[1] ?? [])
   }
 }

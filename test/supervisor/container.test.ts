@@ -10,6 +10,7 @@ import type { ImagePin } from '../../src/model/image.ts'
 import { argvOf } from '../../src/model/template.ts'
 import { removeContainerFiles } from '../../src/supervisor/container/files.ts'
 import { describeContainer } from '../../src/supervisor/container/flags.ts'
+import { inspect } from '../../src/supervisor/processes.ts'
 import { uptimeMs } from '../../src/system/boot.ts'
 import { tempFolder } from '../adapters/folders.ts'
 import { launchOf, runtimeContract } from '../contract/runtime.ts'
@@ -300,6 +301,28 @@ describe.skipIf(lacksPodman)('containers (need root, podman and busybox-static)'
       `mount -t tmpfs run /run && mkdir -p /run/systemd/system /run/lock && PATH=${tools}:$PATH`,
     )
     expect((await node.run(inImage('true'))).exit).toMatchObject({ reason: 'Unknown', interrupted: true, code: 0 })
+  })
+
+  test('a supervisor that dies as podman starts a container leaves no process that podman does not know', async () => {
+    const { engine, runFlags } = settings()
+    const [runtime, created] = ['runtime', 'created'].map((name) => join(tempFolder(), name))
+    const script = `runc "$@" || exit\ncase " $* " in *' create '*) echo "$*" >${created}; exec sleep 600; esac`
+    writeFileSync(runtime, `#!/bin/sh\n${script}\n`, { mode: 0o755 })
+    const stalling = engine.map((word) => (word === '--runtime=runc' ? `--runtime=${runtime}` : word))
+    const node = nodeWith({ containers: { runFlags, engine: stalling } })
+    const launch = inImage(forever)
+    node.started(launch).catch(() => {})
+    await until(() => existsSync(created) && readFileSync(created, 'utf8').endsWith('\n'))
+    const id = readFileSync(created, 'utf8').trim().split(' ').at(-1) as string
+    onTestFinished(() => void execFileSync('runc', ['delete', '--force', id]))
+    const { pid } = JSON.parse(execFileSync('runc', ['state', id], { encoding: 'utf8' }))
+    const monitor = inspect(pid)?.parent as number
+    expect([isRunning(pid), isRunning(monitor)]).toEqual([true, true])
+    node.runtime.close()
+    node.signalSupervisor('SIGKILL')
+    expect(await node.restart().wait(launch)).toMatchObject({ reason: 'Unknown' })
+    await until(() => !isRunning(pid) && !isRunning(monitor))
+    expect(containers()).toBe('')
   })
 
   test('a leased container is killed when daemon and supervisor are both gone', async () => {

@@ -7,6 +7,7 @@ import type { ContainerLocator, Handle, RunLocator } from '../locator.ts'
 import { isAlive, signalProcess } from '../processes.ts'
 import type { Engine } from '../protocol.ts'
 import { runEngine } from './engine.ts'
+import { endHalfStarted } from './half-started.ts'
 import { removeStaged } from './new-volumes.ts'
 
 export interface ContainerState {
@@ -77,10 +78,11 @@ export class Container implements Handle {
   }
 
   async release(): Promise<void> {
-    const { engine, scratch, staging, holder } = this.container
+    const { engine, scratch, staging, holder, init } = this.container
     for (const folder of [scratch, this.locator.secrets]) if (folder) await rm(folder, { recursive: true, force: true })
     for (const name of [this.locator.mark, ...(holder ? [holder] : [])])
       await removeContainer(engine, name).catch(() => writeFileSync(unremovedFlag(this.dir), ''))
+    if (!this.attached && !init) await endHalfStarted(this.locator.mark)
     if (staging) await removeStaged(staging, (args) => runEngine(engine, args), [])
   }
 }
