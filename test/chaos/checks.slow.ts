@@ -146,6 +146,10 @@ test.skipIf(lacksPodman)('a container counts as a copy while it runs, and after 
   expect(tally.overlaps()).toHaveLength(1)
   engine.store.podman('stop', '--time=0', 'stray')
   expect(await engine.checkContainers(n2)).toEqual(saying('n2 has left the container stray behind'))
+  const bundle = `${engine.store.home}/root/vfs-containers/abc/userdata`
+  const monitor = spawn('sh', ['-c', 'read line', '-b', bundle])
+  onTestFinished(() => void monitor.kill())
+  expect((await engine.checkContainers(n2)).at(-1)).toMatch(/processes of a removed container behind: abc/)
 })
 
 test('a daemon that leaks memory, descriptors and timers is not called flat', async () => {
