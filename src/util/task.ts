@@ -30,6 +30,8 @@ export class Task {
 
   private async run(): Promise<void> {
     this.cancel?.()
+    // It holds the last error, and with its stack the request that failed.
+    this.cancel = undefined
     try {
       await this.task()
       this.failures = 0

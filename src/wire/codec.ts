@@ -11,8 +11,13 @@ const packr = new Packr({ ...plain, useToJSON: false, variableMapSize: true, enc
 const unpackr = new Unpackr(plain)
 const copyingUnpackr = new Unpackr({ ...plain, copyBuffers: true })
 
+/** msgpackr's buffer grows a little whenever a value passes its end, and never shrinks. Each slice that is kept holds all of it. */
+const bufferBytes = { first: 8192, most: 256 * 1024 }
+
 export function encode(value: unknown): Uint8Array {
-  return packr.pack(withoutUndefined(value))
+  const bytes = packr.pack(withoutUndefined(value))
+  if (bytes.buffer.byteLength > bufferBytes.most) packr.useBuffer(Buffer.allocUnsafeSlow(bufferBytes.first))
+  return bytes
 }
 
 /**

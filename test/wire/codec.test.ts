@@ -146,3 +146,9 @@ describe('bytes from another node', () => {
     )
   })
 })
+
+test('a large message leaves no large buffer for the small ones after it to keep alive', () => {
+  const large = encode({ bytes: Buffer.alloc(1e6, 7) })
+  expect(encode({ small: true }).buffer.byteLength).toBeLessThan(100_000)
+  expect(decodeTrusted<{ bytes: Buffer }>(large).bytes.equals(Buffer.alloc(1e6, 7))).toBe(true)
+})
