@@ -170,8 +170,12 @@ export const rollouts: Scenarios = {
     env.HEALTH = 'good'
     await s.until(() => versions(s) === '22')
     await s.pass(60_000)
+    // A stand-in that finds every slot healthy would end the old update anyway.
+    env.HEALTH = 'bad'
+    await s.pass(17_000)
+    match(await s.message(n1, 'web'), /unhealthy|health check/)
     n1.crash()
-    await s.pass(20_000)
+    await s.pass(45_000)
     const { generation, epoch } = await s.get(n3, 'web')
     deepEqual([versions(s), generation, epoch], ['22', 2, 1])
   },
