@@ -54,14 +54,25 @@ export async function moveVolumes(s: Stage): Promise<void> {
     s.note(on.name, 'the user cancels the move')
     return moverOn(on).cancel({ name: 'data' })
   }
+  /** Few moves last until the user's next request. */
+  const moveAndCancel = (on: Machine) => {
+    const canceller = dice.pick(peers)
+    s.scheduler.after(
+      dice.between(0, 2500),
+      canceller.life,
+      () => canceller.node && cancel(canceller).catch(allowRefusal),
+    )
+    return move(on, dice.pick(hosts))
+  }
   const faults = new Faults(s, dice.pick([1, 2, 4]))
   faults.start()
   for (const untilMs = s.nowMs + faultsMs; s.nowMs < untilMs; await s.pass(dice.between(100, 5000))) {
     const on = dice.pick(peers)
     if (!on.node || (on.life?.frozenUntilMs ?? 0) > s.nowMs) continue
     const request = dice.weighted<() => Promise<unknown>>([
-      [5, () => move(on, dice.pick(hosts))],
-      [2, () => cancel(on)],
+      [3, () => move(on, dice.pick(hosts))],
+      [3, () => moveAndCancel(on)],
+      [1, () => cancel(on)],
       [1, () => setPassword(on)],
     ])
     request().catch(allowRefusal)
