@@ -80,9 +80,10 @@ export class Container implements Handle {
   async release(): Promise<void> {
     const { engine, scratch, staging, holder, init } = this.container
     for (const folder of [scratch, this.locator.secrets]) if (folder) await rm(folder, { recursive: true, force: true })
-    for (const name of [this.locator.mark, ...(holder ? [holder] : [])])
+    for (const name of [this.locator.mark, ...(holder ? [holder] : [])]) {
       await removeContainer(engine, name).catch(() => writeFileSync(unremovedFlag(this.dir), ''))
-    if (!this.attached && !init) await endHalfStarted(this.locator.mark)
+      if (!this.attached && !init) await endHalfStarted(name)
+    }
     if (staging) await removeStaged(staging, (args) => runEngine(engine, args), [])
   }
 }
