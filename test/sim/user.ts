@@ -204,7 +204,9 @@ export class User {
     const { dice } = this.world
     const usual = this.shapes.get(name) as Input
     // Slow stops and hooks can outlast the usual short deadline, and a mend would then be rolled back for ever.
-    const shape = mayBeBad ? usual : { ...usual, update: { ...(usual.update as object), deadline: '1m' } }
+    // So can a large spec that shares a slow line with its own replication.
+    const deadline = this.onSlowLine ? '5m' : '1m'
+    const shape = mayBeBad ? usual : { ...usual, update: { ...(usual.update as object), deadline } }
     const bad = mayBeBad && shape.kind !== 'job' && dice.chance(0.15)
     const serve = dice.pick([['serve', '1'], ['serve', '1'], ['serve', '1500'], ['stubborn']])
     const work = ['exit', dice.pick(['0', '0', '0', '1']), dice.pick(['1', '1', '800', '5000'])]
