@@ -26,7 +26,7 @@ import type { Presence } from './presence.ts'
 import { isRepeatable, RememberedCalls, repeatKey } from './repeats.ts'
 import type { Roster } from './roster.ts'
 import type { Server } from './server.ts'
-import { callTimeoutMs, onStall } from './timeouts.ts'
+import { arrivalsOn, callTimeoutMs, onStall } from './timeouts.ts'
 import type { Positions } from './witness/positions.ts'
 
 export interface Reply<Answer> {
@@ -200,8 +200,9 @@ export class Caller {
       }
       // Which call a partial frame answers is not known yet, so it counts for all that it may answer or hold up.
       const received = priority === 'bulk' ? 'receivedBulkBytes' : 'receivedControlBytes'
+      const arrivals = state && arrivalsOn(state.link, () => state.link[received])
       const progress = (): number =>
-        exchange?.progress() ?? (sent.pending ? sent.progress + 1 : 0) + (state?.link[received] ?? 0)
+        exchange?.progress() ?? (sent.pending ? sent.progress + 1 : 0) + (arrivals?.() ?? 0)
       const cancel = onStall(this.env.clock, { timeoutMs: () => callTimeoutMs(state), progress }, (waitedMs) =>
         finish(new BerthError('no-answer', `${name} did not answer within ${Math.round(waitedMs / 1000)} s`)),
       )

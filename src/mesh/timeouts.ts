@@ -1,4 +1,4 @@
-import { timing } from '../model/limits.ts'
+import { limits, timing } from '../model/limits.ts'
 import type { Cancel, Clock } from '../util/clock.ts'
 import type { Link } from './network.ts'
 
@@ -6,6 +6,8 @@ import type { Link } from './network.ts'
 const roundTripsPerCall = 4
 /** About what each stream may send before a waiting message has its turn. */
 const turnBytes = 2048
+/** A link that is full has a longer round trip than this, since its pacing leaves a queue. */
+const unqueuedRoundTripMs = 100
 
 /** The link's round trip as time-outs count it. It is capped, because the other side can inflate it. */
 export function roundTripOf(link: Pick<Link, 'roundTripMs'>): number {
@@ -29,6 +31,20 @@ export function afterPendingInput(clock: Clock, run: () => void): Cancel {
     cancel = clock.after(0, run)
   })
   return () => cancel()
+}
+
+/**
+ * Gives a number that changes if `receivedBytes` has grown since the last look. A few bytes on a link with no queue do not
+ * count: they hold up no answer, and other calls would otherwise keep a lost one open.
+ */
+export function arrivalsOn(link: Pick<Link, 'roundTripMs'>, receivedBytes: () => number): () => number {
+  let [seenBytes, arrivals] = [receivedBytes(), 0]
+  return () => {
+    const leastBytes = (link.roundTripMs ?? unqueuedRoundTripMs) < unqueuedRoundTripMs ? limits.smallFrameBytes : 1
+    if (receivedBytes() - seenBytes >= leastBytes) arrivals++
+    seenBytes = receivedBytes()
+    return arrivals
+  }
 }
 
 export interface Watched {

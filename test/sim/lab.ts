@@ -1,4 +1,3 @@
-import { timing } from '../../src/model/limits.ts'
 import { BerthError } from '../../src/util/errors.ts'
 import { Faults } from './faults.ts'
 import type { Machine } from './machine.ts'
@@ -6,8 +5,6 @@ import { specOf, type World } from './world.ts'
 
 const faultsMs = 40_000
 const restMs = 400_000
-/** Longer than a call's time-out, or the hosts' answers to each look would count as progress of a call whose frame was lost. */
-const lookMs = 3 * timing.callMs
 const boards = ['rpi4-a', 'rpi4-b', 'rpi3-a']
 
 export const isLabSeed = (seed: number): boolean => seed % 20 === 17
@@ -73,7 +70,7 @@ export async function runLab(world: World): Promise<void> {
   for (const lab of labs) lab.reload(labFile(boards, hooks, nodeHooks))
 
   for (const deadlineMs = world.nowMs + restMs; ; ) {
-    await world.pass(lookMs)
+    await world.pass(3000)
     const why = await unrest(world, peers[0], labs)
     if (!why) return
     if (world.nowMs > deadlineMs) world.fail(`${restMs / 1000} s after the faults stopped, ${why}`)

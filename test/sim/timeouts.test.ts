@@ -22,7 +22,8 @@ async function heldCall(measured = {}) {
     held = frame
     return outgoing
   }
-  for (const [name, value] of Object.entries(measured)) Object.defineProperty(link, name, { value })
+  for (const [name, value] of Object.entries(measured))
+    Object.defineProperty(link, name, { get: () => value, set() {} })
   const startedAtMs = world.nowMs
   // Large enough to leave in pieces.
   const workloads = [{ uid: 'a'.repeat(32), decisions: Array(200).fill('b'.repeat(24)), generation: 0, results: 0 }]
@@ -56,10 +57,22 @@ test('bulk that keeps arriving does not keep a control call open', async () => {
   const { world, ended } = await heldCall()
   const [peer, worker] = world.machines
   const { link } = peer.berth.mesh.links.best(worker.identity.id)
-  for (let second = 0; second < 10; second++) await world.pass(1000).then(() => link.receivedBulkBytes++)
+  for (let second = 0; second < 10; second++) await world.pass(1000).then(() => (link.receivedBulkBytes += 100_000))
   const { code, ms } = await world.finish(ended)
   expect(code).toBe('no-answer')
   expect(ms).toBeLessThan(100 + 2 * timing.callMs)
+})
+
+test.each([
+  [3, 500, false],
+  [3, 5000, true],
+  [200, 1, true],
+])('with a round trip of %d ms, %d bytes a second keep a call open: %s', async (roundTripMs, bytes, staysOpen) => {
+  const { world, ended } = await heldCall({ roundTripMs })
+  const [peer, worker] = world.machines
+  const { link } = peer.berth.mesh.links.best(worker.identity.id)
+  for (let second = 0; second < 20; second++) await world.pass(1000).then(() => (link.receivedControlBytes += bytes))
+  expect((await world.finish(ended)).ms > 20_000).toBe(staysOpen)
 })
 
 test('a call that advances for ever is still bounded', async () => {
