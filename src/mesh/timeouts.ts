@@ -34,16 +34,17 @@ export function afterPendingInput(clock: Clock, run: () => void): Cancel {
 }
 
 /**
- * Gives a number that changes if `receivedBytes` has grown since the last look. A few bytes on a link with no queue do not
+ * Counts the bytes that have arrived, look by look. A few bytes on a link with no queue do not
  * count: they hold up no answer, and other calls would otherwise keep a lost one open.
  */
 export function arrivalsOn(link: Pick<Link, 'roundTripMs'>, receivedBytes: () => number): () => number {
-  let [seenBytes, arrivals] = [receivedBytes(), 0]
+  let [seenBytes, countedBytes] = [receivedBytes(), 0]
   return () => {
     const leastBytes = (link.roundTripMs ?? unqueuedRoundTripMs) < unqueuedRoundTripMs ? limits.smallFrameBytes : 1
-    if (receivedBytes() - seenBytes >= leastBytes) arrivals++
-    seenBytes = receivedBytes()
-    return arrivals
+    const newBytes = receivedBytes() - seenBytes
+    seenBytes += newBytes
+    if (newBytes >= leastBytes) countedBytes += newBytes
+    return countedBytes
   }
 }
 

@@ -75,6 +75,16 @@ test.each([
   expect((await world.finish(ended)).ms > 20_000).toBe(staysOpen)
 })
 
+test('a call stays open when its request leaves and its answer begins within one time-out', async () => {
+  const { world, ended, outgoing } = await heldCall()
+  const [peer, worker] = world.machines
+  const { link } = peer.berth.mesh.links.best(worker.identity.id)
+  await world.pass(1.5 * timing.callMs)
+  outgoing.pending = false
+  link.receivedControlBytes += 5000
+  expect((await world.finish(ended)).ms).toBeGreaterThan(2.5 * timing.callMs)
+})
+
 test('a call that advances for ever is still bounded', async () => {
   const { ended, advance } = await heldCall()
   await advance(timing.longestCallMs + 2000)
