@@ -584,4 +584,10 @@ export const mutants = [
     'mesh/witness/publisher',
     'if (head.size > base.size) await this.offered.note(node, [base.size, head.size])',
   ),
+  mutant(
+    'an empty slot keeps its share of a quota while it waits',
+    'keeps none from others',
+    'scheduler/planner',
+    "if (reason !== 'Census' && !replacing) budget?.release(slot)",
+  ),
 ]

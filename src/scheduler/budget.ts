@@ -87,6 +87,12 @@ export class Budget implements QuotaUsage {
     this.grow(slot, overlaps ? plus : larger, shareOf(template.needs))
   }
 
+  /** For an empty slot that may not be filled. If it kept its share, two such could wait for each other for ever. */
+  release(slot: string): void {
+    this.total = minus(this.total, this.shares.get(slot) ?? noShare)
+    this.shares.delete(slot)
+  }
+
   private whyUnknown(more: Share): Denial | undefined {
     const unknown = this.state.allowances.find(
       ({ limits, awaited }) => awaited.length > 0 && runningLimits(limits).some(([kind]) => amountOf(more, kind) > 0),

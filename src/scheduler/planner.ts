@@ -188,7 +188,7 @@ class Planner {
     }
     // Before a node is sought, so that work which may not start reserves none.
     const denial = budget?.whyNot(slot, own ? draft.templateFor(own) : (hold?.fallback ?? situation.workload.template))
-    if (denial) return { ...empty, ...this.deny(name, denial) }
+    if (denial) return { ...empty, ...this.deny(slot, denial, replacing) }
     // Once one slot finds no node, the rest need not look.
     const choice = plan.noNode ?? draft.chooser.choose(own?.id)
     if (!isCandidate(choice)) {
@@ -205,7 +205,7 @@ class Planner {
     const { host, template, avoid } = choice
     // A node outside the stages so far gets another spec than the one that was asked about.
     const stagedDenial = budget?.whyNot(slot, template)
-    if (stagedDenial) return { ...empty, ...this.deny(name, stagedDenial) }
+    if (stagedDenial) return { ...empty, ...this.deny(slot, stagedDenial, replacing) }
     budget?.take(slot, template)
     draft.chooser.take(choice)
     plan.place.push({ slot, node: host.id, try: nextTry, template, avoid })
@@ -217,10 +217,14 @@ class Planner {
       : placing
   }
 
-  private deny(name: string, { reason, message }: Denial): Pick<SlotPlan, 'state' | 'remark' | 'excused'> {
-    this.draft.plan.waitsForCapacity ||= reason !== 'QuotaForbids'
-    if (reason !== 'QuotaForbids') this.draft.plan.waitingSlots++
-    const remark = { reason, message: `${name}: ${message}` }
+  private deny(slot: string, denial: Denial, replacing: boolean): Pick<SlotPlan, 'state' | 'remark' | 'excused'> {
+    const { plan, budget } = this.draft
+    const { reason, message } = denial
+    plan.waitsForCapacity ||= reason !== 'QuotaForbids'
+    if (reason !== 'QuotaForbids') plan.waitingSlots++
+    // A copy on a lost host may come back.
+    if (reason !== 'Census' && !replacing) budget?.release(slot)
+    const remark = { reason, message: `${this.draft.nameSlot(slot)}: ${message}` }
     // The update of the other slots may be what makes room.
     return { state: reason === 'Census' ? 'working' : 'troubled', remark, excused: reason === 'QuotaExceeded' }
   }

@@ -163,6 +163,19 @@ export const quotas: Scenarios = {
     equal((await s.conditions(n1, 'a-web')).Ready, 'True Healthy')
   },
 
+  async 'an empty slot that has no room for its next copy keeps none from others'() {
+    const [s, n1] = await mesh('peer')
+    await set(s, n1, { cpu: 1 })
+    const specs = ['a-web', 'a-api'].map((name) => ({ name, command: ['stubborn'], stopGrace: '3s' }))
+    for (const spec of specs) await s.deploy(n1, { ...spec, ...cores(0.5) })
+    for (const { name } of specs) await s.change(n1, name, 'restart')
+    await s.pass(1000)
+    for (const spec of specs) await s.apply(n1, { ...spec, ...cores(0.75) })
+    await s.pass(10_000)
+    const [{ used, waiting }] = await list(s, n1)
+    deepEqual([live(s), used.cpu, used.instances, waiting], [1, 750, 1, 1])
+  },
+
   async 'slots that wait do not hold up the update that makes room for them'() {
     const [s, n1] = await mesh('peer')
     await set(s, n1, { cpu: 1 })
