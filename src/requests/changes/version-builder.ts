@@ -162,12 +162,12 @@ export class VersionBuilder {
     // One that is stored already keeps its meaning, and its author is warned.
     const ambiguity = spec.timezone && spec.timezone !== existing?.template?.spec.timezone && ambiguityOf(spec.timezone)
     if (ambiguity) throw new BerthError('invalid', `${name}: ${ambiguity}`)
-    if (existing?.version.spec !== canonicalJson(spec)) this.requireReaders(spec)
     if (!existing) return this.create(spec, user)
     const recreates = recreate && this.whyRecreate(existing, spec)
-    if (!recreates) return this.update(this.changeable(existing), spec, options)
-    this.requireReaders(spec)
-    return { ...this.create(spec, user), recreates }
+    if (recreates) return { ...this.create(spec, user), recreates }
+    // The names in its "nodes" are not looked up again, since one may have been forgotten.
+    if (existing.version.spec !== canonicalJson(spec)) this.requireReaders(spec, existing.origin.nodes)
+    return this.update(this.changeable(existing), spec, options)
   }
 
   private update(workload: ReadableWorkload, spec: Spec, { user, rerun }: DraftOptions): Draft {
@@ -236,11 +236,10 @@ export class VersionBuilder {
   }
 
   /** A node of an earlier release can neither own nor run a spec with a field that it does not know. */
-  private requireReaders(spec: Spec): void {
+  private requireReaders(spec: Spec, pinned: NodeId[] | undefined): void {
     const { roster, directory } = this.components
     const used = [...laterFields(spec)]
     if (used.length === 0) return
-    const pinned = this.resolve(spec)
     const readers = roster.members.filter(
       (member) => member.role === 'peer' || (isHost(member) && (pinned?.includes(member.id) ?? true)),
     )
@@ -251,6 +250,8 @@ export class VersionBuilder {
   private create(spec: Spec, user: string | undefined): Draft {
     const { catalog, roster, presence } = this.components
     const { name, kind, onLost } = spec
+    const nodes = this.resolve(spec)
+    this.requireReaders(spec, nodes)
     const nonce = randomId(this.components.env.random, 16)
     const origin: Origin = {
       name,
@@ -258,7 +259,7 @@ export class VersionBuilder {
       onLost,
       nonce,
       scheduled: spec.schedule !== undefined,
-      nodes: this.resolve(spec),
+      nodes,
       incarnation: catalog.nextIncarnation(name),
       time: Math.floor(this.components.env.clock.wall()),
       // One owner counts a quota exactly, where several could overshoot it.

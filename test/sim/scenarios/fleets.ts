@@ -28,6 +28,19 @@ function breakBoxes(s: Stage, ...names: string[]): void {
 }
 
 export const fleets: Scenarios = {
+  async 'a workload that lists a forgotten node can be updated, also with a field that needs upgraded nodes'() {
+    const [s, n1, n2] = await mesh('peer', 'worker', 'worker')
+    const web = { name: 'web', nodes: ['n2', 'n3'] }
+    await s.deploy(n1, web)
+    n2.destroy()
+    await s.pass(15_000)
+    await s.finish(n1.berth.maintenance.forget('n2', {}))
+    await s.apply(n1, { ...web, replicas: 2, update: { parallel: '50%' } })
+    await s.pass(10_000)
+    deepEqual(s.running('web'), ['n3', 'n3'])
+    await rejects(s.apply(n1, { ...web, name: 'api' }), { code: 'not-found', message: /in "nodes"/ })
+  },
+
   async 'percentages and maxFailures are refused while a host would not know them'() {
     const [s, n1, n2] = await mesh('peer', 'worker')
     const { directory, messageSigner, id } = n2.berth.mesh
