@@ -590,4 +590,18 @@ export const mutants = [
     'scheduler/planner',
     "if (reason !== 'Census' && !replacing) budget?.release(slot)",
   ),
+  mutant(
+    'every peer fetches a long record across the slow line',
+    'behind 64 kbit/s crosses it once',
+    'mesh/replication/fetcher',
+    'if (waitMs === 0) return false',
+    'if (waitMs >= 0) return false',
+  ),
+  mutant(
+    'a nearer peer is waited for without end',
+    'across 256 kbit/s itself',
+    'mesh/replication/fetcher',
+    'return nowMs - sinceMs < waitMs',
+    'return true',
+  ),
 ]

@@ -46,6 +46,9 @@ export interface LinkState {
 /** How a node is reached. The two figures are absent until they have been measured. */
 export type LinkQuality = Pick<Link, 'relayed' | 'roundTripMs' | 'bytesPerSecond'>
 
+/** A node is much nearer than another if its round trip is shorter by this factor. */
+export const nearerBy = 4
+
 /** Closing such a link interrupts no stream and no relayed link. */
 function carriesOnlyFrames({ streams, link }: LinkState): boolean {
   return streams === 0 && !link.carriesCircuits

@@ -69,7 +69,7 @@ export class Replication {
     const cursors = new Cursors(store, storedCursors)
     const merger = new Merger(parts, cursors, slicer, (record) => this.requireRoomFor(record))
     const sizer = new PageSizer(env.clock, links)
-    const fetcher = new Fetcher({ records, roster, caller, cursors, merger, sizer, slicer })
+    const fetcher = new Fetcher({ ...parts, clock: env.clock, caller, cursors, merger, sizer, slicer })
     this.cursors = cursors
     this.merger = merger
     this.fetcher = fetcher

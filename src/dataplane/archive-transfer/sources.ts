@@ -1,4 +1,4 @@
-import type { Links } from '../../mesh/links.ts'
+import { type Links, nearerBy } from '../../mesh/links.ts'
 import type { Presence } from '../../mesh/presence.ts'
 import type { Roster } from '../../mesh/roster.ts'
 import type { NodeId } from '../../model/node.ts'
@@ -15,8 +15,6 @@ export interface SourceParts {
 
 /** A link's rate is known only after a transfer, so its round trip stands in: with a longer one it may be thin. */
 const farMs = 50
-/** A peer is near if its round trip is shorter than the source's by this factor. */
-const nearerBy = 4
 /** How long a near peer is waited for: to hear of the archive, and then to get more of it. */
 const waitMs = { toBegin: 2000, forProgress: 30_000 }
 

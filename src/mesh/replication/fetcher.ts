@@ -1,6 +1,7 @@
-import { limits } from '../../model/limits.ts'
+import { limits, timing } from '../../model/limits.ts'
 import type { NodeId } from '../../model/node.ts'
 import { Cache } from '../../util/cache.ts'
+import { type Clock, pause } from '../../util/clock.ts'
 import { BerthError } from '../../util/errors.ts'
 import type { TimeSlicer } from '../../util/time-slicer.ts'
 import { decompress } from '../../wire/compression.ts'
@@ -8,16 +9,16 @@ import { fetchRecords, piecesSchema, type Summary } from '../../wire/replicating
 import type { Caller } from '../caller.ts'
 import type { PageSizer } from '../page-sizer.ts'
 import { type Records, shortHash } from '../records.ts'
-import type { Roster } from '../roster.ts'
 import type { Cursors } from './cursors.ts'
 import type { Merger } from './merger.ts'
+import { type NearerPeerParts, waitForNearerPeerMs } from './nearer-peer.ts'
 
 /** `held`: this node has the record or one that beats it. `gone`: the source has replaced or removed it since. */
 export type Outcome = 'held' | 'refused' | 'gone'
 
-interface FetcherParts {
+interface FetcherParts extends NearerPeerParts {
+  clock: Clock
   records: Pick<Records, 'item'>
-  roster: Pick<Roster, 'member'>
   caller: Caller
   cursors: Pick<Cursors, 'pin'>
   merger: Merger
@@ -39,6 +40,7 @@ export class Fetcher {
   /** Merges them in the order given, since a record may depend on one before it. */
   async obtain(source: NodeId, summaries: Summary[]): Promise<Outcome[]> {
     const outcomes = new Map<Summary, Outcome>()
+    const waitedSinceMs = new Map<Summary, number>()
     const open = (): Summary[] => summaries.filter((summary) => !outcomes.has(summary))
     while (outcomes.size < summaries.length) {
       await this.parts.slicer.map(open(), (summary) => {
@@ -49,6 +51,10 @@ export class Fetcher {
       const [first] = wanted
       // Another fetch may have ended during the look-ups.
       if (!first || this.withoutFetching(source, first)) continue
+      if (this.leavesToNearerPeer(source, first, waitedSinceMs)) {
+        await pause(this.parts.clock, timing.heartbeatMs)
+        continue
+      }
       const isTaken = ({ hash }: Summary): Promise<unknown> | undefined => this.inFlight.get(this.keyOf(source, hash))
       const end = wanted.findIndex((summary) => summary.feed !== first.feed || isTaken(summary))
       await (isTaken(first) ?? this.fetchAlone(source, end < 0 ? wanted : wanted.slice(0, end), outcomes))
@@ -65,6 +71,16 @@ export class Fetcher {
     // A later release may take longer records.
     cursors.pin(source)
     return 'refused'
+  }
+
+  private leavesToNearerPeer(source: NodeId, summary: Summary, waitedSinceMs: Map<Summary, number>): boolean {
+    const begun = this.partial.get(this.keyOf(source, summary.hash))
+    const waitMs = waitForNearerPeerMs(this.parts, source, summary.size - (begun?.length ?? 0))
+    if (waitMs === 0) return false
+    const nowMs = this.parts.clock.now()
+    const sinceMs = waitedSinceMs.get(summary) ?? nowMs
+    waitedSinceMs.set(summary, sinceMs)
+    return nowMs - sinceMs < waitMs
   }
 
   private async fetchAlone(source: NodeId, wanted: Summary[], outcomes: Map<Summary, Outcome>): Promise<void> {

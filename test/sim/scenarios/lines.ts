@@ -1,4 +1,5 @@
 import { deepEqual, ok } from 'node:assert/strict'
+import { meddleWith } from '../frames.ts'
 import { type LineShape, lineShapes } from '../line.ts'
 import { expectNoFalseAlarm } from '../liveness.ts'
 import type { Machine } from '../machine.ts'
@@ -59,6 +60,28 @@ function over(line: string, shape: LineShape, jobStartMs: number, catchUpMs: num
       await s.pass(30_000)
       const received = s.network.lines.get('n3')?.down.bytes ?? 0
       ok(received < 400_000, `n3 received ${received} bytes, so the spec came twice`)
+    },
+
+    async [`a spec of 200 kB that is applied behind ${line} crosses it once for three peers`]() {
+      const [s, n1, ...others] = await mesh('peer', 'peer', 'peer', 'peer')
+      s.slow(n1, shape)
+      expectNoFalseAlarm(s)
+      await s.apply(n1, { name: 'large', env: largeEnv(s), nodes: ['n1'] })
+      await s.until(() => others.every((peer) => s.exists(peer, 'large')), 'all know it', allowedMs(200_000))
+      await s.pass(30_000)
+      const sent = s.network.lines.get('n1')?.up.bytes ?? 0
+      ok(sent < 400_000, `n1 sent ${sent} bytes, so the spec went twice`)
+    },
+
+    async [`a peer fetches a spec across ${line} itself if the nearer peer does not`]() {
+      const [s, n1, ...others] = await mesh('peer', 'peer', 'peer')
+      const [first, second] = others.toSorted((a, b) => (a.identity.id < b.identity.id ? -1 : 1))
+      s.slow(n1, shape)
+      s.network.meddlers.add(
+        meddleWith({ caller: first.name, target: 'n1', method: 'records', part: 'request' }, () => []),
+      )
+      await s.apply(n1, { name: 'large', env: largeEnv(s), nodes: ['n1'] })
+      await s.until(() => s.exists(second, 'large'), 'the second peer knows it', 3 * allowedMs(200_000))
     },
 
     async [`a spec of 200 kB is placed across ${line} by one decision`]() {
