@@ -168,8 +168,9 @@ export function reserve(
     const rank = [isSure ? byMs : never, Number(!old), Number(isRecent), isSure ? ended : never, node]
     return { node, reservation, old, isRecent, rank }
   })
-  const best = ranked.sort((a, b) => compareRanks(a.rank, b.rank)).splice(0, count)
-  const replaced = ranked.filter(({ old }) => old).slice(0, best.filter(({ isRecent }) => isRecent).length)
+  ranked.sort((a, b) => compareRanks(a.rank, b.rank))
+  const [best, rest] = [ranked.slice(0, count), ranked.slice(count)]
+  const replaced = rest.filter(({ old }) => old).slice(0, best.filter(({ isRecent }) => isRecent).length)
   const kept = [...best, ...replaced].slice(0, limits.reservations)
   return new Map(kept.map(({ node, reservation }) => [node, reservation]))
 }

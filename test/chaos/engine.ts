@@ -30,15 +30,12 @@ export class Engine {
 
   /** At rest each container is a running copy. `--external` adds those of which only the storage was made. */
   async checkContainers(node: TestNode) {
-    const format = '--format={{.Pid}} {{.Names}} {{.State}}'
-    const listed = await runTool([...this.store.engine, 'ps', '--all', '--external', format])
+    const format = '--format={{.Pid}} {{.Names}} {{.State}} {{.ID}}'
+    const listed = await runTool([...this.store.engine, 'ps', '--all', '--external', '--no-trunc', format])
+    const containers = listed.split('\n').flatMap((line) => (line ? [line.split(' ')] : []))
     const copies = node.processes().map(({ pid }) => `${pid}`)
-    const ids = await runTool([...this.store.engine, 'ps', '--all', '--quiet', '--no-trunc'])
-    const unknown = (await this.monitored()).filter((id) => !ids.includes(id))
-    return listed
-      .split('\n')
-      .filter(Boolean)
-      .map((line) => line.split(' '))
+    const unknown = (await this.monitored()).filter((id) => !listed.includes(id))
+    return containers
       .filter(([pid]) => !copies.includes(pid))
       .map(([, name, state]) => `${node.name} has left the container ${name} behind (${state})`)
       .concat(unknown.map((id) => `${node.name} has left the processes of a removed container behind: ${id}`))
