@@ -14,7 +14,8 @@ import { cp, files, relay } from './transfers.ts'
 
 const cases: Record<string, Case> = {
   'catch-up': catchUp,
-  spec,
+  spec: spec('in'),
+  'spec-out': spec('out'),
   cp,
   files,
   relay,

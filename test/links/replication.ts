@@ -1,4 +1,4 @@
-// Records that must reach a peer behind a slow line. Its own log shows each one that it has stored.
+// Records that must cross a peer's slow line. A peer's own log shows each one that it has stored.
 import { randomBytes } from 'node:crypto'
 import { type Case, limitMs, meanwhile, threePeers } from './case.ts'
 
@@ -43,20 +43,29 @@ export const catchUp: Case = async (bed, line) => {
   }
 }
 
-export const spec: Case = async (bed, line) => {
-  const { near, far } = await threePeers(bed)
-  await bed.serve(near, far, { name: 'guard', onLost: 'fence' })
-  // In several variables, since Linux takes at most 128 KiB in one.
-  const env = Object.fromEntries(['A', 'B', 'C', 'D'].map((name) => [name, randomBytes(37_500).toString('base64')]))
-  return async () => {
-    await bed.lineOf(far).shape(line.shape)
-    return meanwhile(bed, line, { owner: near, host: far, firstProbeMs: 1000 }, async () => {
-      const isKnown = async () => (await bed.logged(far, 'workload.applied')).includes('large')
-      const [knownS] = await Promise.all([
-        bed.secondsUntil(isKnown, limitMs),
-        bed.apply(near, { name: 'large', command: ['sleep', '3600'], env, nodes: ['other'] }),
-      ])
-      return [{ what: 'until a spec of 200 kB is known', value: knownS, unit: 's', atMost: limitMs / 1000 }]
-    })
+/** A spec of 200 kB crosses the line towards the slow peer, or from it to both others. No `place` of it does. */
+export function spec(direction: 'in' | 'out'): Case {
+  return async (bed, line) => {
+    const { near, other, far } = await threePeers(bed)
+    const [source, host, readers] = direction === 'in' ? [near, other, [far]] : [far, far, [near, other]]
+    await bed.serve(near, far, { name: 'guard', onLost: 'fence' })
+    // In several variables, since Linux takes at most 128 KiB in one.
+    const env = Object.fromEntries(['A', 'B', 'C', 'D'].map((name) => [name, randomBytes(37_500).toString('base64')]))
+    return async () => {
+      await bed.lineOf(far).shape(line.shape)
+      return meanwhile(bed, line, { owner: near, host: far, firstProbeMs: 1000 }, async () => {
+        const stored = () => Promise.all(readers.map((peer) => bed.logged(peer, 'workload.applied')))
+        const carried = () => bed.lineOf(far).traffic()[direction === 'in' ? 'receivedBytes' : 'sentBytes']
+        const before = carried()
+        const [knownS] = await Promise.all([
+          bed.secondsUntil(async () => (await stored()).every((names) => names.includes('large')), limitMs),
+          bed.apply(source, { name: 'large', command: ['sleep', '3600'], env, nodes: [host.name] }),
+        ])
+        return [
+          { what: 'until a spec of 200 kB is known', value: knownS, unit: 's', atMost: limitMs / 1000 },
+          { what: 'all that the line carried that way meanwhile', value: (carried() - before) / 1000, unit: 'kB' },
+        ]
+      })
+    }
   }
 }
