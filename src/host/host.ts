@@ -176,13 +176,15 @@ export class Host {
     return (name) => live.flatMap(({ instance, volumes = {} }) => (Object.hasOwn(volumes, name) ? instance : []))
   }
 
-  private caughtUp(signal: AbortSignal): Promise<void> {
+  private async caughtUp(signal: AbortSignal): Promise<void> {
+    const sources = [signal, this.heardPeer.signal]
+    if (sources.some(({ aborted }) => aborted)) return
+    // With AbortSignal.any or the option `signal`, Node.js would keep all of a simulated host that dies while it waits.
     const either = new AbortController()
-    for (const source of [signal, this.heardPeer.signal]) {
-      if (source.aborted) either.abort()
-      else source.addEventListener('abort', () => either.abort(), { signal: either.signal })
-    }
-    return pause(this.parts.env.clock, timing.rebootWaitMs, either.signal)
+    const abort = (): void => either.abort()
+    for (const source of sources) source.addEventListener('abort', abort)
+    await pause(this.parts.env.clock, timing.rebootWaitMs, either.signal)
+    for (const source of sources) source.removeEventListener('abort', abort)
   }
 
   /** Its owner is told at once in any case. Other controllers need to hear soon only of room, readiness and a drain. */

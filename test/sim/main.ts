@@ -85,21 +85,18 @@ function runSeeds(options: ReturnType<typeof readOptions>): void {
   const next = new Int32Array(new SharedArrayBuffer(4)).fill(seed)
   // Most errors are routine refusals, whose stacks nobody reads. A replay has them.
   const batch: Batch = { next, last: seed + runs - 1, story, stacks: runs === 1 }
-  const startThread = (): void => {
+  for (let count = Math.min(options.threads, runs); count > 0; count--) {
     const thread = new Worker(new URL(import.meta.url), { workerData: batch })
     thread.on('message', (outcome: Outcome) => {
       for (const counted of tally.add(outcome)) show(counted)
     })
     thread.on('error', (error) => console.log(error.stack))
     thread.on('exit', (code) => {
-      if (code !== 0) {
-        console.log(`A thread has ended with the code ${code}, in or after seed ${seed + tally.runs}`)
-        finish()
-      }
-      if (Atomics.load(next, 0) <= batch.last) startThread()
+      if (code === 0) return
+      console.log(`A thread has ended with the code ${code}, in or after seed ${seed + tally.runs}`)
+      finish()
     })
   }
-  for (let count = Math.min(options.threads, runs); count > 0; count--) startThread()
 }
 
 if (isMainThread) {

@@ -4,9 +4,6 @@ import { run } from './run.ts'
 import { Stage } from './stage.ts'
 import { Violation } from './world.ts'
 
-/** A thread's memory grows with its runs, so a fresh one then takes over. */
-const runsPerThread = 2000
-
 /** All threads take their seeds from `next`, which they share. */
 export interface Batch {
   next: Int32Array
@@ -30,9 +27,7 @@ export async function runBatch({ next, last, story, stacks }: Batch, report: (ou
   process.on('unhandledRejection', (cause: Error) => {
     error ??= new Error(`a rejection was not handled: ${cause.stack}`)
   })
-  for (let left = runsPerThread; left > 0; left--) {
-    const seed = Atomics.add(next, 0, 1)
-    if (seed > last) return
+  for (let seed = Atomics.add(next, 0, 1); seed <= last; seed = Atomics.add(next, 0, 1)) {
     const world = new Stage(seed)
     error = undefined
     await run(world).catch((thrown: Error) => {
