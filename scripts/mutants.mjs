@@ -604,4 +604,10 @@ export const mutants = [
     'return nowMs - sinceMs < waitMs',
     'return true',
   ),
+  mutant(
+    "no worker's roster is read before a forget",
+    'before that peer is forgotten',
+    'mesh/replication',
+    ', ...this.withOtherRosters(workers)',
+  ),
 ]

@@ -1,5 +1,5 @@
 import { limits, timing } from '../model/limits.ts'
-import { followsWork, type NodeId } from '../model/node.ts'
+import { followsWork, type Member, type NodeId } from '../model/node.ts'
 import type { Store } from '../store/store.ts'
 import type { MemoryTable } from '../store/table.ts'
 import { within } from '../util/clock.ts'
@@ -28,6 +28,8 @@ import type { Server } from './server.ts'
 const shortBacklog = 32
 /** A node that has been pulling for this long is catching up, and not merely keeping up. */
 const catchUpMs = 1000
+/** Workers that merely lag have other rosters too, and each is read from its start. */
+const mostRostersAsked = 8
 
 interface ReplicationParts {
   id: NodeId
@@ -113,15 +115,19 @@ export class Replication {
     return this.parts.presence.isOnline(node) && !this.isBehind(node)
   }
 
-  /** Takes what the reachable peers have. Clients are not pushed to, so they ask whatever the last heartbeat said. */
-  async refresh(): Promise<void> {
+  /**
+   * Takes what the reachable peers have. Clients are not pushed to, so they ask whatever the last heartbeat said.
+   * A peer also takes the rosters of `workers`, which may hold a record that a lost peer gave to nobody else.
+   */
+  async refresh(workers: Member[] = []): Promise<void> {
     const { id, roster, presence } = this.parts
     const sources = roster.peers.filter(
       (peer) => peer.id !== id && presence.isWritable(peer.id) && !presence.isQuiet(peer.id),
     )
     const stale = sources.filter((peer) => roster.self?.role === 'client' || this.isBehind(peer.id))
-    if (stale.length > 0)
-      await within(this.env.clock, timing.hostAnswerMs, Promise.all(stale.map((peer) => this.pullFrom(peer.id))))
+    const nodes = [...stale.map((peer) => peer.id), ...this.withOtherRosters(workers)]
+    if (nodes.length > 0)
+      await within(this.env.clock, timing.hostAnswerMs, Promise.all(nodes.map((node) => this.pullFrom(node))))
   }
 
   pullFrom(node: NodeId): Promise<void> {
@@ -131,6 +137,19 @@ export class Replication {
   /** Hands records to a node, and resolves with whether it has stored them all. */
   offerTo(node: NodeId, sealed: Uint8Array[]): Promise<boolean> {
     return this.offers.send(node, sealed)
+  }
+
+  /** One worker for each roster that this peer has not merged. */
+  private withOtherRosters(members: Member[]): NodeId[] {
+    const { roster, presence } = this.parts
+    if (roster.self?.role !== 'peer') return []
+    const byDigest = new Map<string, NodeId>()
+    for (const { id, role } of members) {
+      const beat = role === 'worker' && presence.isOnline(id) && presence.latest(id)?.value
+      if (beat && !this.hasRosterOf(id, { digest: beat.digests.roster, head: beat.feeds.roster }))
+        byDigest.set(beat.digests.roster, id)
+    }
+    return [...byDigest.values()].slice(0, mostRostersAsked)
   }
 
   /** Workers are not followed: what they hold came from a peer. A census pulls from them all the same. */

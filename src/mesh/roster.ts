@@ -182,8 +182,7 @@ export class Roster {
 
   /** Finds a member by its name, or by 8 or more digits of its key. */
   find(name: string): Member {
-    const named = this.members.filter((member) => member.name === name)
-    const found = named.length > 0 || name.length < 8 ? named : this.members.filter(({ id }) => id.startsWith(name))
+    const found = this.matching(name)
     if (found[0] && found.length === 1) return found[0]
     if (found.length === 0) {
       const wasOne = this.out.some((node) => this.nameOf(node) === name)
@@ -197,6 +196,12 @@ export class Roster {
     }
     const keys = found.map(({ id }) => id.slice(0, 12)).join(', ')
     throw new BerthError('conflict', `${found.length} nodes are called "${name}". Name one by its id: ${keys}`)
+  }
+
+  /** The members that `find` chooses among. */
+  matching(name: string): Member[] {
+    const named = this.members.filter((member) => member.name === name)
+    return named.length > 0 || name.length < 8 ? named : this.members.filter(({ id }) => id.startsWith(name))
   }
 
   /** Admissions that lead from the founder to the node, in that order. */

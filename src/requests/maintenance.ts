@@ -9,6 +9,7 @@ import { limits } from '../model/limits.ts'
 import {
   builtInLabel,
   isHost,
+  isTrusted,
   type Member,
   type NodeId,
   requireTrusted,
@@ -125,8 +126,9 @@ export class Maintenance {
     const { roster, replication } = this.components
     if (this.components.authorizer.self.role !== 'peer')
       throw new BerthError('forbidden', 'only a peer can forget a node. Run this on one')
-    // A forget voids every admission by that node which it does not list, so learn of them first.
-    await replication.refresh()
+    // A forget voids every admission by that node which it does not list, and no peer takes its other records from a
+    // worker afterwards. So learn of them first.
+    await replication.refresh(roster.matching(name).some(isTrusted) ? roster.hosts : [])
     const { id, role } = roster.find(name)
     if (id === this.components.id)
       throw new BerthError('invalid', 'a node cannot forget itself. Run this on another peer')
@@ -146,8 +148,8 @@ export class Maintenance {
     { user }: Author,
     edit: (settings: Settings, member: Member) => Settings,
   ): Promise<void> {
-    const { directory, replication } = this.components
-    await replication.refresh()
+    const { roster, directory, replication } = this.components
+    await replication.refresh(roster.matching(name))
     const member = this.host(name)
     const { cordoned, draining, labels } = directory.storedSettings(member.id)
     const next = edit({ cordoned, draining, labels }, member)

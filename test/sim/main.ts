@@ -15,6 +15,7 @@ const v8Flags = [
   '--min-semi-space-size=64',
   '--max-semi-space-size=64',
   '--initial-old-space-size=400',
+  '--heap-growing-percent=300',
   '--no-parallel-scavenge',
   '--no-flush-bytecode',
   '--retain-maps-for-n-gc=4',

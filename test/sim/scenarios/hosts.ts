@@ -1,6 +1,7 @@
 import { deepEqual, equal, match, ok } from 'node:assert/strict'
 import { taskFailures } from '../../../src/util/environment.ts'
 import { BerthError } from '../../../src/util/errors.ts'
+import type { Machine } from '../machine.ts'
 import { mesh, type Scenarios, worker } from '../stage.ts'
 import { specOf } from '../world.ts'
 
@@ -11,7 +12,33 @@ const hook = (code: number, ms: number, onFailure = 'warn') => ({
   onFailure,
 })
 
+/** n1 cordons the worker n3, and is lost before n2 hears of it. */
+async function cordonThatOnlyItsHostKnows() {
+  const [s, n1, n2, n3] = await mesh('peer', 'peer', 'worker')
+  s.network.meddlers.add((from, to) => (from === 'n1' && to === 'n2' ? [] : undefined))
+  await s.finish(n1.berth.maintenance.cordon('n3', {}))
+  await s.pass(2000)
+  n1.destroy()
+  await s.pass(15_000)
+  const isCordoned = ({ berth }: Machine) => berth.mesh.directory.settings(n3.identity.id).cordoned
+  deepEqual([n2, n3].map(isCordoned), [false, true])
+  return { s, n2, n3, isCordoned }
+}
+
 export const hosts: Scenarios = {
+  async 'a cordon that only its host and a lost peer knew can be ended'() {
+    const { s, n2, n3, isCordoned } = await cordonThatOnlyItsHostKnows()
+    await s.finish(n2.berth.maintenance.uncordon('n3', {}))
+    await s.pass(3000)
+    deepEqual([n2, n3].map(isCordoned), [false, false])
+  },
+
+  async 'a cordon that only its host and a lost peer knew is learnt of before that peer is forgotten'() {
+    const { s, n2, n3, isCordoned } = await cordonThatOnlyItsHostKnows()
+    await s.finish(n2.berth.maintenance.forget('n1', {}))
+    deepEqual([n2, n3].map(isCordoned), [true, true])
+  },
+
   async 'a job whose start was lost to a power cut is Unknown, and does not run again'() {
     for (let cut = 0; cut < 4; cut++) {
       const [s, n1, n2] = await mesh('peer', 'worker')
