@@ -179,7 +179,7 @@ export class Host {
   private async caughtUp(signal: AbortSignal): Promise<void> {
     const sources = [signal, this.heardPeer.signal]
     if (sources.some(({ aborted }) => aborted)) return
-    // With AbortSignal.any or the option `signal`, Node.js would keep all of a simulated host that dies while it waits.
+    // With AbortSignal.any or the option `signal`, Node.js would never free a simulated host that dies meanwhile.
     const either = new AbortController()
     const abort = (): void => either.abort()
     for (const source of sources) source.addEventListener('abort', abort)

@@ -21,6 +21,7 @@ import { FeedServer } from './replication/feed-server.ts'
 import { Fetcher } from './replication/fetcher.ts'
 import { Merger } from './replication/merger.ts'
 import { Offers } from './replication/offers.ts'
+import { pullWorkerSettings } from './replication/worker-settings.ts'
 import type { Roster } from './roster.ts'
 import type { Server } from './server.ts'
 
@@ -28,8 +29,6 @@ import type { Server } from './server.ts'
 const shortBacklog = 32
 /** A node that has been pulling for this long is catching up, and not merely keeping up. */
 const catchUpMs = 1000
-/** Workers that merely lag have other rosters too, and each is read from its start. */
-const mostRostersAsked = 8
 
 interface ReplicationParts {
   id: NodeId
@@ -116,8 +115,8 @@ export class Replication {
   }
 
   /**
-   * Takes what the reachable peers have. Clients are not pushed to, so they ask whatever the last heartbeat said.
-   * A peer also takes the rosters of `workers`, which may hold a record that a lost peer gave to nobody else.
+   * Takes what the reachable peers have, and on a peer also the settings that only one of `workers` has. Clients are not
+   * pushed to, so they ask whatever the last heartbeat said.
    */
   async refresh(workers: Member[] = []): Promise<void> {
     const { id, roster, presence } = this.parts
@@ -125,9 +124,10 @@ export class Replication {
       (peer) => peer.id !== id && presence.isWritable(peer.id) && !presence.isQuiet(peer.id),
     )
     const stale = sources.filter((peer) => roster.self?.role === 'client' || this.isBehind(peer.id))
-    const nodes = [...stale.map((peer) => peer.id), ...this.withOtherRosters(workers)]
-    if (nodes.length > 0)
-      await within(this.env.clock, timing.hostAnswerMs, Promise.all(nodes.map((node) => this.pullFrom(node))))
+    const pulls = stale.map((peer) => this.pullFrom(peer.id))
+    if (roster.self?.role === 'peer')
+      pulls.push(...pullWorkerSettings({ ...this.parts, caller: this.caller, fetcher: this.fetcher }, workers))
+    if (pulls.length > 0) await within(this.env.clock, timing.hostAnswerMs, Promise.allSettled(pulls))
   }
 
   pullFrom(node: NodeId): Promise<void> {
@@ -137,19 +137,6 @@ export class Replication {
   /** Hands records to a node, and resolves with whether it has stored them all. */
   offerTo(node: NodeId, sealed: Uint8Array[]): Promise<boolean> {
     return this.offers.send(node, sealed)
-  }
-
-  /** One worker for each roster that this peer has not merged. */
-  private withOtherRosters(members: Member[]): NodeId[] {
-    const { roster, presence } = this.parts
-    if (roster.self?.role !== 'peer') return []
-    const byDigest = new Map<string, NodeId>()
-    for (const { id, role } of members) {
-      const beat = role === 'worker' && presence.isOnline(id) && presence.latest(id)?.value
-      if (beat && !this.hasRosterOf(id, { digest: beat.digests.roster, head: beat.feeds.roster }))
-        byDigest.set(beat.digests.roster, id)
-    }
-    return [...byDigest.values()].slice(0, mostRostersAsked)
   }
 
   /** Workers are not followed: what they hold came from a peer. A census pulls from them all the same. */

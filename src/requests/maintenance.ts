@@ -126,8 +126,8 @@ export class Maintenance {
     const { roster, replication } = this.components
     if (this.components.authorizer.self.role !== 'peer')
       throw new BerthError('forbidden', 'only a peer can forget a node. Run this on one')
-    // A forget voids every admission by that node which it does not list, and no peer takes its other records from a
-    // worker afterwards. So learn of them first.
+    // A forget voids every admission by that node which it does not list, and no peer takes the settings that it signed
+    // from a worker afterwards. So learn of them first.
     await replication.refresh(roster.matching(name).some(isTrusted) ? roster.hosts : [])
     const { id, role } = roster.find(name)
     if (id === this.components.id)

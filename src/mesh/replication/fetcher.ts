@@ -26,6 +26,12 @@ interface FetcherParts extends NearerPeerParts {
   slicer: TimeSlicer
 }
 
+/** For a nearer peer to pass a record on. `heldSeq` is that of the version that this node had at the start. */
+interface Wait {
+  sinceMs: number
+  heldSeq: number | undefined
+}
+
 /** Fetches the records that this node lacks, each once, however many nodes list it and however often a link breaks. */
 export class Fetcher {
   /** The records that are on their way, by `keyOf`. */
@@ -40,7 +46,7 @@ export class Fetcher {
   /** Merges them in the order given, since a record may depend on one before it. */
   async obtain(source: NodeId, summaries: Summary[]): Promise<Outcome[]> {
     const outcomes = new Map<Summary, Outcome>()
-    const waitedSinceMs = new Map<Summary, number>()
+    const waits = new Map<Summary, Wait>()
     const open = (): Summary[] => summaries.filter((summary) => !outcomes.has(summary))
     while (outcomes.size < summaries.length) {
       await this.parts.slicer.map(open(), (summary) => {
@@ -51,7 +57,7 @@ export class Fetcher {
       const [first] = wanted
       // Another fetch may have ended during the look-ups.
       if (!first || this.withoutFetching(source, first)) continue
-      if (this.leavesToNearerPeer(source, first, waitedSinceMs)) {
+      if (this.leavesToNearerPeer(source, first, waits)) {
         await pause(this.parts.clock, timing.heartbeatMs)
         continue
       }
@@ -73,14 +79,16 @@ export class Fetcher {
     return 'refused'
   }
 
-  private leavesToNearerPeer(source: NodeId, summary: Summary, waitedSinceMs: Map<Summary, number>): boolean {
+  private leavesToNearerPeer(source: NodeId, summary: Summary, waits: Map<Summary, Wait>): boolean {
+    const { clock, records } = this.parts
     const begun = this.partial.get(this.keyOf(source, summary.hash))
     const waitMs = waitForNearerPeerMs(this.parts, source, summary.size - (begun?.length ?? 0))
     if (waitMs === 0) return false
-    const nowMs = this.parts.clock.now()
-    const sinceMs = waitedSinceMs.get(summary) ?? nowMs
-    waitedSinceMs.set(summary, sinceMs)
-    return nowMs - sinceMs < waitMs
+    const [nowMs, heldSeq] = [clock.now(), records.item(summary.path)?.seq]
+    const wait = waits.get(summary) ?? { sinceMs: nowMs, heldSeq }
+    waits.set(summary, wait)
+    // If another version has come meanwhile, the nearer peer may never have this one.
+    return nowMs - wait.sinceMs < waitMs && heldSeq === wait.heldSeq
   }
 
   private async fetchAlone(source: NodeId, wanted: Summary[], outcomes: Map<Summary, Outcome>): Promise<void> {

@@ -1,4 +1,4 @@
-import type { NodeId } from '../../model/node.ts'
+import type { Member, NodeId } from '../../model/node.ts'
 import { type Links, nearerBy } from '../links.ts'
 import type { Presence } from '../presence.ts'
 import type { Roster } from '../roster.ts'
@@ -7,10 +7,12 @@ import type { Roster } from '../roster.ts'
 const longTransferMs = 4000
 /** The other peer's transfer shares the line with all else that crosses it. */
 const transfersWaited = 3
+/** A record's size says little of how long it takes if it compresses well. */
+const longestWaitMs = 120_000
 
 export interface NearerPeerParts {
   roster: Pick<Roster, 'member' | 'peers' | 'self'>
-  presence: Pick<Presence, 'isWritable'>
+  presence: Pick<Presence, 'isWritable' | 'latest'>
   links: Pick<Links, 'quality'>
 }
 
@@ -26,6 +28,8 @@ export function waitForNearerPeerMs(parts: NearerPeerParts, source: NodeId, byte
   if (transferMs < longTransferMs || self?.role !== 'peer' || roster.member(source)?.role !== 'peer') return 0
   const isNearer = (peer: NodeId): boolean =>
     nearerBy * (links.quality(peer)?.roundTripMs ?? Number.POSITIVE_INFINITY) < roundTripMs
-  const goesFirst = roster.peers.some(({ id }) => id < self.id && presence.isWritable(id) && isNearer(id))
-  return goesFirst ? transfersWaited * transferMs : 0
+  const hearsSource = (peer: NodeId): boolean => presence.latest(peer)?.value.missing.includes(source) === false
+  const goesFirst = ({ id }: Member): boolean =>
+    id < self.id && presence.isWritable(id) && isNearer(id) && hearsSource(id)
+  return roster.peers.some(goesFirst) ? Math.min(longestWaitMs, transfersWaited * transferMs) : 0
 }

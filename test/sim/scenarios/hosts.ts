@@ -12,17 +12,22 @@ const hook = (code: number, ms: number, onFailure = 'warn') => ({
   onFailure,
 })
 
-/** n1 cordons the worker n3, and is lost before n2 hears of it. */
+/** n1 cordons the worker n3 and admits n4, and is lost before n2 hears of either. */
 async function cordonThatOnlyItsHostKnows() {
   const [s, n1, n2, n3] = await mesh('peer', 'peer', 'worker')
-  s.network.meddlers.add((from, to) => (from === 'n1' && to === 'n2' ? [] : undefined))
+  s.network.meddlers.add((from, to) => (from !== 'n3' && to === 'n2' ? [] : undefined))
   await s.finish(n1.berth.maintenance.cordon('n3', {}))
+  const n4 = s.add('n4', { role: 'worker' })
+  await s.join(n4, n1)
   await s.pass(2000)
+  n4.destroy()
   n1.destroy()
   await s.pass(15_000)
   const isCordoned = ({ berth }: Machine) => berth.mesh.directory.settings(n3.identity.id).cordoned
   deepEqual([n2, n3].map(isCordoned), [false, true])
-  return { s, n2, n3, isCordoned }
+  const knowsN4 = ({ berth }: Machine) => berth.mesh.roster.known(n4.identity.id) !== undefined
+  deepEqual([n2, n3].map(knowsN4), [false, true])
+  return { s, n2, n3, isCordoned, knowsN4 }
 }
 
 export const hosts: Scenarios = {
@@ -34,9 +39,10 @@ export const hosts: Scenarios = {
   },
 
   async 'a cordon that only its host and a lost peer knew is learnt of before that peer is forgotten'() {
-    const { s, n2, n3, isCordoned } = await cordonThatOnlyItsHostKnows()
+    const { s, n2, n3, isCordoned, knowsN4 } = await cordonThatOnlyItsHostKnows()
     await s.finish(n2.berth.maintenance.forget('n1', {}))
     deepEqual([n2, n3].map(isCordoned), [true, true])
+    equal(knowsN4(n2), false)
   },
 
   async 'a job whose start was lost to a power cut is Unknown, and does not run again'() {

@@ -58,7 +58,7 @@ function over(line: string, shape: LineShape, jobStartMs: number, catchUpMs: num
       await s.until(() => s.exists(n3, 'large'), 'n3 knows the spec', allowedMs(200_000))
       await s.finish(applying)
       await s.pass(30_000)
-      const received = s.network.lines.get('n3')?.down.bytes ?? 0
+      const received = Number(s.network.lines.get('n3')?.down.bytes)
       ok(received < 400_000, `n3 received ${received} bytes, so the spec came twice`)
     },
 
@@ -69,7 +69,7 @@ function over(line: string, shape: LineShape, jobStartMs: number, catchUpMs: num
       await s.apply(n1, { name: 'large', env: largeEnv(s), nodes: ['n1'] })
       await s.until(() => others.every((peer) => s.exists(peer, 'large')), 'all know it', allowedMs(200_000))
       await s.pass(30_000)
-      const sent = s.network.lines.get('n1')?.up.bytes ?? 0
+      const sent = Number(s.network.lines.get('n1')?.up.bytes)
       ok(sent < 400_000, `n1 sent ${sent} bytes, so the spec went twice`)
     },
 

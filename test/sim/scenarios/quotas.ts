@@ -176,6 +176,18 @@ export const quotas: Scenarios = {
     deepEqual([live(s), used.cpu, used.instances, waiting], [1, 750, 1, 1])
   },
 
+  async 'a lost copy still counts while its successor has no room'() {
+    const [s, n1, n2] = await mesh('peer', 'worker')
+    await set(s, n1, { cpu: 1 })
+    const web = { name: 'a-web', onLost: 'replace', nodes: ['n2'] }
+    await s.deploy(n1, { ...web, ...cores(0.5) })
+    await s.deploy(n1, { name: 'a-api', nodes: ['n1'], ...cores(0.5) })
+    await s.apply(n1, { ...web, ...cores(0.75) })
+    s.split([n2])
+    await s.pass(30_000)
+    equal((await list(s, n1))[0].used.cpu, 1000)
+  },
+
   async 'slots that wait do not hold up the update that makes room for them'() {
     const [s, n1] = await mesh('peer')
     await set(s, n1, { cpu: 1 })
