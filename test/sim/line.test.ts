@@ -63,6 +63,15 @@ test('large control frames without end do not keep bulk off the line', async () 
   expect(far[0].frames[0]).toHaveLength(20_000)
 })
 
+test('small bulk frames without end take turns with a large one', async () => {
+  const { world, near, far } = await setUp()
+  const { link } = near[0]
+  for (let count = 0; count < 200; count++) link.send(Buffer.alloc(1000), 'bulk')
+  link.send(Buffer.alloc(20_000), 'bulk')
+  await world.until(() => far[0].frames.some(({ length }) => length === 20_000))
+  expect(far[0].frames.length).toBeLessThan(40)
+})
+
 test('a frame makes no progress during a cut, and arrives after it', async () => {
   const { world, near, far } = await setUp()
   const sent = near[0].link.send(Buffer.alloc(50_000), 'bulk')

@@ -60,11 +60,12 @@ export class End implements Link {
   private closed = false
   /** Frames keep their order unless they are meddled with. */
   private lastArrivalMs = 0
-  /** In the order in which they are served: small control, large control, small bulk, large bulk. */
+  /** In the order in which they are served: small control, large control, and small and large bulk by turns. */
   private readonly queues: Unsent[][] = [[], [], [], []]
   private unsentBytes = 0
   private piecesSent = 0
   private piecesBeforeBulk = 0
+  private lastBulk?: Unsent[]
   private cancelWait?: () => void
 
   constructor(
@@ -143,8 +144,9 @@ export class End implements Link {
     this.cancelWait?.()
     const route = network.routeOf(this.path)
     for (;;) {
-      const bulk = queues.slice(2).find(({ length }) => length > 0)
-      const first = queues.find(({ length }) => length > 0)
+      const bulks = queues.slice(2).filter(({ length }) => length > 0)
+      const bulk = bulks.find((one) => one !== this.lastBulk) ?? bulks[0]
+      const first = queues.slice(0, 2).find(({ length }) => length > 0) ?? bulk
       const isBulksTurn = first === queues[1] && this.piecesBeforeBulk >= limits.controlPiecesInARow
       const queue = (isBulksTurn && bulk) || first
       if (!queue) return
@@ -160,7 +162,7 @@ export class End implements Link {
       const bytes = route && isLarge(unsent.frame) ? Math.min(leftBytes, pieceBytes) : leftBytes
       this.unsentBytes -= bytes
       this.piecesSent++
-      if (queue === bulk) this.piecesBeforeBulk = 0
+      if (queue === bulk) [this.piecesBeforeBulk, this.lastBulk] = [0, bulk]
       else if (queue === queues[1] && bulk) this.piecesBeforeBulk++
       if (bytes === leftBytes) queue.shift()
       this.sendPiece(unsent, bytes)
