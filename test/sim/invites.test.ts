@@ -4,6 +4,7 @@ import { sha256 } from '../../src/util/hash.ts'
 import { formatInvite, parseInvite } from '../../src/wire/invite.ts'
 import { offer } from '../../src/wire/replicating.ts'
 import { flagsOn } from './enrolment.ts'
+import { meddleWith } from './frames.ts'
 import type { Machine } from './machine.ts'
 import { mesh, type Stage, worker } from './stage.ts'
 
@@ -278,4 +279,16 @@ test('what a forgotten client wrote is listed, and its status says so', async ()
   await s.deploy(n1, { name: 'a-web' })
   expect((await s.finish(n1.berth.authorship.of('n2'))).workloads).toMatchObject([{ name: 'a-tick', suspended: true }])
   expect([(await s.get(n1, 'a-web')).status.notes, s.starts('a-web').length]).toEqual([undefined, starts])
+})
+
+test('a node behind a NAT whose inviter is lost right after the welcome finds the other peers', async () => {
+  const [s, n1, n2] = await mesh('peer', 'peer')
+  const n3 = s.add('n3', worker())
+  s.network.hidden.add('n3')
+  s.network.meddlers.add(meddleWith({ caller: 'n3', target: 'n2', method: 'pull', part: 'request' }, () => []))
+  await s.join(n3, n2)
+  await s.until(() => n1.berth.mesh.roster.member(n3.identity.id) !== undefined)
+  n2.destroy()
+  await s.pass(15_000)
+  expect(n1.berth.mesh.presence.isOnline(n3.identity.id)).toBe(true)
 })

@@ -33,6 +33,8 @@ const refusals: Record<Exclude<InviteState, 'open'>, [ErrorCode, string]> = {
   void: ['invite-revoked', 'the peer that made the invite has been forgotten'],
 }
 
+const otherPeersInWelcome = 2
+
 type PeerNeed = [Feature, inUse: boolean, what: string]
 
 interface JoinServerParts {
@@ -73,7 +75,7 @@ export class JoinServer {
   }
 
   private async welcome(state: LinkState, frame: FrameOf<'join'>): Promise<void> {
-    const { id, store, roster, directory, links } = this.parts
+    const { store, links } = this.parts
     try {
       await this.catchUp()
       this.admit(state.node, frame)
@@ -82,9 +84,18 @@ export class JoinServer {
       if (!(error instanceof BerthError)) throw error
       return links.refuse(state, error)
     }
-    const nodeInfo = directory.nodeInfo(id)
-    const chain = [...roster.chainOf(id), ...roster.chainOf(state.node), ...(nodeInfo ? [nodeInfo] : [])]
-    links.send(state, { t: 'welcome', chain })
+    links.send(state, { t: 'welcome', chain: this.welcomeFor(state.node) })
+  }
+
+  /** With other peers' addresses, or a node that can only dial out would be cut off if this peer were lost now. */
+  private welcomeFor(node: NodeId): Uint8Array[] {
+    const { id, roster, directory, presence } = this.parts
+    const others = roster.peers
+      .flatMap((peer) => (peer.id !== id && directory.facts(peer.id)?.addresses.length ? peer.id : []))
+      .sort((a, b) => Number(presence.isOnline(b)) - Number(presence.isOnline(a)))
+      .slice(0, otherPeersInWelcome)
+    const about = (member: NodeId): Uint8Array[] => roster.chainOf(member).concat(directory.nodeInfo(member) ?? [])
+    return [...new Set([...about(id), ...roster.chainOf(node), ...others.flatMap(about)])].slice(0, limits.page)
   }
 
   /** Other peers may have spent or revoked the invite, above all while this one was off. */
