@@ -625,4 +625,17 @@ export const mutants = [
     "reason !== 'Census' && !replacing",
     "reason !== 'Census'",
   ),
+  mutant(
+    'places do not wait for the first with their body',
+    'ten replicas crosses 256',
+    'mesh/caller',
+    'if (crossing) await crossing',
+  ),
+  mutant(
+    'a body that its host has dropped is not sent again',
+    'no longer keeps is sent whole',
+    'mesh/caller',
+    "if (answered.refused?.code !== 'expired') return answered",
+    'return answered',
+  ),
 ]

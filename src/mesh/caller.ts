@@ -19,6 +19,7 @@ import {
 import type { Method } from '../wire/methods.ts'
 import type { MessageSigner } from '../wire/signing.ts'
 import type { Tickets } from '../wire/tickets.ts'
+import { isWorthKeeping, type SentBody } from './kept-bodies.ts'
 import type { LinkState, Links } from './links.ts'
 import { notPending, type OutgoingFrame, type Priority } from './network.ts'
 import type { Pings } from './pings.ts'
@@ -46,6 +47,7 @@ interface Answered {
   body: Uint8Array
   run: string | undefined
   refused?: AnswerHeader['refused']
+  kept?: boolean
 }
 
 /** `same` is the outcome of a repeated call whose answer has not changed. */
@@ -71,6 +73,7 @@ export class Caller {
   /** For each node, the open calls by the hash of their header, or of the nonce of a `repeat`. */
   private readonly open = new LazyMap<NodeId, Map<string, Finish>>(() => new Map())
   private readonly remembered = new RememberedCalls<Answered & { key: string }>()
+  private readonly sentBodies = new RememberedCalls<SentBody>()
   private readonly principal: Delegation | undefined
 
   constructor(
@@ -106,15 +109,19 @@ export class Caller {
     // The state that the request refers to must survive a crash of this node.
     if (method.durable) await this.parts.store.synced()
     const { id, links, roster } = this.parts
+    const bytes = encode(body)
+    const longBody = isWorthKeeping(method, bytes) ? sha256(bytes) : undefined
+    const crossing = longBody && this.slowFirstCall(node, longBody, bytes.length)
+    if (crossing) await crossing
     const state = links.best(node)
     if (node !== id && !state) throw new BerthError('unreachable', `${roster.nameOf(node)} is offline`)
-    const bytes = encode(body)
-    const sendWhole = (): Promise<Answered> =>
-      this.sendWhole(node, state, method, this.envelope(node, method.name, bytes, about), exchange)
-    const answered =
-      state && !this.principal && isRepeatable(state, method, body, bytes.length)
-        ? await this.repeat(state, method, bytes, sendWhole)
-        : await sendWhole()
+    const request = (): FrameOf<'request'> => this.envelope(node, method.name, bytes, about)
+    const sendWhole = (): Promise<Answered> => this.sendWhole(node, state, method, request(), exchange)
+    let answered: Answered
+    if (state && longBody) answered = await this.sendLong(state, method, request(), longBody)
+    else if (state && !this.principal && isRepeatable(state, method, body, bytes.length))
+      answered = await this.repeat(state, method, bytes, sendWhole)
+    else answered = await sendWhole()
     const { refused, run } = answered
     if (refused) throw new BerthError(refused.code as ErrorCode, `${roster.nameOf(node)}: ${refused.message}`)
     return { body: decode(answered.body, method.answer, limits.answerValues), run }
@@ -145,6 +152,33 @@ export class Caller {
     const outcome = await this.outcomeOf(node, state, priority, sha256(request.header), send, exchange)
     if (outcome === 'same') throw new BerthError('malformed', 'the call was no repeat, and needs an answer')
     return outcome
+  }
+
+  /** The first call with this body, if the body takes over a second on the link. To wait for it may save sending it. */
+  private slowFirstCall(node: NodeId, hash: string, bodyBytes: number): Promise<unknown> | undefined {
+    const state = this.parts.links.best(node)
+    const isSlow = state && bodyBytes > (state.link.bytesPerSecond ?? Number.POSITIVE_INFINITY)
+    return isSlow ? this.sentBodies.on(state).get(hash)?.firstCall : undefined
+  }
+
+  /** Leaves out a body that the target keeps. If it has dropped it, the same signed header goes again with the body. */
+  private async sendLong(
+    state: LinkState,
+    method: Pick<Method<unknown, unknown>, 'priority'>,
+    request: FrameOf<'request'>,
+    hash: string,
+  ): Promise<Answered> {
+    const bodies = this.sentBodies.on(state)
+    const earlier = bodies.get(hash)
+    if (earlier?.isKept) {
+      const answered = await this.sendWhole(state.node, state, method, { ...request, body: new Uint8Array() })
+      if (answered.refused?.code !== 'expired') return answered
+    }
+    const call = this.sendWhole(state.node, state, method, request)
+    const sent = earlier ?? bodies.set(hash, { isKept: false, firstCall: call.catch(() => undefined) })
+    const answered = await call
+    sent.isKept = answered.kept === true
+    return answered
   }
 
   /** Makes a call in short if it has been answered on this link before, and remembers its answer. */
@@ -190,6 +224,7 @@ export class Caller {
       throw new BerthError('busy', `too many calls to ${name} are open`)
     return new Promise((resolve, reject) => {
       let sent = notPending
+      let wasQueued = false
       const finish: Finish = (outcome) => {
         if (!calls.delete(key)) return
         cancel()
@@ -202,13 +237,15 @@ export class Caller {
       const received = priority === 'bulk' ? 'receivedBulkBytes' : 'receivedControlBytes'
       const arrivals = state && arrivalsOn(state.link, () => state.link[received])
       const progress = (): number =>
-        exchange?.progress() ?? (sent.pending ? sent.progress + 1 : 0) + (arrivals?.() ?? 0)
+        exchange?.progress() ?? (sent.pending ? sent.progress + 2 : Number(wasQueued)) + (arrivals?.() ?? 0)
       const cancel = onStall(this.env.clock, { timeoutMs: () => callTimeoutMs(state), progress }, (waitedMs) =>
         finish(new BerthError('no-answer', `${name} did not answer within ${Math.round(waitedMs / 1000)} s`)),
       )
       calls.set(key, finish)
       if (state) state.calls++
       sent = send(finish)
+      // It may leave wholly before its progress is first looked at.
+      wasQueued = sent.pending
     })
   }
 
@@ -233,7 +270,7 @@ export class Caller {
     return ticket
   }
 
-  private receive(remote: NodeId, { header: sealed, body }: FrameOf<'answer'>): void {
+  private receive(remote: NodeId, { header: sealed, body, kept }: FrameOf<'answer'>): void {
     const { id, messageSigner, presence } = this.parts
     const calls = this.open.get(remote)
     if (!calls?.size) return
@@ -247,6 +284,6 @@ export class Caller {
     if (!finish || header.refused?.code === 'replayed') return
     if (header.ticket) presence.renewTicket(remote, header.ticket)
     this.parts.positions.note('answer', signed)
-    finish({ body, run: header.ticket?.run, refused: header.refused })
+    finish({ body, run: header.ticket?.run, refused: header.refused, kept })
   }
 }

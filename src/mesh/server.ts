@@ -12,6 +12,7 @@ import { type AnswerHeader, type FrameOf, type RequestHeader, requestHeaderSchem
 import type { Method } from '../wire/methods.ts'
 import type { MessageSigner, Signed } from '../wire/signing.ts'
 import type { Tickets } from '../wire/tickets.ts'
+import { isWorthKeeping, KeptBodies } from './kept-bodies.ts'
 import type { LinkState, Links } from './links.ts'
 import type { Priority } from './network.ts'
 import { isRepeatable, RememberedCalls, repeatKey } from './repeats.ts'
@@ -60,6 +61,7 @@ export class Server {
   }))
   private readonly turns = new Map<NodeId, Promise<void>>()
   private readonly remembered = new RememberedCalls<Omit<Checked, 'from'>>()
+  private readonly keptBodies = new KeptBodies()
 
   constructor(
     private readonly env: Environment,
@@ -109,19 +111,22 @@ export class Server {
     const { links, positions } = this.parts
     let priority: Priority = 'control'
     let repeatable: Checked | undefined
+    let kept = false
     const outcome = await this.attempt(state.node, () => {
       const checked = this.authenticate(state.node, request, positions.awaits(state))
       const { method, handle } = this.route(checked, this.handlers)
       priority = method.priority
+      if (isWorthKeeping(method, checked.body))
+        kept = this.keptBodies.keep(state.node, checked.header.value.body, checked.body)
       const noteAndHandle: Route['handle'] = (decoded) => {
-        if (!checked.from.principal && isRepeatable(state, method, decoded.body, request.body.length))
+        if (!checked.from.principal && isRepeatable(state, method, decoded.body, checked.body.length))
           repeatable = checked
         return handle(decoded)
       }
       return this.dispatch({ method, handle: noteAndHandle }, checked)
     })
     if (repeatable && !outcome.refused) this.remember(state, repeatable, outcome.body)
-    links.send(state, this.sign(state.node, sha256(request.header), outcome), priority)
+    links.send(state, { ...this.sign(state.node, sha256(request.header), outcome), ...(kept && { kept }) }, priority)
   }
 
   /** The handler runs again in full. Only the messages are shorter. */
@@ -210,17 +215,19 @@ export class Server {
     if (value.to !== id) throw new BerthError('misaddressed', `the message is for ${roster.nameOf(value.to)}`)
     if (signer !== remote)
       throw new BerthError('replayed', `the message is from ${from.name}, and came from another node`)
-    if (sha256(request.body) !== value.body) throw new BerthError('forged', 'the body is not the one that was signed')
-    tickets.redeem(
-      signer,
-      value.ticket,
-      value.nonce,
-      request.body.length,
-      limitFor(value.principal, limits.noncesPerMember),
-    )
+    const body = this.bodyOf(header, request.body)
+    tickets.redeem(signer, value.ticket, value.nonce, body.length, limitFor(value.principal, limits.noncesPerMember))
     if (unproved) throw new BerthError('unavailable', 'the sender has yet to prove that its log is whole')
     positions.note('request', header)
-    return { from: senderOf(from, value.principal), header, body: request.body }
+    return { from: senderOf(from, value.principal), header, body }
+  }
+
+  private bodyOf({ signer, value }: Signed<RequestHeader>, given: Uint8Array): Uint8Array {
+    if (sha256(given) === value.body) return given
+    if (given.length > 0) throw new BerthError('forged', 'the body is not the one that was signed')
+    const kept = this.keptBodies.get(signer, value.body)
+    if (!kept) throw new BerthError('expired', 'this node no longer keeps the body. Send it whole')
+    return kept
   }
 
   private memberOf(sender: NodeId): Member {

@@ -145,6 +145,8 @@ export const limits = {
   /** Calls that each side of a link remembers, so that they can be repeated in short, and the body of one. */
   repeatsPerLink: 16,
   repeatBytes: 256 * KiB,
+  /** The long bodies of `place` that a host keeps, so that they need not be sent again. */
+  keptBodyBytes: 4 * MiB,
   /** Records or workloads in one message. */
   page: 256,
   pageBytes: 1 * MiB,

@@ -79,7 +79,8 @@ const records = z.array(field.bytes).max(limits.page)
 
 export const frameSchema = z.discriminatedUnion('t', [
   z.object({ t: z.literal('request'), header: field.bytes, body: field.bytes }),
-  z.object({ t: z.literal('answer'), header: field.bytes, body: field.bytes }),
+  /** `kept`: a later request with the same body may leave it empty. */
+  z.object({ t: z.literal('answer'), header: field.bytes, body: field.bytes, kept: z.boolean().optional() }),
   z.object({
     t: z.literal('beat'),
     beat: field.bytes,

@@ -21,6 +21,8 @@ export interface Method<Request, Answer> {
   durable: boolean
   /** Whether this request is sent periodically and may safely be handled twice. It is then repeated in short. */
   repeatable?(request: Request): boolean
+  /** Whether many requests have the same body, and differ in their headers. The target then keeps a long one. */
+  sameBodies?: boolean
   request: z.ZodType<Request>
   answer: z.ZodType<Answer>
 }
@@ -59,6 +61,7 @@ export const place = method({
   priority: 'control',
   from: ['peer'],
   durable: true,
+  sameBodies: true,
   /**
    * `previous`: run the version's previous spec, on a node outside the stages so far. `image`: what its tag stands
    * for, if a host has resolved it. `avoid`: the devices to grant last, since jobs that come first wait for them.

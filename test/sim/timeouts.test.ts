@@ -85,6 +85,15 @@ test('a call stays open when its request leaves and its answer begins within one
   expect((await world.finish(ended)).ms).toBeGreaterThan(2.5 * timing.callMs)
 })
 
+test('a request that leaves just within its first time-out has time for its answer', async () => {
+  const { world, ended, outgoing, deliver } = await heldCall()
+  await world.pass(0.9 * timing.callMs)
+  outgoing.pending = false
+  await world.pass(0.5 * timing.callMs)
+  deliver()
+  expect((await world.finish(ended)).code).toBe('ok')
+})
+
 test('a call that advances for ever is still bounded', async () => {
   const { ended, advance } = await heldCall()
   await advance(timing.longestCallMs + 2000)

@@ -1,4 +1,5 @@
 import { deepEqual, ok } from 'node:assert/strict'
+import { limits } from '../../../src/model/limits.ts'
 import { meddleWith } from '../frames.ts'
 import { type LineShape, lineShapes } from '../line.ts'
 import { expectNoFalseAlarm } from '../liveness.ts'
@@ -95,6 +96,21 @@ function over(line: string, shape: LineShape, jobStartMs: number, catchUpMs: num
       deepEqual(s.states(n1, 'large'), ['made', 'placed'])
     },
 
+    async [`the spec of ten replicas crosses ${line} once`]() {
+      const [s, n1, n2] = await mesh('peer', 'worker')
+      const web = { name: 'web', env: { DATA: largeEnv(s).DATA.slice(0, 40_000) }, nodes: ['n2'] }
+      const received = () => Number(s.network.lines.get('n2')?.down.bytes)
+      s.slow(n2, shape)
+      // Only a transfer tells the link's rate.
+      await s.apply(n1, { ...web, name: 'first' })
+      await s.until(() => s.running('first').length > 0, 'the first runs', allowedMs(40_000))
+      const before = received()
+      await s.apply(n1, { ...web, replicas: 10 })
+      await s.until(() => s.running('web').length === 10, 'all run', allowedMs(80_000))
+      ok(received() - before < 80_000, `n2 received ${received() - before} bytes`)
+      ok(!s.states(n1, 'web').includes('unsettled'))
+    },
+
     async [`two nodes behind NATs and ${line} each link through a relay, and keep a lease over it`]() {
       const [s, n1, , n3, n4] = await mesh('peer', 'peer', 'peer', 'worker')
       for (const machine of [n3, n4]) {
@@ -113,6 +129,20 @@ function over(line: string, shape: LineShape, jobStartMs: number, catchUpMs: num
 }
 
 export const lines: Scenarios = {
+  async 'a long place that its host no longer keeps is sent whole, under the same decision'() {
+    const [s, n1, n2, n3] = await mesh('peer', 'peer', 'worker')
+    const { DATA } = largeEnv(s)
+    const env = { A: DATA.slice(0, 100_000), B: DATA.slice(100_000) }
+    const job = (name: string) => ({ name, ...quickJob, schedule: '0 * * * * *', env, nodes: ['n3'] })
+    const names = Array.from({ length: Math.ceil(limits.keptBodyBytes / DATA.length) }, (_, at) => `tick${at}`)
+    const owners = names.map((name, at) => [name, at % 2 ? n1 : n2] as const)
+    for (const [name, owner] of owners) await s.apply(owner, job(name))
+    await s.pass(130_000)
+    ok(n3.berth.mesh.links.refusals.get('expired'))
+    for (const [name, owner] of owners)
+      deepEqual(s.states(owner, name), ['made', 'placed', 'ended', 'made', 'placed', 'ended'])
+  },
+
   ...over('256 kbit/s', lineShapes.thin, 3000, 60_000),
   ...over('64 kbit/s', lineShapes.thinnest, 10_000, 240_000),
 }
