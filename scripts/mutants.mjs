@@ -628,14 +628,21 @@ export const mutants = [
   mutant(
     'places do not wait for the first with their body',
     'ten replicas crosses 256',
-    'mesh/caller',
-    'if (crossing) await crossing',
+    'controller/long-places',
+    'while (this.open.has(key)) await this.open.get(key)',
+  ),
+  mutant(
+    'a request without its body has nonces of its own',
+    'is a replay when it comes with it',
+    'mesh/server',
+    'value.nonce, body.length,',
+    'value.nonce, request.body.length,',
   ),
   mutant(
     'a body that its host has dropped is not sent again',
     'no longer keeps is sent whole',
     'mesh/caller',
-    "if (answered.refused?.code !== 'expired') return answered",
+    "if (answered.kept || answered.refused?.code !== 'expired') return answered",
     'return answered',
   ),
 ]

@@ -22,6 +22,7 @@ import type { Backoffs } from './backoff.ts'
 import type { Decisions } from './decisions.ts'
 import type { Fleet } from './fleet.ts'
 import type { ImagePins } from './image-pins.ts'
+import { LongPlaces } from './long-places.ts'
 import type { ReportHandler } from './report-handler.ts'
 import { SendWindow } from './send-window.ts'
 import type { StatusPoller } from './status-poller.ts'
@@ -52,8 +53,11 @@ export class Sender {
   private readonly unloaders = new LazyMap<NodeId, Task>(
     (node) => new Task(this.parts.env, 'unloading', () => this.unloadAll(node)),
   )
+  private readonly longPlaces: LongPlaces
 
-  constructor(private readonly parts: SenderParts) {}
+  constructor(private readonly parts: SenderParts) {
+    this.longPlaces = new LongPlaces(parts.links)
+  }
 
   start(): void {
     const { roster, links, decisions, transitions } = this.parts
@@ -69,18 +73,19 @@ export class Sender {
     const { env, store, dialer, caller, starts, claims, decisions, transitions } = this.parts
     const { id, uid, node, template } = decision
     const body = { version: workload.sealed, previous: template !== workload.template?.hash, claim: claims.get(uid) }
+    const send = async (): Promise<void> => {
+      // While it waited for its turn, it may have been given up.
+      if (decisions.get(id)?.state !== 'sent') return
+      const image = this.parts.imagePins.get(decision)
+      const answer = caller.call(node, place, { ...body, image, avoid }, aboutOf(decision))
+      this.take(decision, await starts.track(answer))
+      this.endBackoffIfFull(decision, workload)
+    }
     dialer.dialEagerly(node)
     inBackground(env, 'placing', async () => {
       let why = 'its host did not say what became of it'
       try {
-        await this.windows.of(node).run(workload.sealed.length, async () => {
-          // While it waited for room, it may have been given up.
-          if (decisions.get(id)?.state !== 'sent') return
-          const image = this.parts.imagePins.get(decision)
-          const answer = caller.call(node, place, { ...body, image, avoid }, aboutOf(decision))
-          this.take(decision, await starts.track(answer))
-          this.endBackoffIfFull(decision, workload)
-        })
+        await this.longPlaces.run(node, workload, () => this.windows.of(node).run(workload.sealed.length, send))
       } catch (error) {
         noteFailure(env, 'placing', error)
         why = messageOf(error)

@@ -19,7 +19,7 @@ import {
 import type { Method } from '../wire/methods.ts'
 import type { MessageSigner } from '../wire/signing.ts'
 import type { Tickets } from '../wire/tickets.ts'
-import { isWorthKeeping, type SentBody } from './kept-bodies.ts'
+import { isWorthKeeping } from './kept-bodies.ts'
 import type { LinkState, Links } from './links.ts'
 import { notPending, type OutgoingFrame, type Priority } from './network.ts'
 import type { Pings } from './pings.ts'
@@ -73,7 +73,8 @@ export class Caller {
   /** For each node, the open calls by the hash of their header, or of the nonce of a `repeat`. */
   private readonly open = new LazyMap<NodeId, Map<string, Finish>>(() => new Map())
   private readonly remembered = new RememberedCalls<Answered & { key: string }>()
-  private readonly sentBodies = new RememberedCalls<SentBody>()
+  /** The hashes of the long bodies that need not be sent again. */
+  private readonly keptByTarget = new RememberedCalls<true>()
   private readonly principal: Delegation | undefined
 
   constructor(
@@ -111,8 +112,6 @@ export class Caller {
     const { id, links, roster } = this.parts
     const bytes = encode(body)
     const longBody = isWorthKeeping(method, bytes) ? sha256(bytes) : undefined
-    const crossing = longBody && this.slowFirstCall(node, longBody, bytes.length)
-    if (crossing) await crossing
     const state = links.best(node)
     if (node !== id && !state) throw new BerthError('unreachable', `${roster.nameOf(node)} is offline`)
     const request = (): FrameOf<'request'> => this.envelope(node, method.name, bytes, about)
@@ -154,13 +153,6 @@ export class Caller {
     return outcome
   }
 
-  /** The first call with this body, if the body takes over a second on the link. To wait for it may save sending it. */
-  private slowFirstCall(node: NodeId, hash: string, bodyBytes: number): Promise<unknown> | undefined {
-    const state = this.parts.links.best(node)
-    const isSlow = state && bodyBytes > (state.link.bytesPerSecond ?? Number.POSITIVE_INFINITY)
-    return isSlow ? this.sentBodies.on(state).get(hash)?.firstCall : undefined
-  }
-
   /** Leaves out a body that the target keeps. If it has dropped it, the same signed header goes again with the body. */
   private async sendLong(
     state: LinkState,
@@ -168,16 +160,14 @@ export class Caller {
     request: FrameOf<'request'>,
     hash: string,
   ): Promise<Answered> {
-    const bodies = this.sentBodies.on(state)
-    const earlier = bodies.get(hash)
-    if (earlier?.isKept) {
+    const kept = this.keptByTarget.on(state)
+    if (kept.get(hash)) {
       const answered = await this.sendWhole(state.node, state, method, { ...request, body: new Uint8Array() })
-      if (answered.refused?.code !== 'expired') return answered
+      if (answered.kept || answered.refused?.code !== 'expired') return answered
+      kept.delete(hash)
     }
-    const call = this.sendWhole(state.node, state, method, request)
-    const sent = earlier ?? bodies.set(hash, { isKept: false, firstCall: call.catch(() => undefined) })
-    const answered = await call
-    sent.isKept = answered.kept === true
+    const answered = await this.sendWhole(state.node, state, method, request)
+    if (answered.kept) kept.set(hash, true)
     return answered
   }
 

@@ -6,20 +6,13 @@ import type { Method } from '../wire/methods.ts'
 
 // Every `place` of a generation has the same body. A target keeps a long one, and later requests leave it out.
 
-const longBodyBytes = 16 * 1024
+export const longBodyBytes = 16 * 1024
 
 export function isWorthKeeping(
   { sameBodies = false }: Pick<Method<unknown, unknown>, 'sameBodies'>,
   body: Uint8Array,
 ): boolean {
   return sameBodies && body.length > longBodyBytes
-}
-
-/** What a caller knows of a long body that it has sent on a link. */
-export interface SentBody {
-  isKept: boolean
-  /** Resolves once the first call that carried it has ended. */
-  firstCall: Promise<unknown>
 }
 
 /** The bodies that this node keeps for its callers, by the hashes in their headers. */

@@ -90,12 +90,19 @@ export class JoinServer {
   /** With other peers' addresses, or a node that can only dial out would be cut off if this peer were lost now. */
   private welcomeFor(node: NodeId): Uint8Array[] {
     const { id, roster, directory, presence } = this.parts
+    const about = (member: NodeId): Uint8Array[] => roster.chainOf(member).concat(directory.nodeInfo(member) ?? [])
+    const needed = [...about(id), ...roster.chainOf(node)]
+    // Without its forget, the admission of a forgotten peer would make the new member trust it.
+    const forgotten = new Set(roster.out.map((out) => roster.admissionOf(out)?.sealed))
+    const isFit = (sealed: Uint8Array): boolean =>
+      needed.includes(sealed) || (sealed.length <= limits.smallFrameBytes && !forgotten.has(sealed))
     const others = roster.peers
       .flatMap((peer) => (peer.id !== id && directory.facts(peer.id)?.addresses.length ? peer.id : []))
       .sort((a, b) => Number(presence.isOnline(b)) - Number(presence.isOnline(a)))
+      .map(about)
+      .filter((records) => records.every(isFit))
       .slice(0, otherPeersInWelcome)
-    const about = (member: NodeId): Uint8Array[] => roster.chainOf(member).concat(directory.nodeInfo(member) ?? [])
-    return [...new Set([...about(id), ...roster.chainOf(node), ...others.flatMap(about)])].slice(0, limits.page)
+    return [...new Set([...needed, ...others.flat()])].slice(0, limits.page)
   }
 
   /** Other peers may have spent or revoked the invite, above all while this one was off. */

@@ -19,7 +19,7 @@ interface WorkerSettingsParts {
 
 /**
  * Takes the settings that a lost peer may have given to a worker and to no peer, from the last page of each roster that
- * differs from this node's. It takes no other record, or a stolen key could hide an admission there until it is forgotten.
+ * differs from this node's. It asks for no other record, so an admission that a stolen key has left there stays void.
  */
 export function pullWorkerSettings(parts: WorkerSettingsParts, members: Member[]): Promise<void>[] {
   const { records, presence } = parts

@@ -1,5 +1,8 @@
 import { deepEqual, ok } from 'node:assert/strict'
 import { limits } from '../../../src/model/limits.ts'
+import { decodeTrusted } from '../../../src/wire/codec.ts'
+import type { Frame, FrameOf, RequestHeader } from '../../../src/wire/frames.ts'
+import { readSigned } from '../../../src/wire/signing.ts'
 import { meddleWith } from '../frames.ts'
 import { type LineShape, lineShapes } from '../line.ts'
 import { expectNoFalseAlarm } from '../liveness.ts'
@@ -101,9 +104,7 @@ function over(line: string, shape: LineShape, jobStartMs: number, catchUpMs: num
       const web = { name: 'web', env: { DATA: largeEnv(s).DATA.slice(0, 40_000) }, nodes: ['n2'] }
       const received = () => Number(s.network.lines.get('n2')?.down.bytes)
       s.slow(n2, shape)
-      // Only a transfer tells the link's rate.
-      await s.apply(n1, { ...web, name: 'first' })
-      await s.until(() => s.running('first').length > 0, 'the first runs', allowedMs(40_000))
+      await s.pass(10_000)
       const before = received()
       await s.apply(n1, { ...web, replicas: 10 })
       await s.until(() => s.running('web').length === 10, 'all run', allowedMs(80_000))
@@ -129,6 +130,26 @@ function over(line: string, shape: LineShape, jobStartMs: number, catchUpMs: num
 }
 
 export const lines: Scenarios = {
+  async 'a place that came without its body is a replay when it comes with it'() {
+    const [s, n1, n2] = await mesh('peer', 'worker')
+    const web = { name: 'web', env: { DATA: largeEnv(s).DATA.slice(0, 100_000) }, nodes: ['n2'] }
+    const places: FrameOf<'request'>[] = []
+    s.network.onFrame = (bytes) => {
+      const frame = decodeTrusted<Frame>(bytes)
+      if (frame.t === 'request' && readSigned<RequestHeader>(frame.header).value.method === 'place') places.push(frame)
+    }
+    await s.apply(n1, { ...web, ...quickJob, replicas: 2, parallel: 1 })
+    await s.pass(3000)
+    const [whole, short] = places
+    deepEqual([places.length, whole.body.length > 100_000, short.body.length], [2, true, 0])
+    const { links } = n1.berth.mesh
+    const state = links.best(n2.identity.id)
+    links.send(state, { ...short, body: whole.body })
+    links.send(state, { ...whole, body: short.body })
+    await s.pass(1000)
+    deepEqual([n2.berth.mesh.links.refusals.get('replayed'), s.starts('web')], [2, ['n2', 'n2']])
+  },
+
   async 'a long place that its host no longer keeps is sent whole, under the same decision'() {
     const [s, n1, n2, n3] = await mesh('peer', 'peer', 'worker')
     const { DATA } = largeEnv(s)
