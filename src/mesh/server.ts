@@ -111,7 +111,7 @@ export class Server {
     const { links, positions } = this.parts
     let priority: Priority = 'control'
     let repeatable: Checked | undefined
-    let kept = false
+    let kept: boolean | undefined
     const outcome = await this.attempt(state.node, () => {
       const checked = this.authenticate(state.node, request, positions.awaits(state))
       const { method, handle } = this.route(checked, this.handlers)
@@ -126,7 +126,7 @@ export class Server {
       return this.dispatch({ method, handle: noteAndHandle }, checked)
     })
     if (repeatable && !outcome.refused) this.remember(state, repeatable, outcome.body)
-    links.send(state, { ...this.sign(state.node, sha256(request.header), outcome), ...(kept && { kept }) }, priority)
+    links.send(state, { ...this.sign(state.node, sha256(request.header), outcome), kept }, priority)
   }
 
   /** The handler runs again in full. Only the messages are shorter. */
