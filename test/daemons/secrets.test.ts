@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import { afterEach, beforeAll, describe, expect, test } from 'vitest'
 import { routes } from '../../src/api/routes/index.ts'
 import type { SecretView } from '../../src/model/secret.ts'
-import { listFolder, readText } from '../../src/system/files.ts'
+import { ifPresent, listFolder, readText } from '../../src/system/files.ts'
 import { sha256 } from '../../src/util/hash.ts'
 import { sharedCluster, type TestNode, testCluster } from '../support/cluster.ts'
 
@@ -68,7 +68,9 @@ describe('a peer, a worker and a scoped client', () => {
       texts.push(JSON.stringify(await node.log()))
     }
     const files = readdirSync(cluster.dir, { recursive: true, withFileTypes: true }).filter((entry) => entry.isFile())
-    texts.push(...files.map(({ parentPath, name }) => readFileSync(join(parentPath, name), 'latin1')))
+    // The daemons run on, and remove a health check's file when the check ends.
+    for (const { parentPath, name } of files)
+      texts.push(ifPresent(() => readFileSync(join(parentPath, name), 'latin1')) ?? '')
     texts.push(...listFolder('/proc').map((pid) => readText(`/proc/${pid}/cmdline`) ?? ''))
     const everything = texts.join('\n')
     // The search does see what is stored in the clear.
