@@ -5,6 +5,7 @@ import type { Machine } from './machine.ts'
 import { Releases } from './releases.ts'
 import { specOf, type World } from './world.ts'
 
+type Verb = 'restart' | 'promote' | 'rollback' | 'suspend' | 'resume' | 'cancel'
 type Input = Record<string, unknown>
 
 const author = { user: 'sim' }
@@ -139,15 +140,14 @@ export class User {
     const name = dice.pick([...this.shapes.keys()])
     const { kind = 'service' } = this.shapes.get(name) as Input
     const host = dice.pick(machines).name
-    const change = (what: 'promote' | 'rollback' | 'suspend' | 'resume' | 'cancel') => (machine: Machine) =>
-      this.ask(machine, `${what} ${name}`, name, ({ changes }) => changes.change(name, { do: what }, author))
+    const change = (what: Verb) => (machine: Machine) => this.change(machine, name, what)
     const maintain = (what: 'cordon' | 'uncordon' | 'drain' | 'ready') => (machine: Machine) =>
       this.ask(machine, `node ${what} ${host}`, undefined, ({ maintenance }) => maintenance[what](host, author))
     this.on(
       dice.weighted<(machine: Machine) => unknown>([
         [8, (machine) => this.apply(machine, name)],
         [3, (machine) => this.delete(machine, name)],
-        [kind === 'job' ? 3 : 1, (machine) => this.restart(machine, name)],
+        [kind === 'job' ? 3 : 1, change('restart')],
         [0.4, () => this.race()],
         [0.5, change('suspend')],
         [1, change('resume')],
@@ -242,18 +242,21 @@ export class User {
     })
   }
 
-  private restart(on: Machine, name: string): Promise<void> {
+  private change(on: Machine, name: string, verb: Verb): Promise<void> {
     const { restarts } = this.world.invariants
-    return this.ask(on, `restarts ${name}`, name, async ({ changes, mesh, catalog }) => {
+    return this.ask(on, `${verb} ${name}`, name, async ({ changes, mesh, catalog }) => {
+      const roundBefore = catalog.named(name)?.version.rewind?.round ?? 0
       // Counted for whichever workload has the name when the change is made, since the answer may never come.
       const stop = catalog.touched.on((_tx, uid) => {
         const { version, signer, hash, name: touched } = catalog.get(uid) ?? {}
-        if (touched !== name || version?.change !== 'restart' || signer !== mesh.id) return
+        // To resume a schedule whose clock was set back is to ask for the same due times again.
+        const rewinds = version?.change === 'resume' && (version.rewind?.round ?? 0) > roundBefore
+        if (touched !== name || (version?.change !== 'restart' && !rewinds) || signer !== mesh.id) return
         // Each one grants tries, also if its generation is then lost with its machine and the next has the same number.
         if (!this.restartVersions.has(hash)) restarts.set(uid, (restarts.get(uid) ?? 0) + 1)
         this.restartVersions.add(hash)
       })
-      await changes.change(name, { do: 'restart' }, author).finally(stop)
+      await changes.change(name, { do: verb }, author).finally(stop)
     })
   }
 
