@@ -213,10 +213,13 @@ export class JobQueue {
     // A quota or `spread.max` may let just one more start.
     const starts = situation.quota || spreadOf(template.spec)?.max ? 1 : base.slots
     const count = Math.min(limits.reservations, starts * 2 ** base.passed)
+    // A slot that starts has used its node's reservation up. The next is better served by another node that is being cleared.
+    const unused = new Map(old?.reservations)
+    for (const { node } of plan.place) unused.delete(shortId(node))
     return {
       ...base,
       nodes: new Set(candidates.map(({ host }) => shortId(host.id))),
-      reservations: reserve(template.needs, clearable, count, old?.reservations, this.parts.store.age()),
+      reservations: reserve(template.needs, clearable, count, unused, this.parts.store.age()),
       gaveWay: candidates.some(({ rejection }) => rejection === keptForOthers),
     }
   }

@@ -18,6 +18,18 @@ const started = (s: Stage, q: QueueChecks, name: string, withinMs: number) =>
   s.until(() => q.startsOf(name).length > 0, `${name} starts`, withinMs)
 
 export const queue: Scenarios = {
+  async 'a job whose first slot starts keeps the other node for its second'() {
+    for (const [early, late] of ['ab', 'ba']) {
+      const [s, q, n1] = await cluster(gpuHost('b'))
+      await q.apply(n1, { name: 'early', user: 'ann', runMs: 3000, zone: early })
+      await q.apply(n1, { name: 'late', user: 'ann', runMs: 5000, zone: late })
+      await q.apply(n1, { name: 'large', user: 'bob', runMs: 9000, gpus: 4, replicas: 2, priority: 5 })
+      await q.apply(n1, { name: 'small', user: 'cy', runMs: 9000 })
+      await s.pass(6000)
+      deepEqual(order(s), ['early', 'late', 'large', 'large'])
+    }
+  },
+
   async "a job of a higher priority passes another peer's, and starts as soon as there is room"() {
     const [s, q, n1, n2] = await cluster()
     await q.apply(n1, { name: 'sweep', user: 'ann', runMs: 4000, replicas: 8 })
