@@ -645,4 +645,11 @@ export const mutants = [
     "if (answered.kept || answered.refused?.code !== 'expired') return answered",
     'return answered',
   ),
+  mutant(
+    'a reservation outlasts the start that it was for',
+    'keeps the other node for its second',
+    'controller/job-queue',
+    'for (const { node } of plan.place) unused.delete(shortId(node))',
+  ),
+  mutant('a stale draft is signed', 'drafted anew', 'requests/changes/changes', 'if (!stale) return', 'return'),
 ]

@@ -7,7 +7,7 @@ import { routesOf } from '../../model/routes.ts'
 import { secretsOf } from '../../model/secret.ts'
 import type { Spec } from '../../model/spec.ts'
 import type { Applied } from '../../model/views.ts'
-import { parseOrigin, readTemplate, type Version } from '../../model/workload.ts'
+import { parseOrigin, readTemplate } from '../../model/workload.ts'
 import type { Store } from '../../store/store.ts'
 import { mapAtOnce } from '../../util/at-once.ts'
 import type { Environment } from '../../util/environment.ts'
@@ -55,6 +55,7 @@ export interface Deleted {
 
 /** Each plan of a dry run is a call to the workload's owner. */
 const plansAtOnce = 8
+const mostDrafts = 3
 
 export interface ChangesComponents
   extends VerbComponents,
@@ -187,20 +188,34 @@ export class Changes {
     const { batches, locks, writer } = this.components
     const { drafts, signed } = await locks.holding(names, async () => {
       await batches.requireRecovered()
-      const drafts = await draftAll()
-      // The first of a large batch are placed while the rest are being stored, and must not take a more urgent job's room.
-      const changed = drafts.filter(({ action }) => action !== 'unchanged').sort((a, b) => b.priority - a.priority)
-      const proved = await withProofs(
-        this.components,
-        changed.map(({ version }) => version),
-      )
-      const state = (version: Version): Version => withStatement(this.components, version)
-      const versions = proved.length === 1 ? proved.map(state) : await this.components.writeSlicer.map(proved, state)
-      return { drafts, signed: await batches.write(versions, this.components.authorizer.self) }
+      for (let tries = 1; ; tries++) {
+        const drafts = await draftAll()
+        // The first of a large batch are placed while the rest are being stored, and must not take a more urgent job's room.
+        const changed = drafts.filter(({ action }) => action !== 'unchanged').sort((a, b) => b.priority - a.priority)
+        const proved = await withProofs(
+          this.components,
+          changed.map(({ version }) => version),
+        )
+        const versions = await this.mapInSlices(proved, (version) => withStatement(this.components, version))
+        const updates = changed.filter(({ action }) => action === 'updated')
+        const [stale] = (await this.mapInSlices(updates, (draft) => (this.isStale(draft) ? [draft.name] : []))).flat()
+        if (!stale) return { drafts, signed: await batches.write(versions, this.components.authorizer.self) }
+        if (tries === mostDrafts)
+          throw new BerthError('conflict', `${stale} keeps being changed elsewhere, so nothing was changed. Try again`)
+      }
     })
     // An unchanged workload is offered to the peers again, as the same signed bytes, in case the first offer was lost.
     const storedOn = await writer.replicate(signed.concat(drafts.flatMap(({ sealed }) => sealed ?? [])))
     return drafts.map((draft) => this.describe(draft, storedOn))
+  }
+
+  /** Another node's change has come while it was drafted. It might lose to that here, and yet be acted on elsewhere. */
+  private isStale({ uid, version }: Draft): boolean {
+    return (this.components.catalog.get(uid)?.version.generation ?? 0) >= version.generation
+  }
+
+  private mapInSlices<T, R>(items: T[], each: (item: T) => R): R[] | Promise<R[]> {
+    return items.length <= 1 ? items.map(each) : this.components.writeSlicer.map(items, each)
   }
 
   private async explain(drafts: Draft[]): Promise<Applied[]> {

@@ -2,6 +2,7 @@ import { deepEqual, equal, match, ok, rejects } from 'node:assert/strict'
 import { describeEntry } from '../../../src/audit/describe.ts'
 import { describeSlots, endOf } from '../../../src/model/workload-state.ts'
 import type { Change } from '../../../src/requests/changes/changes.ts'
+import { meddleWith } from '../frames.ts'
 import type { Machine } from '../machine.ts'
 import { mesh, type Scenarios, type Stage } from '../stage.ts'
 import { changeCounted } from '../sweep-run.ts'
@@ -22,6 +23,18 @@ async function end(s: Stage, on: Machine): Promise<string> {
 }
 
 export const sweeps: Scenarios = {
+  async "a change is drafted anew if another peer's comes while its owner is asked"() {
+    const [s, n1, n2] = await mesh('peer', 'peer')
+    const job = { name: 'sweep', kind: 'job', command: ['exit', '$code', '1'] }
+    await s.apply(n1, { ...job, matrix: { code: ['1'] } })
+    await s.pass(2000)
+    s.network.meddlers.add(meddleWith({ method: 'inspect', part: 'answer' }, () => [400]))
+    const restarting = changeCounted(s, n2.berth, { do: 'restart', failed: true })
+    await s.pass(100)
+    await s.apply(n1, { ...job, matrix: { code: ['1', '0'] } })
+    equal((await s.finish(restarting)).generation, 3)
+  },
+
   async 'a result stays with its combination however the matrix is edited'() {
     const [s, n1] = await mesh('peer')
     const apply = (matrix: object) => s.apply(n1, { ...sweep, parallel: 1, matrix })
