@@ -1,10 +1,7 @@
 import { longBodyBytes } from '../mesh/kept-bodies.ts'
-import type { Links } from '../mesh/links.ts'
+import { farMs, type Links } from '../mesh/links.ts'
 import type { NodeId } from '../model/node.ts'
 import type { Workload } from '../model/workload.ts'
-
-/** A link's rate is known only after a transfer. Until then, one with a longer round trip may be slow. */
-const farMs = 50
 
 /** Sends a long version's places to a host one at a time if the link is slow, so that only the first carries it. */
 export class LongPlaces {

@@ -46,6 +46,8 @@ export interface LinkState {
 /** How a node is reached. The two figures are absent until they have been measured. */
 export type LinkQuality = Pick<Link, 'relayed' | 'roundTripMs' | 'bytesPerSecond'>
 
+/** A link's rate is known only after a transfer, so its round trip stands in: with a longer one it may be thin. */
+export const farMs = 50
 /** A node is much nearer than another if its round trip is shorter by this factor. */
 export const nearerBy = 4
 

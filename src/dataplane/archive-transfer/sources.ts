@@ -1,4 +1,4 @@
-import { type Links, nearerBy } from '../../mesh/links.ts'
+import { farMs, type Links, nearerBy } from '../../mesh/links.ts'
 import type { Presence } from '../../mesh/presence.ts'
 import type { Roster } from '../../mesh/roster.ts'
 import type { NodeId } from '../../model/node.ts'
@@ -13,8 +13,6 @@ export interface SourceParts {
   links: Pick<Links, 'quality'>
 }
 
-/** A link's rate is known only after a transfer, so its round trip stands in: with a longer one it may be thin. */
-const farMs = 50
 /** How long a near peer is waited for: to hear of the archive, and then to get more of it. */
 const waitMs = { toBegin: 2000, forProgress: 30_000 }
 
