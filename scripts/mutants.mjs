@@ -651,5 +651,12 @@ export const mutants = [
     'controller/job-queue',
     'for (const { node } of plan.place) unused.delete(shortId(node))',
   ),
+  mutant(
+    'a job starts before a younger line that is ahead has reserved',
+    'when a reservation ends',
+    'controller/reconciler',
+    'jobQueue.leadersBefore(situation)',
+    '[]',
+  ),
   mutant('a stale draft is signed', 'drafted anew', 'requests/changes/changes', 'if (!stale) return', 'return'),
 ]

@@ -6,6 +6,7 @@ import { spreadOf } from '../model/template.ts'
 import type { ReadableWorkload } from '../model/workload.ts'
 import { keptForOthers } from '../scheduler/chooser.ts'
 import { awaitedNodes, emptySlots, whyWaiting } from '../scheduler/demand.ts'
+import { kindOf } from '../scheduler/kinds/index.ts'
 import { queuedAt, queueRank, type Rank, type Standing, withoutUse } from '../scheduler/order.ts'
 import {
   type Demand,
@@ -107,6 +108,14 @@ export class JobQueue {
       if (withSent !== load && whyNoRoom(host.facts, withSent, template.needs)) return { fits: false }
       return leftoverOf(host, withSent, template, ahead, this.parts.store.age())
     }
+  }
+
+  /** The leaders of this peer's lines that come before the job, in their order. */
+  leadersBefore(situation: Situation): string[] {
+    const { workload } = situation
+    if (this.lines.size === 0 || !kindOf(workload.origin).queues) return []
+    const job = { workload, time: queuedAt(situation), account: this.running.accountOf(workload) }
+    return this.aheadOf(job, this.inOrder()).flatMap(({ uid }) => (this.jobs.has(uid) ? uid : []))
   }
 
   rankOf(workload: ReadableWorkload, time: number): Rank {

@@ -43,6 +43,8 @@ export class Queue {
   private nextTicket = 0
   /** For a workload that has let others go first, the next ticket at that time. */
   private readonly gaveWayAt = new Map<string, number>()
+  /** The queued workloads that go first whatever their ranks, each with the one that has given way to it. */
+  private readonly promoted = new Map<string, string>()
   private readonly timers = new Map<string, Cancel>()
   private readonly failures = new Map<string, number>()
   private draining?: Promise<void>
@@ -82,15 +84,26 @@ export class Queue {
     this.add(uid)
   }
 
-  /**
-   * The workloads with unplanned changes that may rank before this one. Once it has given way, changes that came later
-   * are left out, or it could wait for ever behind a workload that always has some.
-   */
+  /** Puts it before all that are queued by rank, for the sake of one that gives way to it. */
+  promote(uid: string, givesWay: string): void {
+    this.addNow(uid)
+    this.promoted.set(uid, givesWay)
+  }
+
+  /** The workloads with unplanned changes that may rank before this one. */
   unplannedBefore(uid: string): Ranked[] {
     const postponed = [...this.postponed].map((other) => ({ uid: other, rank: this.work.rankOf(other) }))
-    const before = this.gaveWayAt.get(uid) ?? this.nextTicket
     const all = [...this.ready.before(this.work.rankOf(uid)), ...postponed]
-    return all.filter((other) => (this.tickets.get(other.uid) ?? before) < before)
+    return all.filter((other) => this.mayWaitFor(uid, other.uid))
+  }
+
+  /**
+   * Whether the other has unplanned changes to which this one may give way. Once it has given way, changes that came later
+   * are left out, or it could wait for ever behind a workload that always has some.
+   */
+  mayWaitFor(uid: string, other: string): boolean {
+    const before = this.gaveWayAt.get(uid) ?? this.nextTicket
+    return (this.tickets.get(other) ?? before) < before && this.promoted.get(uid) !== other
   }
 
   /** Resolves once the workload has been reconciled since all that happened before. */
@@ -110,12 +123,17 @@ export class Queue {
 
   private async drain(): Promise<void> {
     const { clock } = this.env
-    for (let [next] = this.ready.items; next; [next] = this.ready.items) {
+    for (let next = this.next(); next !== undefined; next = this.next()) {
       const turn = this.turn ?? this.beginTurn()
-      if (turn.reconciles++ < slice.reconciles && clock.now() - turn.beganAtMs < slice.ms) this.run(next.uid)
+      if (turn.reconciles++ < slice.reconciles && clock.now() - turn.beganAtMs < slice.ms) this.run(next)
       else await turn.ended.then(() => this.runLongestQueued())
     }
     this.draining = undefined
+  }
+
+  private next(): string | undefined {
+    const [promoted] = this.promoted.keys()
+    return promoted ?? this.ready.items[0]?.uid
   }
 
   /** A slice outlasts an empty queue, since a thousand timers or messages in one turn may each add one workload. */
@@ -154,6 +172,7 @@ export class Queue {
       this.failures.set(uid, failures + 1)
       againInMs = backoffMs(random, failures, retry.firstMs, retry.capMs)
     }
+    this.promoted.delete(uid)
     if (againInMs === 0) {
       this.gaveWayAt.set(uid, this.gaveWayAt.get(uid) ?? this.nextTicket)
       this.add(uid)

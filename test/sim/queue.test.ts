@@ -60,6 +60,18 @@ test('one gives way to the changes that came before it first did so, and not to 
   expect(runs.map(([uid]) => uid)).toEqual(['a', 'b', 'a', 'b'])
 })
 
+test('one that is promoted goes first, and does not give way back', async () => {
+  const { world, runs, queue } = queueOf((uid) => {
+    if (uid === 'c') return queue.mayWaitFor('c', 'a') && 'gives way'
+    if (uid !== 'a' || !queue.mayWaitFor('a', 'c')) return
+    queue.promote('c', 'a')
+    return 'gives way'
+  })
+  for (const uid of ['a', 'b', 'c']) queue.add(uid)
+  await world.pass(50)
+  expect(runs.map(([uid]) => uid)).toEqual(['a', 'c', 'a', 'b'])
+})
+
 test('a stale epoch or an exception ends that reconcile alone, and only the exception is a bug', async () => {
   const failures: Record<string, Error | undefined> = {
     a: new BerthError('stale-epoch', 'deposed'),
