@@ -1,24 +1,22 @@
 import { limits, timing } from '../../model/limits.ts'
 import type { NodeId } from '../../model/node.ts'
 import { Cache } from '../../util/cache.ts'
-import { type Clock, pause } from '../../util/clock.ts'
+import { pause } from '../../util/clock.ts'
 import { BerthError } from '../../util/errors.ts'
 import type { TimeSlicer } from '../../util/time-slicer.ts'
 import { decompress } from '../../wire/compression.ts'
 import { fetchRecords, piecesSchema, type Summary } from '../../wire/replicating.ts'
 import type { Caller } from '../caller.ts'
 import type { PageSizer } from '../page-sizer.ts'
-import { type Records, shortHash } from '../records.ts'
+import { shortHash } from '../records.ts'
 import type { Cursors } from './cursors.ts'
 import type { Merger } from './merger.ts'
-import { type NearerPeerParts, waitForNearerPeerMs } from './nearer-peer.ts'
+import { longTransferMs, type NearerPeerParts, NearerPeerWaits } from './nearer-peer.ts'
 
 /** `held`: this node has the record or one that beats it. `gone`: the source has replaced or removed it since. */
 export type Outcome = 'held' | 'refused' | 'gone'
 
 interface FetcherParts extends NearerPeerParts {
-  clock: Clock
-  records: Pick<Records, 'item'>
   caller: Caller
   cursors: Pick<Cursors, 'pin'>
   merger: Merger
@@ -26,18 +24,18 @@ interface FetcherParts extends NearerPeerParts {
   slicer: TimeSlicer
 }
 
-/** For a nearer peer to pass a record on. `heldSeq` is that of the version that this node had at the start. */
-interface Wait {
-  sinceMs: number
-  heldSeq: number | undefined
+/** The beginning of a record that did not fit in a page, and when the last of it came. */
+interface Beginning {
+  bytes: Uint8Array
+  atMs: number
 }
 
 /** Fetches the records that this node lacks, each once, however many nodes list it and however often a link breaks. */
 export class Fetcher {
   /** The records that are on their way, by `keyOf`. */
   private readonly inFlight = new Map<string, Promise<unknown>>()
-  /** The beginnings of records that did not fit in a page, by `keyOf`. */
-  private readonly partial = new Cache<string, Uint8Array>(limits.partialRecords)
+  /** By `keyOf`. */
+  private readonly partial = new Cache<string, Beginning>(limits.partialRecords)
   /** Hashes of work records that were merged, whether or not they won. Peers that lag go on listing the losers. */
   private readonly merged = new Cache<string, true>(16 * limits.page)
 
@@ -46,7 +44,7 @@ export class Fetcher {
   /** Merges them in the order given, since a record may depend on one before it. */
   async obtain(source: NodeId, summaries: Summary[]): Promise<Outcome[]> {
     const outcomes = new Map<Summary, Outcome>()
-    const waits = new Map<Summary, Wait>()
+    const waits = new NearerPeerWaits(this.parts, source)
     const open = (): Summary[] => summaries.filter((summary) => !outcomes.has(summary))
     while (outcomes.size < summaries.length) {
       await this.parts.slicer.map(open(), (summary) => {
@@ -57,7 +55,7 @@ export class Fetcher {
       const [first] = wanted
       // Another fetch may have ended during the look-ups.
       if (!first || this.withoutFetching(source, first)) continue
-      if (this.leavesToNearerPeer(source, first, waits)) {
+      if (this.leavesToOthers(source, first, waits)) {
         await pause(this.parts.clock, timing.heartbeatMs)
         continue
       }
@@ -79,16 +77,16 @@ export class Fetcher {
     return 'refused'
   }
 
-  private leavesToNearerPeer(source: NodeId, summary: Summary, waits: Map<Summary, Wait>): boolean {
-    const { clock, records } = this.parts
-    const begun = this.partial.get(this.keyOf(source, summary.hash))
-    const waitMs = waitForNearerPeerMs(this.parts, source, summary.size - (begun?.length ?? 0))
-    if (waitMs === 0) return false
-    const [nowMs, heldSeq] = [clock.now(), records.item(summary.path)?.seq]
-    const wait = waits.get(summary) ?? { sinceMs: nowMs, heldSeq }
-    waits.set(summary, wait)
-    // If another version has come meanwhile, the nearer peer may never have this one.
-    return nowMs - wait.sinceMs < waitMs && heldSeq === wait.heldSeq
+  /** Whether a long record is better had from another peer, which is nearer or is sending it already. */
+  private leavesToOthers(source: NodeId, summary: Summary, waits: NearerPeerWaits): boolean {
+    const { clock, links } = this.parts
+    const { hash, size } = summary
+    const key = this.keyOf(source, hash)
+    const bytesLeft = size - (this.partial.get(key)?.bytes.length ?? 0)
+    const transferMs = (1000 * bytesLeft) / (links.quality(source)?.bytesPerSecond ?? Number.POSITIVE_INFINITY)
+    if (key === hash) return waits.shouldWait(summary, transferMs)
+    const sincePageMs = clock.now() - (this.partial.get(hash)?.atMs ?? Number.NEGATIVE_INFINITY)
+    return transferMs >= longTransferMs && (this.inFlight.has(hash) || sincePageMs < timing.heartbeatMs)
   }
 
   private async fetchAlone(source: NodeId, wanted: Summary[], outcomes: Map<Summary, Outcome>): Promise<void> {
@@ -102,9 +100,9 @@ export class Fetcher {
   }
 
   private async fetchPage(source: NodeId, wanted: Summary[], outcomes: Map<Summary, Outcome>): Promise<void> {
-    const { caller, sizer, slicer, merger } = this.parts
+    const { clock, caller, sizer, slicer, merger } = this.parts
     const { feed, hash } = wanted[0] as Summary
-    const begun = this.partial.get(this.keyOf(source, hash)) ?? new Uint8Array()
+    const begun = this.partial.get(this.keyOf(source, hash))?.bytes ?? new Uint8Array()
     const request = { feed, seqs: wanted.map(({ seq }) => seq), offset: begun.length, bytes: sizer.bytesFor(source) }
     const { body } = await sizer.timed(
       source,
@@ -118,7 +116,8 @@ export class Fetcher {
       if (piece.length === 0) return void outcomes.set(summary, 'gone')
       const key = this.keyOf(source, summary.hash)
       const sealed = Buffer.concat(at === 0 ? [begun, piece] : [piece])
-      if (sealed.length < summary.size && at === pieces.length - 1) return void this.partial.set(key, sealed)
+      if (sealed.length < summary.size && at === pieces.length - 1)
+        return void this.partial.set(key, { bytes: sealed, atMs: clock.now() })
       this.partial.delete(key)
       if (shortHash(sealed) !== summary.hash) throw mismatch()
       const isHeld = merger.merge(sealed, source)

@@ -1,35 +1,68 @@
 import type { Member, NodeId } from '../../model/node.ts'
+import type { Clock } from '../../util/clock.ts'
+import type { Summary } from '../../wire/replicating.ts'
 import { type Links, nearerBy } from '../links.ts'
 import type { Presence } from '../presence.ts'
+import type { Records } from '../records.ts'
 import type { Roster } from '../roster.ts'
 
 /** A shorter transfer is over before a wait could save anything. */
-const longTransferMs = 4000
+export const longTransferMs = 4000
 /** The other peer's transfer shares the line with all else that crosses it. */
 const transfersWaited = 3
 /** A record's size says little of how long it takes if it compresses well. */
 const longestWaitMs = 120_000
 
 export interface NearerPeerParts {
+  clock: Clock
+  records: Pick<Records, 'item'>
   roster: Pick<Roster, 'member' | 'peers' | 'self'>
   presence: Pick<Presence, 'isWritable' | 'latest'>
   links: Pick<Links, 'quality'>
 }
 
+/** `heldSeq` is that of the version that this node had at the start. */
+interface Wait {
+  sinceMs: number
+  heldSeq: number | undefined
+}
+
 /**
- * For how long to leave `bytes` of a record to a peer that is much nearer than `source`, so that they cross a slow line
- * once. Of the peers that are near each other, the one with the lowest key does not wait.
+ * Leaves long records to a peer that is much nearer than the peer `source`, so that they cross a slow line once. Of the
+ * peers that are near each other, the one with the lowest key does not wait.
  */
-export function waitForNearerPeerMs(parts: NearerPeerParts, source: NodeId, bytes: number): number {
-  const { roster, presence, links } = parts
-  const { self } = roster
-  const { roundTripMs = 0, bytesPerSecond = Number.POSITIVE_INFINITY } = links.quality(source) ?? {}
-  const transferMs = (1000 * bytes) / bytesPerSecond
-  if (transferMs < longTransferMs || self?.role !== 'peer' || roster.member(source)?.role !== 'peer') return 0
-  const isNearer = (peer: NodeId): boolean =>
-    nearerBy * (links.quality(peer)?.roundTripMs ?? Number.POSITIVE_INFINITY) < roundTripMs
-  const hearsSource = (peer: NodeId): boolean => presence.latest(peer)?.value.missing.includes(source) === false
-  const goesFirst = ({ id }: Member): boolean =>
-    id < self.id && presence.isWritable(id) && isNearer(id) && hearsSource(id)
-  return roster.peers.some(goesFirst) ? Math.min(longestWaitMs, transfersWaited * transferMs) : 0
+export class NearerPeerWaits {
+  private readonly waits = new Map<Summary, Wait>()
+
+  constructor(
+    private readonly parts: NearerPeerParts,
+    private readonly source: NodeId,
+  ) {}
+
+  /** `transferMs` is how long the rest of the record would take to come from the source. */
+  shouldWait(summary: Summary, transferMs: number): boolean {
+    if (transferMs < longTransferMs || !this.hasNearerPeer()) return false
+    const { clock, records } = this.parts
+    const [nowMs, heldSeq] = [clock.now(), records.item(summary.path)?.seq]
+    const wait = this.waits.get(summary) ?? { sinceMs: nowMs, heldSeq }
+    this.waits.set(summary, wait)
+    // The nearer peer may never have this version, if another has come meanwhile.
+    if (heldSeq !== wait.heldSeq) return false
+    return nowMs - wait.sinceMs < Math.min(longestWaitMs, transfersWaited * transferMs)
+  }
+
+  private hasNearerPeer(): boolean {
+    const { source } = this
+    const { roster, presence, links } = this.parts
+    const { self } = roster
+    if (!self) return false
+    const { roundTripMs = 0 } = links.quality(source) ?? {}
+    const isNearer = (peer: NodeId): boolean =>
+      nearerBy * (links.quality(peer)?.roundTripMs ?? Number.POSITIVE_INFINITY) < roundTripMs
+    const hearsSource = (peer: NodeId): boolean => presence.latest(peer)?.value.missing.includes(source) === false
+    const goesFirst = ({ id }: Member): boolean => self.role !== 'peer' || id < self.id
+    return roster.peers.some(
+      (peer) => goesFirst(peer) && presence.isWritable(peer.id) && isNearer(peer.id) && hearsSource(peer.id),
+    )
+  }
 }

@@ -52,7 +52,7 @@ function over(line: string, shape: LineShape, jobStartMs: number, catchUpMs: num
     },
 
     async [`a spec of 200 kB for another node crosses ${line}, and holds nothing up`]() {
-      const [s, n1, , n3] = await mesh('peer', 'peer', 'peer')
+      const [s, n1, , n3] = await mesh('peer', 'peer', 'peer', 'client')
       await s.deploy(n1, guard(n3))
       s.slow(n3, shape)
       expectNoFalseAlarm(s)
@@ -66,8 +66,8 @@ function over(line: string, shape: LineShape, jobStartMs: number, catchUpMs: num
       ok(received < 400_000, `n3 received ${received} bytes, so the spec came twice`)
     },
 
-    async [`a spec of 200 kB that is applied behind ${line} crosses it once for three peers`]() {
-      const [s, n1, ...others] = await mesh('peer', 'peer', 'peer', 'peer')
+    async [`a spec of 200 kB that is applied behind ${line} crosses it once for three peers and a client`]() {
+      const [s, n1, ...others] = await mesh('peer', 'peer', 'peer', 'peer', 'client')
       s.slow(n1, shape)
       expectNoFalseAlarm(s)
       await s.apply(n1, { name: 'large', env: largeEnv(s), nodes: ['n1'] })
