@@ -110,16 +110,20 @@ export class Caller {
     // The state that the request refers to must survive a crash of this node.
     if (method.durable) await this.parts.store.synced()
     const { id, links, roster } = this.parts
-    const bytes = encode(body)
-    const longBody = isWorthKeeping(method, bytes) ? sha256(bytes) : undefined
     const state = links.best(node)
     if (node !== id && !state) throw new BerthError('unreachable', `${roster.nameOf(node)} is offline`)
-    const request = (): FrameOf<'request'> => this.envelope(node, method.name, bytes, about)
+    const bytes = encode(body)
+    const hash = sha256(bytes)
+    const request = (): FrameOf<'request'> => ({
+      t: 'request',
+      header: this.signedHeader(node, method.name, hash, about),
+      body: bytes,
+    })
     const sendWhole = (): Promise<Answered> => this.sendWhole(node, state, method, request(), exchange)
     let answered: Answered
-    if (state && longBody) answered = await this.sendLong(state, method, request(), longBody)
+    if (state && isWorthKeeping(method, bytes)) answered = await this.sendLong(state, method, request(), hash)
     else if (state && !this.principal && isRepeatable(state, method, body, bytes.length))
-      answered = await this.repeat(state, method, bytes, sendWhole)
+      answered = await this.repeat(state, method, bytes, hash, sendWhole)
     else answered = await sendWhole()
     const { refused, run } = answered
     if (refused) throw new BerthError(refused.code as ErrorCode, `${roster.nameOf(node)}: ${refused.message}`)
@@ -176,10 +180,11 @@ export class Caller {
     state: LinkState,
     { name, priority }: Pick<Method<unknown, unknown>, 'name' | 'priority'>,
     body: Uint8Array,
+    hash: string,
     sendWhole: () => Promise<Answered>,
   ): Promise<Answered> {
     const calls = this.remembered.on(state)
-    const call = `${name} ${sha256(body)}`
+    const call = `${name} ${hash}`
     const last = calls.get(call)
     let answered: Answered | undefined
     if (last) {
@@ -239,18 +244,18 @@ export class Caller {
     })
   }
 
-  private envelope(to: NodeId, method: string, body: Uint8Array, about?: About): FrameOf<'request'> {
+  private signedHeader(to: NodeId, method: string, bodyHash: string, about?: About): Uint8Array {
     const header: RequestHeader = {
       method,
       to,
       ticket: this.ticketOf(to),
       nonce: randomId(this.env.random, 12),
-      body: sha256(body),
+      body: bodyHash,
       about,
       principal: this.principal,
       log: this.parts.store.log.synced,
     }
-    return { t: 'request', header: this.parts.messageSigner.sign('request', header), body }
+    return this.parts.messageSigner.sign('request', header)
   }
 
   private ticketOf(node: NodeId): Ticket {

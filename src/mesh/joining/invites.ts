@@ -151,18 +151,17 @@ export class Invites {
       inviter: id,
       secret,
       addresses,
-      others: shared ? this.otherPeers() : [],
+      others: shared ? this.otherPeers().slice(0, limits.invitePeers - 1) : [],
     })
   }
 
-  /** Those that are online come first, since a joining node tries them in turn. */
-  private otherPeers(): InvitePeer[] {
+  /** The peers that can be dialled. Those that are online come first, since a joining node tries them in turn. */
+  otherPeers(): InvitePeer[] {
     const { id: self, roster, directory, presence } = this.parts
     return roster.peers
       .map(({ id }) => ({ id, addresses: directory.facts(id)?.addresses ?? [] }))
       .filter(({ id, addresses }) => id !== self && addresses.length > 0)
       .sort((a, b) => Number(presence.isOnline(b.id)) - Number(presence.isOnline(a.id)))
-      .slice(0, limits.invitePeers - 1)
   }
 
   private sign(tx: Transaction, hash: string, shared: boolean, terms: NewInvite): void {

@@ -89,19 +89,18 @@ export class JoinServer {
 
   /** With other peers' addresses, or a node that can only dial out would be cut off if this peer were lost now. */
   private welcomeFor(node: NodeId): Uint8Array[] {
-    const { id, roster, directory, presence } = this.parts
+    const { id, roster, directory, invites } = this.parts
     const about = (member: NodeId): Uint8Array[] => roster.chainOf(member).concat(directory.nodeInfo(member) ?? [])
     const needed = [...about(id), ...roster.chainOf(node)]
     // Without its forget, the admission of a forgotten peer would make the new member trust it.
     const forgotten = new Set(roster.out.map((out) => roster.admissionOf(out)?.sealed))
     const isFit = (sealed: Uint8Array): boolean =>
       needed.includes(sealed) || (sealed.length <= limits.smallFrameBytes && !forgotten.has(sealed))
-    const others = roster.peers
-      .flatMap((peer) => (peer.id !== id && directory.facts(peer.id)?.addresses.length ? peer.id : []))
-      .sort((a, b) => Number(presence.isOnline(b)) - Number(presence.isOnline(a)))
-      .map(about)
-      .filter((records) => records.every(isFit))
-      .slice(0, otherPeersInWelcome)
+    const others: Uint8Array[][] = []
+    for (const peer of invites.otherPeers()) {
+      const records = about(peer.id)
+      if (records.every(isFit) && others.push(records) === otherPeersInWelcome) break
+    }
     return [...new Set([...needed, ...others.flat()])].slice(0, limits.page)
   }
 

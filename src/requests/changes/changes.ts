@@ -185,28 +185,33 @@ export class Changes {
   }
 
   private async store(names: string[], draftAll: () => Draft[] | Promise<Draft[]>): Promise<Applied[]> {
-    const { batches, locks, writer } = this.components
-    const { drafts, signed } = await locks.holding(names, async () => {
-      await batches.requireRecovered()
-      for (let tries = 1; ; tries++) {
-        const drafts = await draftAll()
-        // The first of a large batch are placed while the rest are being stored, and must not take a more urgent job's room.
-        const changed = drafts.filter(({ action }) => action !== 'unchanged').sort((a, b) => b.priority - a.priority)
-        const proved = await withProofs(
-          this.components,
-          changed.map(({ version }) => version),
-        )
-        const versions = await this.mapInSlices(proved, (version) => withStatement(this.components, version))
-        const updates = changed.filter(({ action }) => action === 'updated')
-        const [stale] = (await this.mapInSlices(updates, (draft) => (this.isStale(draft) ? [draft.name] : []))).flat()
-        if (!stale) return { drafts, signed: await batches.write(versions, this.components.authorizer.self) }
-        if (tries === mostDrafts)
-          throw new BerthError('conflict', `${stale} keeps being changed elsewhere, so nothing was changed. Try again`)
-      }
-    })
+    const { locks, writer } = this.components
+    const { drafts, signed } = await locks.holding(names, () => this.draftAndWrite(draftAll))
     // An unchanged workload is offered to the peers again, as the same signed bytes, in case the first offer was lost.
     const storedOn = await writer.replicate(signed.concat(drafts.flatMap(({ sealed }) => sealed ?? [])))
     return drafts.map((draft) => this.describe(draft, storedOn))
+  }
+
+  private async draftAndWrite(
+    draftAll: () => Draft[] | Promise<Draft[]>,
+  ): Promise<{ drafts: Draft[]; signed: Uint8Array[] }> {
+    const { batches, authorizer } = this.components
+    await batches.requireRecovered()
+    for (let tries = 1; ; tries++) {
+      const drafts = await draftAll()
+      // The first of a large batch are placed while the rest are being stored, and must not take a more urgent job's room.
+      const changed = drafts.filter(({ action }) => action !== 'unchanged').sort((a, b) => b.priority - a.priority)
+      const proved = await withProofs(
+        this.components,
+        changed.map(({ version }) => version),
+      )
+      const versions = await this.mapInSlices(proved, (version) => withStatement(this.components, version))
+      const updates = changed.filter(({ action }) => action === 'updated')
+      const [stale] = (await this.mapInSlices(updates, (draft) => (this.isStale(draft) ? [draft.name] : []))).flat()
+      if (!stale) return { drafts, signed: await batches.write(versions, authorizer.self) }
+      if (tries === mostDrafts)
+        throw new BerthError('conflict', `${stale} keeps being changed elsewhere, so nothing was changed. Try again`)
+    }
   }
 
   /** Another node's change has come while it was drafted. It might lose to that here, and yet be acted on elsewhere. */

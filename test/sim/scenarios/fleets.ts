@@ -34,7 +34,7 @@ export const fleets: Scenarios = {
     await s.deploy(n1, web)
     n2.destroy()
     await s.pass(15_000)
-    await s.finish(n1.berth.maintenance.forget('n2', {}))
+    await s.forget(n1, n2)
     await s.apply(n1, { ...web, replicas: 2, update: { parallel: '50%' } })
     await s.pass(10_000)
     deepEqual(s.running('web'), ['n3', 'n3'])

@@ -40,7 +40,7 @@ export const hosts: Scenarios = {
 
   async 'a cordon that only its host and a lost peer knew is learnt of before that peer is forgotten'() {
     const { s, n2, n3, isCordoned, knowsN4 } = await cordonThatOnlyItsHostKnows()
-    await s.finish(n2.berth.maintenance.forget('n1', {}))
+    await s.forget(n2, n1)
     deepEqual([n2, n3].map(isCordoned), [true, true])
     equal(knowsN4(n2), false)
   },
