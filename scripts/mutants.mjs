@@ -593,9 +593,9 @@ export const mutants = [
   mutant(
     'every peer fetches a long record across the slow line',
     'behind 64 kbit/s crosses it once',
-    'mesh/replication/fetcher',
-    'return waits.shouldWait(summary, transferMs)',
-    'return false',
+    'mesh/replication/nearer-peer',
+    'this.hasNearerPeer(summary) :',
+    'false :',
   ),
   mutant(
     'a client fetches a long record across the slow line',
@@ -607,9 +607,9 @@ export const mutants = [
   mutant(
     'a long record is fetched from a peer and from a client',
     'for another node crosses 64 kbit/s',
-    'mesh/replication/fetcher',
-    'return transferMs >= longTransferMs &&',
-    'return false &&',
+    'mesh/replication/nearer-peer',
+    ': isPeerSending))',
+    ': false))',
   ),
   mutant(
     'a nearer peer is waited for without end',
@@ -667,10 +667,16 @@ export const mutants = [
   ),
   mutant(
     'a job starts before a younger line that is ahead has reserved',
-    'when a reservation ends',
+    'when a reservation ends, the next job',
     'controller/reconciler',
     'jobQueue.leadersBefore(situation)',
     '[]',
+  ),
+  mutant(
+    'a younger line that is ahead loses its turn by giving way',
+    'a job that starts one slot reserves',
+    'controller/queue',
+    'if (wasPromoted) this.promoted.add(uid)',
   ),
   mutant('a stale draft is signed', 'drafted anew', 'requests/changes/changes', 'if (!stale) return', 'return'),
 ]

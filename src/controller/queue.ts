@@ -43,8 +43,8 @@ export class Queue {
   private nextTicket = 0
   /** For a workload that has let others go first, the next ticket at that time. */
   private readonly gaveWayAt = new Map<string, number>()
-  /** The queued workloads that go first whatever their ranks, each with the one that has given way to it. */
-  private readonly promoted = new Map<string, string>()
+  /** The queued workloads that go first whatever their ranks. */
+  private readonly promoted = new Set<string>()
   private readonly timers = new Map<string, Cancel>()
   private readonly failures = new Map<string, number>()
   private draining?: Promise<void>
@@ -84,17 +84,24 @@ export class Queue {
     this.add(uid)
   }
 
-  /** Puts it before all that are queued by rank, for the sake of one that gives way to it. */
-  promote(uid: string, givesWay: string): void {
+  /** Puts it before all that are queued by rank. */
+  promote(uid: string): void {
     this.addNow(uid)
-    this.promoted.set(uid, givesWay)
+    this.promoted.add(uid)
   }
 
-  /** The workloads with unplanned changes that may rank before this one. */
+  /** For one that ranks before `later`. */
+  addBefore(uid: string, later: string): void {
+    if (this.promoted.has(later)) this.promote(uid)
+    else this.addNow(uid)
+  }
+
+  /** The workloads with unplanned changes that may rank before this one, but for those that it was promoted over. */
   unplannedBefore(uid: string): Ranked[] {
     const postponed = [...this.postponed].map((other) => ({ uid: other, rank: this.work.rankOf(other) }))
     const all = [...this.ready.before(this.work.rankOf(uid)), ...postponed]
-    return all.filter((other) => this.mayWaitFor(uid, other.uid))
+    const isPassed = (other: string): boolean => this.promoted.has(uid) && this.gaveWayAt.has(other)
+    return all.filter((other) => this.mayWaitFor(uid, other.uid) && !isPassed(other.uid))
   }
 
   /**
@@ -103,7 +110,7 @@ export class Queue {
    */
   mayWaitFor(uid: string, other: string): boolean {
     const before = this.gaveWayAt.get(uid) ?? this.nextTicket
-    return (this.tickets.get(other) ?? before) < before && this.promoted.get(uid) !== other
+    return (this.tickets.get(other) ?? before) < before
   }
 
   /** Resolves once the workload has been reconciled since all that happened before. */
@@ -132,7 +139,7 @@ export class Queue {
   }
 
   private next(): string | undefined {
-    const [promoted] = this.promoted.keys()
+    const [promoted] = this.promoted
     return promoted ?? this.ready.items[0]?.uid
   }
 
@@ -172,10 +179,11 @@ export class Queue {
       this.failures.set(uid, failures + 1)
       againInMs = backoffMs(random, failures, retry.firstMs, retry.capMs)
     }
-    this.promoted.delete(uid)
+    const wasPromoted = this.promoted.delete(uid)
     if (againInMs === 0) {
       this.gaveWayAt.set(uid, this.gaveWayAt.get(uid) ?? this.nextTicket)
       this.add(uid)
+      if (wasPromoted) this.promoted.add(uid)
       return
     }
     this.gaveWayAt.delete(uid)

@@ -151,10 +151,10 @@ export class Reconciler {
     const { queue, jobQueue } = this.parts
     const { workload } = situation
     const older = goFirst(workload, queue.unplannedBefore(workload.uid))
-    for (const { uid } of older) queue.addNow(uid)
+    for (const { uid } of older) queue.addBefore(uid, workload.uid)
     if (older.length > 0) return true
     const ahead = jobQueue.leadersBefore(situation).filter((uid) => queue.mayWaitFor(workload.uid, uid))
-    for (const uid of ahead) queue.promote(uid, workload.uid)
+    for (const uid of ahead) queue.promote(uid)
     return ahead.length > 0
   }
 

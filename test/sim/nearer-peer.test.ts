@@ -1,19 +1,35 @@
 import { expect, test } from 'vitest'
 import { NearerPeerWaits } from '../../src/mesh/replication/nearer-peer.ts'
 
-/** `self` and `near` share a network, and `far` has a record that takes `transferMs` to come. */
-function waiting(transferMs: number) {
-  const state = { nowMs: 0, heldSeq: 1, missing: [] as string[], isWritable: true }
-  const peers = ['far', 'near', 'self'].map((id) => ({ id, role: 'peer' }))
+/** `self` and `near` share a network, and `far` has listed a record, as its number 7, that takes `transferMs` to come. */
+function waiting(transferMs: number, role = 'peer') {
+  const state = {
+    nowMs: 0,
+    heldSeq: 1,
+    missing: [''],
+    isWritable: true,
+    isSending: true,
+    digest: 'a',
+    head: 7,
+    read: 7,
+  }
+  const members = ['far', 'near', 'self'].map((id) => ({ id, role: id === 'far' ? role : 'peer' }))
+  const beatOf = (id: string) => ({
+    missing: state.missing,
+    feeds: { work: id === 'far' ? state.head : 7 },
+    digests: { work: id === 'far' ? 'b' : state.digest },
+  })
   const parts = {
     clock: { now: () => state.nowMs },
     records: { item: () => ({ seq: state.heldSeq }) },
-    roster: { peers, self: peers[2] },
-    presence: { isWritable: () => state.isWritable, latest: () => ({ value: state }) },
+    roster: { peers: members.filter(({ role }) => role === 'peer'), self: members[2], member: () => members[0] },
+    presence: { isWritable: () => state.isWritable, latest: (id: string) => ({ value: beatOf(id) }) },
     links: { quality: (id: string) => ({ roundTripMs: id === 'far' ? 600 : 1 }) },
+    cursors: { get: () => ({ work: state.read }) },
   }
-  const [waits, summary] = [new NearerPeerWaits(parts as never, 'far'), { path: 'workload/a' } as never]
-  return (change: Partial<typeof state> = {}) => Object.assign(state, change) && waits.shouldWait(summary, transferMs)
+  const [waits, summary] = [new NearerPeerWaits(parts as never, 'far'), { feed: 'work', seq: 7 } as never]
+  return (change: Partial<typeof state> = {}) =>
+    waits.shouldWait(summary, transferMs, Object.assign(state, change).isSending)
 }
 
 test.each([
@@ -22,9 +38,17 @@ test.each([
   ['another version has come', 10_000, {}, { heldSeq: 2 }],
   ['that peer misses the source', 10_000, { missing: ['other'] }, { missing: ['far'] }],
   ['that peer cannot write', 10_000, {}, { isWritable: false }],
+  ['it has all that the source has, and has been read', 10_000, { digest: 'b', read: 6 }, { read: 7 }],
+  ['a heartbeat since the record says so', 10_000, { digest: 'b', head: 6 }, { head: 7 }],
 ])('the wait for a nearer peer ends once %s', (_, transferMs, before, after) => {
   const waits = waiting(transferMs)
   expect([waits(), waits(before), waits(after)]).toEqual([true, true, false])
+})
+
+test('a client is not asked while a peer sends the record, for as long as it would take three times', () => {
+  const waits = waiting(10_000, 'client')
+  const changes = [{ isSending: false }, { isSending: true }, { nowMs: 29_999 }, { nowMs: 30_000 }]
+  expect(changes.map(waits)).toEqual([false, true, true, false])
 })
 
 test('a short transfer waits for nobody', () => {

@@ -11,14 +11,14 @@ import type { PageSizer } from '../page-sizer.ts'
 import { shortHash } from '../records.ts'
 import type { Cursors } from './cursors.ts'
 import type { Merger } from './merger.ts'
-import { longTransferMs, type NearerPeerParts, NearerPeerWaits } from './nearer-peer.ts'
+import { type NearerPeerParts, NearerPeerWaits } from './nearer-peer.ts'
 
 /** `held`: this node has the record or one that beats it. `gone`: the source has replaced or removed it since. */
 export type Outcome = 'held' | 'refused' | 'gone'
 
 interface FetcherParts extends NearerPeerParts {
   caller: Caller
-  cursors: Pick<Cursors, 'pin'>
+  cursors: Pick<Cursors, 'get' | 'pin'>
   merger: Merger
   sizer: PageSizer
   slicer: TimeSlicer
@@ -81,12 +81,10 @@ export class Fetcher {
   private leavesToOthers(source: NodeId, summary: Summary, waits: NearerPeerWaits): boolean {
     const { clock, links } = this.parts
     const { hash, size } = summary
-    const key = this.keyOf(source, hash)
-    const bytesLeft = size - (this.partial.get(key)?.bytes.length ?? 0)
+    const bytesLeft = size - (this.partial.get(this.keyOf(source, hash))?.bytes.length ?? 0)
     const transferMs = (1000 * bytesLeft) / (links.quality(source)?.bytesPerSecond ?? Number.POSITIVE_INFINITY)
-    if (key === hash) return waits.shouldWait(summary, transferMs)
     const sincePageMs = clock.now() - (this.partial.get(hash)?.atMs ?? Number.NEGATIVE_INFINITY)
-    return transferMs >= longTransferMs && (this.inFlight.has(hash) || sincePageMs < timing.heartbeatMs)
+    return waits.shouldWait(summary, transferMs, this.inFlight.has(hash) || sincePageMs < timing.heartbeatMs)
   }
 
   private async fetchAlone(source: NodeId, wanted: Summary[], outcomes: Map<Summary, Outcome>): Promise<void> {

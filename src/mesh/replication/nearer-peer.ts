@@ -5,9 +5,10 @@ import { type Links, nearerBy } from '../links.ts'
 import type { Presence } from '../presence.ts'
 import type { Records } from '../records.ts'
 import type { Roster } from '../roster.ts'
+import type { Cursors } from './cursors.ts'
 
 /** A shorter transfer is over before a wait could save anything. */
-export const longTransferMs = 4000
+const longTransferMs = 4000
 /** The other peer's transfer shares the line with all else that crosses it. */
 const transfersWaited = 3
 /** A record's size says little of how long it takes if it compresses well. */
@@ -19,6 +20,7 @@ export interface NearerPeerParts {
   roster: Pick<Roster, 'member' | 'peers' | 'self'>
   presence: Pick<Presence, 'isWritable' | 'latest'>
   links: Pick<Links, 'quality'>
+  cursors: Pick<Cursors, 'get'>
 }
 
 /** `heldSeq` is that of the version that this node had at the start. */
@@ -28,8 +30,8 @@ interface Wait {
 }
 
 /**
- * Leaves long records to a peer that is much nearer than the peer `source`, so that they cross a slow line once. Of the
- * peers that are near each other, the one with the lowest key does not wait.
+ * Leaves long records to another peer than `source`, so that they cross a slow line once: to one that is much nearer, or
+ * if the source is no peer, to one that is sending them. Of the peers that are near each other, the lowest key does not wait.
  */
 export class NearerPeerWaits {
   private readonly waits = new Map<Summary, Wait>()
@@ -40,9 +42,10 @@ export class NearerPeerWaits {
   ) {}
 
   /** `transferMs` is how long the rest of the record would take to come from the source. */
-  shouldWait(summary: Summary, transferMs: number): boolean {
-    if (transferMs < longTransferMs || !this.hasNearerPeer()) return false
-    const { clock, records } = this.parts
+  shouldWait(summary: Summary, transferMs: number, isPeerSending: boolean): boolean {
+    const { clock, records, roster } = this.parts
+    if (transferMs < longTransferMs) return false
+    if (!(roster.member(this.source)?.role === 'peer' ? this.hasNearerPeer(summary) : isPeerSending)) return false
     const [nowMs, heldSeq] = [clock.now(), records.item(summary.path)?.seq]
     const wait = this.waits.get(summary) ?? { sinceMs: nowMs, heldSeq }
     this.waits.set(summary, wait)
@@ -51,7 +54,7 @@ export class NearerPeerWaits {
     return nowMs - wait.sinceMs < Math.min(longestWaitMs, transfersWaited * transferMs)
   }
 
-  private hasNearerPeer(): boolean {
+  private hasNearerPeer(summary: Summary): boolean {
     const { source } = this
     const { roster, presence, links } = this.parts
     const { self } = roster
@@ -61,8 +64,15 @@ export class NearerPeerWaits {
       nearerBy * (links.quality(peer)?.roundTripMs ?? Number.POSITIVE_INFINITY) < roundTripMs
     const hearsSource = (peer: NodeId): boolean => presence.latest(peer)?.value.missing.includes(source) === false
     const goesFirst = ({ id }: Member): boolean => self.role !== 'peer' || id < self.id
-    return roster.peers.some(
-      (peer) => goesFirst(peer) && presence.isWritable(peer.id) && isNearer(peer.id) && hearsSource(peer.id),
-    )
+    const near = roster.peers.filter((peer) => goesFirst(peer) && isNearer(peer.id))
+    return near.some(({ id }) => presence.isWritable(id) && hearsSource(id) && !this.hasPassedOnAll(id, summary))
+  }
+
+  /** The peer has all that the source has, and this node has read it. So the record has been replaced. */
+  private hasPassedOnAll(peer: NodeId, { feed, seq }: Summary): boolean {
+    const { presence, cursors } = this.parts
+    const [far, near] = [presence.latest(this.source)?.value, presence.latest(peer)?.value]
+    if (!far || !near || far.feeds[feed] < seq) return false
+    return far.digests[feed] === near.digests[feed] && cursors.get(peer)[feed] >= near.feeds[feed]
   }
 }

@@ -44,6 +44,21 @@ export const queue: Scenarios = {
     deepEqual(order(s), ['long', 'second', 'small'])
   },
 
+  async 'when a reservation ends, a job that starts one slot reserves for its next before two older ones start'() {
+    const [s, q, n1] = await cluster(gpuHost('b'))
+    await q.apply(n1, { name: 'two', user: 'ann', runMs: 9000, gpus: 2, zone: 'a' })
+    await q.apply(n1, { name: 'three', user: 'ann', runMs: 6000, gpus: 3, zone: 'b' })
+    await s.pass(2100)
+    await q.apply(n1, { name: 'first', user: 'bob', runMs: 100, gpus: 4, replicas: 2 })
+    await q.apply(n1, { name: 'small', user: 'ann', runMs: 9000, zone: 'b' })
+    await q.apply(n1, { name: 'other', user: 'ann', runMs: 9000, timeoutMs: 10_000, zone: 'b' })
+    await q.apply(n1, { name: 'second', user: 'cy', runMs: 9000, gpus: 2, replicas: 2 })
+    await s.pass(100)
+    await s.delete(n1, 'first')
+    await s.pass(1000)
+    deepEqual([order(s), (await list(s, n1, 'second')).jobs[0].reserved.length], [['two', 'three', 'second'], 1])
+  },
+
   async "a job of a higher priority passes another peer's, and starts as soon as there is room"() {
     const [s, q, n1, n2] = await cluster()
     await q.apply(n1, { name: 'sweep', user: 'ann', runMs: 4000, replicas: 8 })
