@@ -6,12 +6,12 @@ import { spreadOf } from '../model/template.ts'
 import type { ReadableWorkload } from '../model/workload.ts'
 import { keptForOthers } from '../scheduler/chooser.ts'
 import { awaitedNodes, emptySlots, whyWaiting } from '../scheduler/demand.ts'
-import { kindOf } from '../scheduler/kinds/index.ts'
 import { queuedAt, queueRank, type Rank, type Standing, withoutUse } from '../scheduler/order.ts'
 import {
   type Demand,
   leftoverOf,
   type OwnReservations,
+  type RunningJob,
   reserve,
   type ShortId,
   shortId,
@@ -43,7 +43,7 @@ export interface WaitingJob {
 }
 
 /** A line of this peer's jobs that lack only room. */
-interface Line extends Pick<Demand, 'nodes' | 'slots'> {
+interface Line extends Pick<Demand, 'nodes' | 'slots' | 'wantsMore'> {
   leader: WaitingJob
   reservations: OwnReservations
   /** How often it has been passed over since its last start, and since when it has waited after that. */
@@ -106,16 +106,9 @@ export class JobQueue {
       ahead ??= this.aheadOf({ workload, time: time(), account: this.running.accountOf(workload) }, this.inOrder())
       const withSent = this.reports.withSent(host.id, load)
       if (withSent !== load && whyNoRoom(host.facts, withSent, template.needs)) return { fits: false }
-      return leftoverOf(host, withSent, template, ahead, this.parts.store.age())
+      if (ahead.length === 0) return { fits: true, avoid: [] }
+      return leftoverOf({ host, running: this.runningOn(host.id) }, withSent, template, ahead, this.parts.store.age())
     }
-  }
-
-  /** The leaders of this peer's lines that come before the job, in their order. */
-  leadersBefore(situation: Situation): string[] {
-    const { workload } = situation
-    if (this.lines.size === 0 || !kindOf(workload.origin).queues) return []
-    const job = { workload, time: queuedAt(situation), account: this.running.accountOf(workload) }
-    return this.aheadOf(job, this.inOrder()).flatMap(({ uid }) => (this.jobs.has(uid) ? uid : []))
   }
 
   rankOf(workload: ReadableWorkload, time: number): Rank {
@@ -147,6 +140,10 @@ export class JobQueue {
 
   private get someWait(): boolean {
     return this.lines.size > 0 || this.reports.someWait
+  }
+
+  private runningOn(node: NodeId): RunningJob[] {
+    return [...this.running.on(node), ...this.reports.runningOn(node)]
   }
 
   private waitingJobOf({ situation, plan }: Intent, shape: string | undefined): WaitingJob | undefined {
@@ -198,7 +195,8 @@ export class JobQueue {
     this.reports.announce()
     if (lost(({ reservations }) => reservations)) return this.leaders(() => true)
     const hasMoved = old && (old.leader.workload.uid !== line?.leader.workload.uid || line.slots < old.slots)
-    return hasMoved || lost(({ nodes }) => nodes) ? this.leaders(({ gaveWay }) => gaveWay) : []
+    const wantsLess = old?.wantsMore && !line?.wantsMore
+    return hasMoved || wantsLess || lost(({ nodes }) => nodes) ? this.leaders(({ gaveWay }) => gaveWay) : []
   }
 
   private lineOf(
@@ -216,7 +214,7 @@ export class JobQueue {
       for (const node of demand.reservations.keys()) reserved.of(node).push(demand.template.needs)
     const clearable = candidates.map(({ host }) => ({
       host,
-      running: [...this.running.on(host.id), ...this.reports.runningOn(host.id)],
+      running: this.runningOn(host.id),
       reserved: reserved.get(shortId(host.id)) ?? [],
     }))
     // A quota or `spread.max` may let just one more start.
@@ -225,10 +223,12 @@ export class JobQueue {
     // A slot that starts has used its node's reservation up. The next is better served by another node that is being cleared.
     const unused = new Map(old?.reservations)
     for (const { node } of plan.place) unused.delete(shortId(node))
+    const reservations = reserve(template.needs, clearable, count, unused, this.parts.store.age())
     return {
       ...base,
       nodes: new Set(candidates.map(({ host }) => shortId(host.id))),
-      reservations: reserve(template.needs, clearable, count, unused, this.parts.store.age()),
+      reservations,
+      wantsMore: reservations.size < count,
       gaveWay: candidates.some(({ rejection }) => rejection === keptForOthers),
     }
   }
@@ -248,10 +248,13 @@ export class JobQueue {
   }
 
   private demandOf(line: Line): OwnDemand {
-    const { leader, slots, nodes, reservations } = line
+    const { leader, slots, nodes, reservations, wantsMore } = line
     const standing = this.standingOf(leader, line.passed)
-    const { account, workload } = leader
-    return { ...standing, rank: queueRank(standing), account, template: workload.template, slots, nodes, reservations }
+    const {
+      account,
+      workload: { template },
+    } = leader
+    return { ...standing, rank: queueRank(standing), account, template, slots, nodes, reservations, wantsMore }
   }
 
   private ownDemands(): OwnDemand[] {
@@ -287,7 +290,13 @@ export class JobQueue {
     this.reports.announce()
     if (this.lines.size === 0) return
     const seen = JSON.stringify([
-      this.inOrder().map(({ uid, slots, nodes, reservations }) => [uid, slots, nodes.size, ...reservations.keys()]),
+      this.inOrder().map(({ uid, slots, nodes, reservations, wantsMore }) => [
+        uid,
+        slots,
+        nodes.size,
+        wantsMore,
+        ...reservations.keys(),
+      ]),
       this.reports
         .all()
         .map(({ running }) => [...running].map(([node, jobs]) => [node, jobs.map(({ count, sent }) => [count, sent])])),

@@ -45,7 +45,8 @@ export function writeReport(
   const from = (atMs: number | undefined): number | undefined => atMs && Math.max(0, atMs - nowMs)
   const sets = new Map<string, { index: number; nodes: ShortId[] }>()
   let room: number = limits.queueNodes
-  const lines = firstLines(ordered).map(({ uid, priority, use, time, template, slots, nodes: all, reservations }) => {
+  const lines = firstLines(ordered).map((line) => {
+    const { uid, priority, use, time, template, slots, nodes: all, reservations, wantsMore } = line
     const nodes = [...(all.size <= room || sets.has([...all].join()) ? all : reservations.keys())]
     const key = nodes.join()
     const set = sets.get(key) ?? { index: sets.size, nodes }
@@ -55,7 +56,17 @@ export function writeReport(
       .slice(0, Math.max(1, room))
       .map(([node, { byMs }]) => ({ node, inMs: from(byMs) }))
     room -= reserved.length
-    return { uid, priority, use, time, template: template.hash, slots, nodes: set.index, reservations: reserved }
+    return {
+      uid,
+      priority,
+      use,
+      time,
+      template: template.hash,
+      slots,
+      nodes: set.index,
+      reservations: reserved,
+      wantsMore,
+    }
   })
   const running: QueueReport['running'] = []
   for (const [node, all] of jobs) {
@@ -80,8 +91,8 @@ export function readReport(
   const demands = report.lines.flatMap((line): Demand[] => {
     const [known, nodes] = [find(line), sets[line.nodes]]
     const reservations = new Map(line.reservations.map(({ node, inMs }) => [node, { byMs: at(inMs) }]))
-    const { uid, slots } = line
-    return known && nodes ? [{ ...known, uid, rank: queueRank(line), slots, nodes, reservations }] : []
+    const { uid, slots, wantsMore = false } = line
+    return known && nodes ? [{ ...known, uid, rank: queueRank(line), slots, nodes, reservations, wantsMore }] : []
   })
   const running = new LazyMap<ShortId, RunningJob[]>(() => [])
   for (const job of report.running) {

@@ -43,8 +43,6 @@ export class Queue {
   private nextTicket = 0
   /** For a workload that has let others go first, the next ticket at that time. */
   private readonly gaveWayAt = new Map<string, number>()
-  /** The queued workloads that go first whatever their ranks. */
-  private readonly promoted = new Set<string>()
   private readonly timers = new Map<string, Cancel>()
   private readonly failures = new Map<string, number>()
   private draining?: Promise<void>
@@ -84,33 +82,15 @@ export class Queue {
     this.add(uid)
   }
 
-  /** Puts it before all that are queued by rank. */
-  promote(uid: string): void {
-    this.addNow(uid)
-    this.promoted.add(uid)
-  }
-
-  /** For one that ranks before `later`. */
-  addBefore(uid: string, later: string): void {
-    if (this.promoted.has(later)) this.promote(uid)
-    else this.addNow(uid)
-  }
-
-  /** The workloads with unplanned changes that may rank before this one, but for those that it was promoted over. */
-  unplannedBefore(uid: string): Ranked[] {
-    const postponed = [...this.postponed].map((other) => ({ uid: other, rank: this.work.rankOf(other) }))
-    const all = [...this.ready.before(this.work.rankOf(uid)), ...postponed]
-    const isPassed = (other: string): boolean => this.promoted.has(uid) && this.gaveWayAt.has(other)
-    return all.filter((other) => this.mayWaitFor(uid, other.uid) && !isPassed(other.uid))
-  }
-
   /**
-   * Whether the other has unplanned changes to which this one may give way. Once it has given way, changes that came later
+   * The workloads with unplanned changes that may rank before this one. Once it has given way, changes that came later
    * are left out, or it could wait for ever behind a workload that always has some.
    */
-  mayWaitFor(uid: string, other: string): boolean {
+  unplannedBefore(uid: string): Ranked[] {
+    const postponed = [...this.postponed].map((other) => ({ uid: other, rank: this.work.rankOf(other) }))
     const before = this.gaveWayAt.get(uid) ?? this.nextTicket
-    return (this.tickets.get(other) ?? before) < before
+    const all = [...this.ready.before(this.work.rankOf(uid)), ...postponed]
+    return all.filter((other) => (this.tickets.get(other.uid) ?? before) < before)
   }
 
   /** Resolves once the workload has been reconciled since all that happened before. */
@@ -130,17 +110,12 @@ export class Queue {
 
   private async drain(): Promise<void> {
     const { clock } = this.env
-    for (let next = this.next(); next !== undefined; next = this.next()) {
+    for (let [next] = this.ready.items; next; [next] = this.ready.items) {
       const turn = this.turn ?? this.beginTurn()
-      if (turn.reconciles++ < slice.reconciles && clock.now() - turn.beganAtMs < slice.ms) this.run(next)
+      if (turn.reconciles++ < slice.reconciles && clock.now() - turn.beganAtMs < slice.ms) this.run(next.uid)
       else await turn.ended.then(() => this.runLongestQueued())
     }
     this.draining = undefined
-  }
-
-  private next(): string | undefined {
-    const [promoted] = this.promoted
-    return promoted ?? this.ready.items[0]?.uid
   }
 
   /** A slice outlasts an empty queue, since a thousand timers or messages in one turn may each add one workload. */
@@ -179,11 +154,9 @@ export class Queue {
       this.failures.set(uid, failures + 1)
       againInMs = backoffMs(random, failures, retry.firstMs, retry.capMs)
     }
-    const wasPromoted = this.promoted.delete(uid)
     if (againInMs === 0) {
       this.gaveWayAt.set(uid, this.gaveWayAt.get(uid) ?? this.nextTicket)
       this.add(uid)
-      if (wasPromoted) this.promoted.add(uid)
       return
     }
     this.gaveWayAt.delete(uid)

@@ -8,7 +8,6 @@ import { shouldClaim } from '../protocol/ownership.ts'
 import { kindOf } from '../scheduler/kinds/index.ts'
 import { goFirst } from '../scheduler/order.ts'
 import { plan as makePlan } from '../scheduler/planner.ts'
-import type { Situation } from '../scheduler/situation.ts'
 import type { Waiting } from '../scheduler/waiting.ts'
 import type { Store } from '../store/store.ts'
 import type { FencedTransaction } from '../store/transaction.ts'
@@ -18,7 +17,6 @@ import type { Decisions } from './decisions.ts'
 import type { Executor, Intent } from './executor.ts'
 import type { Holds } from './holds.ts'
 import type { ImagePins } from './image-pins.ts'
-import type { JobQueue } from './job-queue.ts'
 import type { Ownership } from './ownership.ts'
 import type { Queue } from './queue.ts'
 import type { QuotaUse } from './quota-use.ts'
@@ -50,7 +48,6 @@ export interface ReconcilerParts extends SchedulesParts, TakeoverParts {
   statuses: Statuses
   executor: Executor
   waiting: Waiting
-  jobQueue: JobQueue
   wakeups: Wakeups
   queue: Queue
 }
@@ -125,7 +122,7 @@ export class Reconciler {
 
     const situation = situations.of(workload, responsibility)
     const plan = makePlan(situation)
-    if (plan.place.length > 0 && this.letEarlierGoFirst(situation)) return 0
+    if (plan.place.length > 0 && this.letEarlierGoFirst(workload)) return 0
     const intent: Intent = { situation, plan, dueTimes: dueTimesNow(this.parts, situation, plan) }
 
     const deadlineInMs = store.commitUnder(fence, (tx) => {
@@ -146,16 +143,12 @@ export class Reconciler {
     this.parts.claims.take(tx)
   }
 
-  /** Returns whether there were any. A line that is ahead in the job queue may yet reserve the room, though it is younger. */
-  private letEarlierGoFirst(situation: Situation): boolean {
-    const { queue, jobQueue } = this.parts
-    const { workload } = situation
-    const older = goFirst(workload, queue.unplannedBefore(workload.uid))
-    for (const { uid } of older) queue.addBefore(uid, workload.uid)
-    if (older.length > 0) return true
-    const ahead = jobQueue.leadersBefore(situation).filter((uid) => queue.mayWaitFor(workload.uid, uid))
-    for (const uid of ahead) queue.promote(uid)
-    return ahead.length > 0
+  /** Returns whether there were any. */
+  private letEarlierGoFirst(workload: ReadableWorkload): boolean {
+    const { queue } = this.parts
+    const earlier = goFirst(workload, queue.unplannedBefore(workload.uid))
+    for (const { uid } of earlier) queue.addNow(uid)
+    return earlier.length > 0
   }
 
   private closeForgotten(uid: string): void {

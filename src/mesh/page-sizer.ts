@@ -1,7 +1,7 @@
 import { limits } from '../model/limits.ts'
 import type { NodeId } from '../model/node.ts'
 import type { Clock } from '../util/clock.ts'
-import type { Links } from './links.ts'
+import { farMs, type Links, nearerBy } from './links.ts'
 
 const leastBytes = 2 * 1024
 const firstBytes = 16 * 1024
@@ -14,7 +14,7 @@ const roundTripsPerPage = 4
  * link breaks. The calls are timed here, since what counts is the share of the link that they get.
  */
 export class PageSizer {
-  private readonly sizes = new Map<NodeId, number>()
+  private readonly sizes = new Map<NodeId, { bytes: number; roundTripMs: number }>()
 
   constructor(
     private readonly clock: Clock,
@@ -23,8 +23,12 @@ export class PageSizer {
     links.up.on((node) => this.sizes.delete(node))
   }
 
+  /** A size that was found before the line turned slow could hold it for minutes. */
   bytesFor(node: NodeId): number {
-    return this.sizes.get(node) ?? firstBytes
+    const last = this.sizes.get(node)
+    if (!last) return firstBytes
+    const hasSlowed = last.bytes > firstBytes && this.roundTripMs(node) > farMs + nearerBy * last.roundTripMs
+    return hasSlowed ? firstBytes : last.bytes
   }
 
   /** Runs a call that moves one page, whose length on the wire `bytesOf` tells. */
@@ -34,7 +38,7 @@ export class PageSizer {
       this.resize(node, allowed / 2)
       throw error
     })
-    const wantedMs = Math.max(pageMs, roundTripsPerPage * (this.links.quality(node)?.roundTripMs ?? 0))
+    const wantedMs = Math.max(pageMs, roundTripsPerPage * this.roundTripMs(node))
     const speedUp = wantedMs / Math.max(1, this.clock.now() - startMs)
     const fitting = bytesOf(result) * Math.min(4, speedUp)
     // A short page that came in time says nothing against a longer one.
@@ -43,6 +47,11 @@ export class PageSizer {
   }
 
   private resize(node: NodeId, bytes: number): void {
-    this.sizes.set(node, Math.round(Math.max(leastBytes, Math.min(limits.compressedPageBytes, bytes))))
+    const bounded = Math.round(Math.max(leastBytes, Math.min(limits.compressedPageBytes, bytes)))
+    this.sizes.set(node, { bytes: bounded, roundTripMs: this.roundTripMs(node) })
+  }
+
+  private roundTripMs(node: NodeId): number {
+    return this.links.quality(node)?.roundTripMs ?? 0
   }
 }

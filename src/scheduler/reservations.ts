@@ -29,6 +29,8 @@ export interface Demand {
   nodes: ReadonlySet<ShortId>
   /** The nodes that are being cleared for one slot each. */
   reservations: ReadonlyMap<ShortId, Reservation>
+  /** It would reserve another node if it could. */
+  wantsMore: boolean
 }
 
 export interface Reservation {
@@ -78,18 +80,26 @@ function withRoomKept(facts: Facts | undefined, load: Load, needs: Needs): Load 
 }
 
 /**
- * `ahead` are the demands that come first, in order. Each keeps what it can start in now, and its reservation. A job may
- * use reserved room if it must have ended by the time that the room is needed.
+ * `ahead` are the demands that come first, in order. Each keeps what it can start in now, and its reservation, also one
+ * that it is about to make since an earlier one has ended. A job may use reserved room if it must have ended by the time
+ * that the room is needed.
  */
 export function leftoverOf(
-  { id, facts }: HostState,
+  { host, running }: Pick<Clearable, 'host' | 'running'>,
   load: Load,
   template: Template,
   ahead: Iterable<Demand>,
   nowMs: number,
 ): Leftover {
+  const { id, facts } = host
   const node = shortId(id)
   const kept: { needs: Needs; fromMs?: number }[] = []
+  const reserved: Needs[] = []
+  const reservationOf = ({ reservations, wantsMore, template: { needs } }: Demand): Reservation | undefined => {
+    if (reservations.has(node) || !wantsMore) return reservations.get(node)
+    const [byMs] = clearing({ host, running, reserved }, needs) ?? []
+    return byMs === undefined ? undefined : reservationBy(byMs)
+  }
   const loadFor = (job: Template): Load => {
     const endsByMs = nowMs + startMs + (longestRunMs(job) ?? never)
     const inTheWay = kept.filter(({ fromMs = nowMs }) => fromMs < endsByMs)
@@ -105,8 +115,11 @@ export function leftoverOf(
       if (kept.push({ needs }) > mostStarting) return { fits: false }
       theirs = withRoomKept(facts, theirs, needs)
     }
-    if (kept.length - before < demand.slots && demand.reservations.has(node))
-      kept.push({ needs, fromMs: demand.reservations.get(node)?.byMs })
+    const reservation = kept.length - before < demand.slots && reservationOf(demand)
+    if (reservation) {
+      kept.push({ needs, fromMs: reservation.byMs })
+      reserved.push(needs)
+    }
     if (kept.length === before) continue
     own = loadFor(template)
     if (whyNoRoom(facts, own, template.needs)) return { fits: false }
@@ -146,6 +159,10 @@ function clearing({ host: { facts, load }, running, reserved }: Clearable, needs
   return fits() ? [byMs, ended] : undefined
 }
 
+function reservationBy(byMs: number): Reservation {
+  return { byMs: byMs === never ? undefined : byMs }
+}
+
 /** The nodes that are sure to be clear soonest. Failing that it keeps those that it has, or none would ever be clear. */
 export function reserve(
   needs: Needs,
@@ -161,7 +178,7 @@ export function reserve(
     if (!found && (!old || nowMs - old.seenAtMs > doubtMs)) return []
     const [byMs, ended] = found ?? [old?.byMs ?? never, 1]
     const madeAtMs = old?.madeAtMs ?? nowMs
-    const reservation = found || !old ? { byMs: byMs === never ? undefined : byMs, madeAtMs, seenAtMs: nowMs } : old
+    const reservation = found || !old ? { ...reservationBy(byMs), madeAtMs, seenAtMs: nowMs } : old
     const isRecent = nowMs - madeAtMs < overlapMs
     // A node that has room and is not ready may be halted, and so is sure of nothing.
     const isSure = ended > 0 || one.host.load.ready !== false

@@ -19,6 +19,7 @@ const queueReportSchema = z.object({
         slots: field.count,
         nodes: field.count,
         reservations: z.array(z.object({ node: shortId, inMs: field.count.optional() })).max(limits.reservations),
+        wantsMore: z.boolean().optional(),
       }),
     )
     .max(limits.queueLines),

@@ -60,20 +60,6 @@ test('one gives way to the changes that came before it first did so, and not to 
   expect(runs.map(([uid]) => uid)).toEqual(['a', 'b', 'a', 'b'])
 })
 
-test('one that is promoted keeps its turn when it gives way, and does not give way back', async () => {
-  const { world, runs, queue } = queueOf((uid) => {
-    const older = queue.unplannedBefore(uid)
-    for (const other of older) queue.addBefore(other.uid, uid)
-    if (older.length > 0) return 'gives way'
-    if (uid !== 'a' || !queue.mayWaitFor('a', 'c')) return
-    queue.promote('c')
-    return 'gives way'
-  })
-  for (const uid of ['a', 'b', 'c', 'd']) queue.add(uid)
-  await world.pass(50)
-  expect(runs.map(([uid]) => uid)).toEqual(['a', 'c', 'b', 'c', 'a', 'd'])
-})
-
 test('a stale epoch or an exception ends that reconcile alone, and only the exception is a bug', async () => {
   const failures: Record<string, Error | undefined> = {
     a: new BerthError('stale-epoch', 'deposed'),

@@ -164,6 +164,19 @@ export const lines: Scenarios = {
       deepEqual(s.states(owner, name), ['made', 'placed', 'ended', 'made', 'placed', 'ended'])
   },
 
+  async 'a line that turns slow is not held by a page of a spec that has been deleted'() {
+    const [s, n1, n2] = await mesh('peer', 'peer')
+    const applyLarge = (name: string) => s.apply(n1, { name, env: largeEnv(s), nodes: ['n1'] })
+    await applyLarge('before')
+    s.slow(n2, lineShapes.thinnest)
+    await s.pass(10_000)
+    await applyLarge('deleted')
+    await s.delete(n1, 'deleted', true)
+    await s.pass(40_000)
+    const received = Number(s.network.lines.get('n2')?.down.bytes)
+    ok(s.exists(n2, 'before') && received < 100_000, `n2 received ${received} bytes`)
+  },
+
   ...over('256 kbit/s', lineShapes.thin, 3000, 60_000),
   ...over('64 kbit/s', lineShapes.thinnest, 10_000, 240_000),
 }

@@ -30,18 +30,21 @@ export const queue: Scenarios = {
     }
   },
 
-  async 'when a reservation ends, the next job reserves before an older one with more use can start'() {
-    const [s, q, n1] = await cluster()
-    await q.apply(n1, { name: 'long', user: 'ann', runMs: 6000 })
-    await s.pass(2100)
-    await q.apply(n1, { name: 'first', user: 'bob', runMs: 100, gpus: 4 })
-    await q.apply(n1, { name: 'small', user: 'ann', runMs: 9000 })
-    await q.apply(n1, { name: 'second', user: 'cy', runMs: 100, gpus: 4 })
-    await s.pass(100)
-    deepEqual(await places(s, n1), ['1 first', '2 second', '3 small'])
-    await s.delete(n1, 'first')
-    await started(s, q, 'small', 5000)
-    deepEqual(order(s), ['long', 'second', 'small'])
+  async 'when a reservation ends, the next job has the node before an older one with more use can start'() {
+    for (const isOwn of [true, false]) {
+      const [s, q, n1, n2] = await cluster()
+      await q.apply(n1, { name: 'long', user: 'ann', runMs: 6000 })
+      await s.pass(2100)
+      await q.apply(n1, { name: 'first', user: 'bob', runMs: 100, gpus: 4 })
+      await q.apply(n1, { name: 'small', user: 'ann', runMs: 9000 })
+      await s.pass(100)
+      await q.apply(isOwn ? n1 : n2, { name: 'second', user: 'cy', runMs: 100, gpus: 4 })
+      await s.pass(100)
+      deepEqual(await places(s, n1), ['1 first', '2 second', '3 small'])
+      await s.delete(n1, 'first')
+      await started(s, q, 'small', 5000)
+      deepEqual(order(s), ['long', 'second', 'small'])
+    }
   },
 
   async 'when a reservation ends, a job that starts one slot reserves for its next before two older ones start'() {
