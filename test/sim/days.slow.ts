@@ -1,4 +1,4 @@
-import { setFlagsFromString } from 'node:v8'
+import { getHeapCodeStatistics, setFlagsFromString } from 'node:v8'
 import { runInNewContext } from 'node:vm'
 import { expect, test } from 'vitest'
 import { packedTables } from '../../src/store/pages.ts'
@@ -8,6 +8,14 @@ const hourMs = 3_600_000
 
 setFlagsFromString('--expose-gc')
 const collectGarbage = runInNewContext('gc')
+
+/** Compiled code comes and goes by hundreds of kilobytes, whatever the program keeps. */
+function dataBytes(): number {
+  collectGarbage()
+  const { heapUsed } = process.memoryUsage()
+  const code = getHeapCodeStatistics()
+  return heapUsed - code.code_and_metadata_size - code.bytecode_and_metadata_size
+}
 
 test('through two days of a crash loop, records and memory stay bounded', async () => {
   const [s, n1] = await mesh('peer')
@@ -20,9 +28,9 @@ test('through two days of a crash loop, records and memory stay bounded', async 
     await s.pass(hours * hourMs)
     const rows = await s.finish(n1.disk.open({ alive: true, frozenUntilMs: 0 }).range({ gte: '!', lt: '~' }))
     s.signatures.forget()
-    collectGarbage()
+    n1.runtime.forgetAllRunsBut(4)
     const pages = rows.filter(([key]) => key.startsWith('page/')).length
-    return { starts, rows: n1.disk.rows().length, pages, heapBytes: process.memoryUsage().heapUsed }
+    return { starts, rows: n1.disk.rows().length, pages, heapBytes: dataBytes() }
   }
   const [early, late] = [await after(6), await after(42)]
   const restarts = late.starts - early.starts
@@ -30,7 +38,7 @@ test('through two days of a crash loop, records and memory stay bounded', async 
   expect(late.rows - early.rows).toBeLessThan(12)
   // A root, an index and one page for each table that has been packed meanwhile.
   expect(late.pages).toBeLessThanOrEqual(3 * packedTables.length)
-  expect((late.heapBytes - early.heapBytes) / restarts).toBeLessThan(400)
+  expect((late.heapBytes - early.heapBytes) / restarts).toBeLessThan(200)
 })
 
 test('a node that is idle for two days writes nothing', async () => {

@@ -157,6 +157,11 @@ export class FakeRuntime {
     for (const process of this.running) this.exit(process, { reason: 'Unknown' })
   }
 
+  /** The real supervisor keeps only an instance's last few attempts. */
+  forgetAllRunsBut(latest: number): void {
+    for (const key of [...this.runs.keys()].slice(0, -latest)) this.runs.delete(key)
+  }
+
   /** The supervisor's records are not synced, so any of them may be lost. */
   powerOff(): void {
     this.killSupervisor()
