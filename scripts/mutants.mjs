@@ -594,8 +594,8 @@ export const mutants = [
     'every peer fetches a long record across the slow line',
     'behind 64 kbit/s crosses it once',
     'mesh/replication/nearer-peer',
-    'this.hasNearerPeer(summary) :',
-    'false :',
+    'if (!this.hasNearerPeer(summary)) return false',
+    'if (summary) return false',
   ),
   mutant(
     'a client fetches a long record across the slow line',
@@ -607,9 +607,9 @@ export const mutants = [
   mutant(
     'a long record is fetched from a peer and from a client',
     'for another node crosses 64 kbit/s',
-    'mesh/replication/nearer-peer',
-    ': isPeerSending))',
-    ': false))',
+    'mesh/replication/fetcher',
+    'return peer !== undefined &&',
+    'return false &&',
   ),
   mutant(
     'a nearer peer is waited for without end',

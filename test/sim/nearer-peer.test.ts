@@ -2,18 +2,17 @@ import { expect, test } from 'vitest'
 import { NearerPeerWaits } from '../../src/mesh/replication/nearer-peer.ts'
 
 /** `self` and `near` share a network, and `far` has listed a record, as its number 7, that takes `transferMs` to come. */
-function waiting(transferMs: number, role = 'peer') {
+function waiting(transferMs: number) {
   const state = {
     nowMs: 0,
     heldSeq: 1,
     missing: [''],
     isWritable: true,
-    isSending: true,
     digest: 'a',
     head: 7,
     read: 7,
   }
-  const members = ['far', 'near', 'self'].map((id) => ({ id, role: id === 'far' ? role : 'peer' }))
+  const peers = ['far', 'near', 'self'].map((id) => ({ id, role: 'peer' }))
   const beatOf = (id: string) => ({
     missing: state.missing,
     feeds: { work: id === 'far' ? state.head : 7 },
@@ -22,14 +21,13 @@ function waiting(transferMs: number, role = 'peer') {
   const parts = {
     clock: { now: () => state.nowMs },
     records: { item: () => ({ seq: state.heldSeq }) },
-    roster: { peers: members.filter(({ role }) => role === 'peer'), self: members[2], member: () => members[0] },
+    roster: { peers, self: peers[2] },
     presence: { isWritable: () => state.isWritable, latest: (id: string) => ({ value: beatOf(id) }) },
     links: { quality: (id: string) => ({ roundTripMs: id === 'far' ? 600 : 1 }) },
     cursors: { get: () => ({ work: state.read }) },
   }
   const [waits, summary] = [new NearerPeerWaits(parts as never, 'far'), { feed: 'work', seq: 7 } as never]
-  return (change: Partial<typeof state> = {}) =>
-    waits.shouldWait(summary, transferMs, Object.assign(state, change).isSending)
+  return (change: Partial<typeof state> = {}) => Object.assign(state, change) && waits.shouldWait(summary, transferMs)
 }
 
 test.each([
@@ -43,14 +41,4 @@ test.each([
 ])('the wait for a nearer peer ends once %s', (_, transferMs, before, after) => {
   const waits = waiting(transferMs)
   expect([waits(), waits(before), waits(after)]).toEqual([true, true, false])
-})
-
-test('a client is not asked while a peer sends the record, for as long as it would take three times', () => {
-  const waits = waiting(10_000, 'client')
-  const changes = [{ isSending: false }, { isSending: true }, { nowMs: 29_999 }, { nowMs: 30_000 }]
-  expect(changes.map(waits)).toEqual([false, true, true, false])
-})
-
-test('a short transfer waits for nobody', () => {
-  expect([waiting(3999)(), waiting(4000)()]).toEqual([false, true])
 })

@@ -9,14 +9,19 @@ import { fetchRecords, piecesSchema, type Summary } from '../../wire/replicating
 import type { Caller } from '../caller.ts'
 import type { PageSizer } from '../page-sizer.ts'
 import { shortHash } from '../records.ts'
+import type { Roster } from '../roster.ts'
 import type { Cursors } from './cursors.ts'
 import type { Merger } from './merger.ts'
 import { type NearerPeerParts, NearerPeerWaits } from './nearer-peer.ts'
+
+/** A shorter transfer is over before a wait could save anything. */
+const longTransferMs = 4000
 
 /** `held`: this node has the record or one that beats it. `gone`: the source has replaced or removed it since. */
 export type Outcome = 'held' | 'refused' | 'gone'
 
 interface FetcherParts extends NearerPeerParts {
+  roster: Pick<Roster, 'member' | 'peers' | 'self'>
   caller: Caller
   cursors: Pick<Cursors, 'get' | 'pin'>
   merger: Merger
@@ -24,16 +29,17 @@ interface FetcherParts extends NearerPeerParts {
   slicer: TimeSlicer
 }
 
-/** The beginning of a record that did not fit in a page, and when the last of it came. */
+/** The beginning of a record that did not fit in a page, and when and from where the last of it came. */
 interface Beginning {
   bytes: Uint8Array
   atMs: number
+  source: NodeId
 }
 
 /** Fetches the records that this node lacks, each once, however many nodes list it and however often a link breaks. */
 export class Fetcher {
   /** The records that are on their way, by `keyOf`. */
-  private readonly inFlight = new Map<string, Promise<unknown>>()
+  private readonly inFlight = new Map<string, { source: NodeId; ended: Promise<unknown> }>()
   /** By `keyOf`. */
   private readonly partial = new Cache<string, Beginning>(limits.partialRecords)
   /** Hashes of work records that were merged, whether or not they won. Peers that lag go on listing the losers. */
@@ -59,7 +65,8 @@ export class Fetcher {
         await pause(this.parts.clock, timing.heartbeatMs)
         continue
       }
-      const isTaken = ({ hash }: Summary): Promise<unknown> | undefined => this.inFlight.get(this.keyOf(source, hash))
+      const isTaken = ({ hash }: Summary): Promise<unknown> | undefined =>
+        this.inFlight.get(this.keyOf(source, hash))?.ended
       const end = wanted.findIndex((summary) => summary.feed !== first.feed || isTaken(summary))
       await (isTaken(first) ?? this.fetchAlone(source, end < 0 ? wanted : wanted.slice(0, end), outcomes))
     }
@@ -79,12 +86,21 @@ export class Fetcher {
 
   /** Whether a long record is better had from another peer, which is nearer or is sending it already. */
   private leavesToOthers(source: NodeId, summary: Summary, waits: NearerPeerWaits): boolean {
-    const { clock, links } = this.parts
-    const { hash, size } = summary
+    const { clock, roster } = this.parts
+    const transferMs = this.transferMs(source, summary)
+    if (transferMs < longTransferMs) return false
+    if (roster.member(source)?.role === 'peer') return waits.shouldWait(summary, transferMs)
+    const begun = this.partial.get(summary.hash)
+    const isBetweenPages = begun && clock.now() - begun.atMs < timing.heartbeatMs
+    const peer = (this.inFlight.get(summary.hash) ?? (isBetweenPages ? begun : undefined))?.source
+    // Two fetches on one line would each take twice as long.
+    return peer !== undefined && this.transferMs(peer, summary) < 2 * transferMs
+  }
+
+  /** How long the rest of the record would take to come. */
+  private transferMs(source: NodeId, { hash, size }: Summary): number {
     const bytesLeft = size - (this.partial.get(this.keyOf(source, hash))?.bytes.length ?? 0)
-    const transferMs = (1000 * bytesLeft) / (links.quality(source)?.bytesPerSecond ?? Number.POSITIVE_INFINITY)
-    const sincePageMs = clock.now() - (this.partial.get(hash)?.atMs ?? Number.NEGATIVE_INFINITY)
-    return waits.shouldWait(summary, transferMs, this.inFlight.has(hash) || sincePageMs < timing.heartbeatMs)
+    return (1000 * bytesLeft) / (this.parts.links.quality(source)?.bytesPerSecond ?? Number.POSITIVE_INFINITY)
   }
 
   private async fetchAlone(source: NodeId, wanted: Summary[], outcomes: Map<Summary, Outcome>): Promise<void> {
@@ -93,7 +109,7 @@ export class Fetcher {
       for (const key of keys) this.inFlight.delete(key)
     })
     const ended = fetching.catch(() => undefined)
-    for (const key of keys) this.inFlight.set(key, ended)
+    for (const key of keys) this.inFlight.set(key, { source, ended })
     await fetching
   }
 
@@ -115,7 +131,7 @@ export class Fetcher {
       const key = this.keyOf(source, summary.hash)
       const sealed = Buffer.concat(at === 0 ? [begun, piece] : [piece])
       if (sealed.length < summary.size && at === pieces.length - 1)
-        return void this.partial.set(key, { bytes: sealed, atMs: clock.now() })
+        return void this.partial.set(key, { bytes: sealed, atMs: clock.now(), source })
       this.partial.delete(key)
       if (shortHash(sealed) !== summary.hash) throw mismatch()
       const isHeld = merger.merge(sealed, source)

@@ -7,8 +7,6 @@ import type { Records } from '../records.ts'
 import type { Roster } from '../roster.ts'
 import type { Cursors } from './cursors.ts'
 
-/** A shorter transfer is over before a wait could save anything. */
-const longTransferMs = 4000
 /** The other peer's transfer shares the line with all else that crosses it. */
 const transfersWaited = 3
 /** A record's size says little of how long it takes if it compresses well. */
@@ -17,7 +15,7 @@ const longestWaitMs = 120_000
 export interface NearerPeerParts {
   clock: Clock
   records: Pick<Records, 'item'>
-  roster: Pick<Roster, 'member' | 'peers' | 'self'>
+  roster: Pick<Roster, 'peers' | 'self'>
   presence: Pick<Presence, 'isWritable' | 'latest'>
   links: Pick<Links, 'quality'>
   cursors: Pick<Cursors, 'get'>
@@ -30,8 +28,8 @@ interface Wait {
 }
 
 /**
- * Leaves long records to another peer than `source`, so that they cross a slow line once: to one that is much nearer, or
- * if the source is no peer, to one that is sending them. Of the peers that are near each other, the lowest key does not wait.
+ * Leaves long records to a peer that is much nearer than the peer `source`, so that they cross a slow line once. Of the
+ * peers that are near each other, the one with the lowest key does not wait.
  */
 export class NearerPeerWaits {
   private readonly waits = new Map<Summary, Wait>()
@@ -42,10 +40,9 @@ export class NearerPeerWaits {
   ) {}
 
   /** `transferMs` is how long the rest of the record would take to come from the source. */
-  shouldWait(summary: Summary, transferMs: number, isPeerSending: boolean): boolean {
-    const { clock, records, roster } = this.parts
-    if (transferMs < longTransferMs) return false
-    if (!(roster.member(this.source)?.role === 'peer' ? this.hasNearerPeer(summary) : isPeerSending)) return false
+  shouldWait(summary: Summary, transferMs: number): boolean {
+    if (!this.hasNearerPeer(summary)) return false
+    const { clock, records } = this.parts
     const [nowMs, heldSeq] = [clock.now(), records.item(summary.path)?.seq]
     const wait = this.waits.get(summary) ?? { sinceMs: nowMs, heldSeq }
     this.waits.set(summary, wait)
