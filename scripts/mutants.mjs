@@ -680,6 +680,12 @@ export const mutants = [
     'reservations: reserved',
   ),
   mutant(
+    "the end of another peer's reservation is not noted",
+    'when a reservation ends',
+    'controller/job-queue',
+    'this.ended.noteReported(this.reports.demands())',
+  ),
+  mutant(
     'a page keeps its size when the line turns slow',
     'turns slow',
     'mesh/page-sizer',

@@ -22,6 +22,7 @@ import { Emitter } from '../util/emitter.ts'
 import { compareRanks } from '../util/hash.ts'
 import { LazyMap } from '../util/lazy-map.ts'
 import type { QueueReport } from '../wire/queue.ts'
+import { EndedReservations } from './ended-reservations.ts'
 import type { Intent } from './executor.ts'
 import { type OwnDemand, type PeerQueue, writeReport } from './queue-report.ts'
 import { QueueReports, type QueueReportsParts } from './queue-reports.ts'
@@ -75,6 +76,7 @@ export class JobQueue {
   private readonly reserving = new Set<Line>()
   private readonly running: RunningJobs
   private readonly reports: QueueReports
+  private readonly ended: EndedReservations
   /** Counted at most once a second, so that the order does not change faster than the peers can agree on it. */
   private ownUse?: Map<string, number>
   private ordered?: Demand[]
@@ -82,6 +84,7 @@ export class JobQueue {
 
   constructor(private readonly parts: JobQueueParts) {
     this.running = new RunningJobs(parts)
+    this.ended = new EndedReservations(parts.store)
     this.reports = new QueueReports(parts, (theirs) => this.reportFor(theirs))
   }
 
@@ -89,7 +92,10 @@ export class JobQueue {
     const { presence, decisions } = this.parts
     this.running.start()
     this.reports.start()
-    this.reports.changed.on(() => this.review())
+    this.reports.changed.on(() => {
+      this.ended.noteReported(this.reports.demands())
+      this.review()
+    })
     this.reports.turnover.on((nodes) => this.noteTurnover(nodes))
     decisions.changed.on(({ job, node }) => job && this.reports.touch(node))
     presence.ticked.on(() => {
@@ -106,8 +112,8 @@ export class JobQueue {
       ahead ??= this.aheadOf({ workload, time: time(), account: this.running.accountOf(workload) }, this.inOrder())
       const withSent = this.reports.withSent(host.id, load)
       if (withSent !== load && whyNoRoom(host.facts, withSent, template.needs)) return { fits: false }
-      if (ahead.length === 0) return { fits: true, avoid: [] }
-      return leftoverOf({ host, running: this.runningOn(host.id) }, withSent, template, ahead, this.parts.store.age())
+      const node = { host, running: () => this.runningOn(host.id), wasReserved: this.ended.has(shortId(host.id)) }
+      return leftoverOf(node, withSent, template, ahead, this.parts.store.age())
     }
   }
 
@@ -190,13 +196,12 @@ export class JobQueue {
     else this.lines.delete(shape)
     if (!old && !line) return []
     this.ordered = undefined
-    const lost = (keys: (line: Line) => Pick<ReadonlySet<ShortId>, 'has' | 'keys'>): boolean =>
-      old !== undefined && [...keys(old).keys()].some((node) => !line || !keys(line).has(node))
     this.reports.announce()
-    if (lost(({ reservations }) => reservations)) return this.leaders(() => true)
+    if (this.ended.note(old?.reservations, line?.reservations)) return this.leaders(() => true)
     const hasMoved = old && (old.leader.workload.uid !== line?.leader.workload.uid || line.slots < old.slots)
     const wantsLess = old?.wantsMore && !line?.wantsMore
-    return hasMoved || wantsLess || lost(({ nodes }) => nodes) ? this.leaders(({ gaveWay }) => gaveWay) : []
+    const hasLostNodes = [...(old?.nodes ?? [])].some((node) => !line?.nodes.has(node))
+    return hasMoved || wantsLess || hasLostNodes ? this.leaders(({ gaveWay }) => gaveWay) : []
   }
 
   private lineOf(

@@ -42,7 +42,7 @@ export class PageSizer {
     const speedUp = wantedMs / Math.max(1, this.clock.now() - startMs)
     const fitting = bytesOf(result) * Math.min(4, speedUp)
     // A short page that came in time says nothing against a longer one.
-    this.resize(node, speedUp >= 1 ? Math.max(allowed, fitting) : fitting)
+    if (speedUp < 1 || fitting > allowed) this.resize(node, fitting)
     return result
   }
 

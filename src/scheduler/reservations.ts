@@ -63,7 +63,7 @@ const mostStarting = 64
 /** A job may show in its host's load before its owner reports it, or after. That must not end a reservation. */
 const doubtMs = 2500
 /** Until the other peers know of a reservation they may still fill its node. So the one that it replaces is kept this long. */
-const overlapMs = 1000
+export const overlapMs = 1000
 const never = Number.POSITIVE_INFINITY
 
 /** The longest that a try can hold its room once it has started. */
@@ -79,13 +79,20 @@ function withRoomKept(facts: Facts | undefined, load: Load, needs: Needs): Load 
   return { ...withInstance(load, { ...needs, resources }, 1, {}), devices: kept.devices }
 }
 
+export interface QueuedNode {
+  host: HostState
+  running(): RunningJob[]
+  /** A reservation of it has ended so lately that the next line may not have reported its own yet. */
+  wasReserved: boolean
+}
+
 /**
  * `ahead` are the demands that come first, in order. Each keeps what it can start in now, and its reservation, also one
- * that it is about to make since an earlier one has ended. A job may use reserved room if it must have ended by the time
- * that the room is needed.
+ * that it is about to make as an earlier one ends. A job may use reserved room if it must have ended by the time that the
+ * room is needed.
  */
 export function leftoverOf(
-  { host, running }: Pick<Clearable, 'host' | 'running'>,
+  { host, running, wasReserved }: QueuedNode,
   load: Load,
   template: Template,
   ahead: Iterable<Demand>,
@@ -95,9 +102,12 @@ export function leftoverOf(
   const node = shortId(id)
   const kept: { needs: Needs; fromMs?: number }[] = []
   const reserved: Needs[] = []
+  let isPassedOn = wasReserved
+  let jobs: RunningJob[] | undefined
   const reservationOf = ({ reservations, wantsMore, template: { needs } }: Demand): Reservation | undefined => {
-    if (reservations.has(node) || !wantsMore) return reservations.get(node)
-    const [byMs] = clearing({ host, running, reserved }, needs) ?? []
+    if (reservations.has(node) || !wantsMore || !isPassedOn) return reservations.get(node)
+    jobs ??= running()
+    const [byMs] = clearing({ host, running: jobs, reserved }, needs) ?? []
     return byMs === undefined ? undefined : reservationBy(byMs)
   }
   const loadFor = (job: Template): Load => {
@@ -119,7 +129,7 @@ export function leftoverOf(
     if (reservation) {
       kept.push({ needs, fromMs: reservation.byMs })
       reserved.push(needs)
-    }
+    } else if (demand.reservations.has(node)) isPassedOn = true
     if (kept.length === before) continue
     own = loadFor(template)
     if (whyNoRoom(facts, own, template.needs)) return { fits: false }

@@ -31,14 +31,16 @@ export const queue: Scenarios = {
   },
 
   async 'when a reservation ends, the next job has the node before an older one with more use can start'() {
-    for (const isOwn of [true, false]) {
-      const [s, q, n1, n2] = await cluster()
+    for (const owners of ['00', '01', '12']) {
+      const [s, q, n1, n2, , n4] = await cluster({ role: 'peer' })
+      const [first, second] = [...owners].map((at) => [n1, n2, n4][at])
       await q.apply(n1, { name: 'long', user: 'ann', runMs: 6000 })
       await s.pass(2100)
-      await q.apply(n1, { name: 'first', user: 'bob', runMs: 100, gpus: 4 })
+      await q.apply(first, { name: 'first', user: 'bob', runMs: 100, gpus: 4 })
+      await s.pass(100)
       await q.apply(n1, { name: 'small', user: 'ann', runMs: 9000 })
       await s.pass(100)
-      await q.apply(isOwn ? n1 : n2, { name: 'second', user: 'cy', runMs: 100, gpus: 4 })
+      await q.apply(second, { name: 'second', user: 'cy', runMs: 100, gpus: 4 })
       await s.pass(100)
       deepEqual(await places(s, n1), ['1 first', '2 second', '3 small'])
       await s.delete(n1, 'first')
