@@ -1,5 +1,6 @@
 import { deepEqual, equal, match, ok, rejects } from 'node:assert/strict'
 import { reportQueue } from '../../../src/wire/queue.ts'
+import { meddleWith } from '../frames.ts'
 import { boardJob, labFile } from '../lab.ts'
 import type { Machine, MachineOptions } from '../machine.ts'
 import { gpuHost, QueueChecks } from '../queue-checks.ts'
@@ -119,6 +120,13 @@ export const queue: Scenarios = {
     await q.apply(n2, { name: 'large', user: 'bob', runMs: 100, gpus: 4 })
     await s.pass(100)
     // One takes the room that `open` leaves, before its peer hears that n4 is now sure to be clear.
+    for (const [caller, delayMs] of [
+      ['n5', 50],
+      ['n2', 100],
+    ] as const)
+      s.network.meddlers.add(
+        meddleWith({ caller, target: 'n1', method: 'queue-report', part: 'request' }, () => [delayMs]),
+      )
     await q.apply(n1, { name: 'small', user: 'ann', runMs: 20_000, replicas: 4 })
     await s.pass(4000)
     deepEqual([q.startsOf('small').length, (await list(s, n2, 'large')).jobs[0].reserved], [1, ['n3']])
