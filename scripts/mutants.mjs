@@ -417,8 +417,8 @@ export const mutants = [
     'no room is reserved for a job that waits',
     'outlasts another peer',
     'scheduler/reservations',
-    'demand.reservations.has(node)',
-    'false',
+    '&& reservationOf(demand)',
+    '&& false',
   ),
   mutant(
     'a reservation ends as soon as a better one is made',
