@@ -27,7 +27,7 @@ async function cordonThatOnlyItsHostKnows() {
   deepEqual([n2, n3].map(isCordoned), [false, true])
   const knowsN4 = ({ berth }: Machine) => berth.mesh.roster.known(n4.identity.id) !== undefined
   deepEqual([n2, n3].map(knowsN4), [false, true])
-  return { s, n2, n3, isCordoned, knowsN4 }
+  return { s, n1, n2, n3, isCordoned, knowsN4 }
 }
 
 export const hosts: Scenarios = {
@@ -39,7 +39,7 @@ export const hosts: Scenarios = {
   },
 
   async 'a cordon that only its host and a lost peer knew is learnt of before that peer is forgotten'() {
-    const { s, n2, n3, isCordoned, knowsN4 } = await cordonThatOnlyItsHostKnows()
+    const { s, n1, n2, n3, isCordoned, knowsN4 } = await cordonThatOnlyItsHostKnows()
     await s.forget(n2, n1)
     deepEqual([n2, n3].map(isCordoned), [true, true])
     equal(knowsN4(n2), false)
