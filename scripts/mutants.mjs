@@ -646,6 +646,18 @@ export const mutants = [
     'while (this.open.has(key)) await this.open.get(key)',
   ),
   mutant(
+    'each generation sends its own prefetch at once',
+    'updates in quick succession',
+    'controller/prefetcher',
+    ' || backoff.asked.has(node)',
+  ),
+  mutant(
+    "a new generation waits out the pause of an old one's prefetch",
+    'does not wait for the files of the one',
+    'controller/prefetcher',
+    'the pause below.\n        queue.add(workload.uid)',
+  ),
+  mutant(
     'a request without its body has nonces of its own',
     'is a replay when it comes with it',
     'mesh/server',

@@ -23,6 +23,8 @@ class Backoff {
   constructor(
     private readonly env: Environment,
     readonly generation: number,
+    /** The nodes with an open `prefetch` of any generation. All generations share this set. */
+    readonly asked = new Set<NodeId>(),
   ) {}
 
   refused(node: NodeId, refusal: Refusal): void {
@@ -87,7 +89,7 @@ export class Backoffs {
   of({ uid, version }: Workload): Backoff {
     const known = this.byUid.get(uid)
     if (known?.generation === version.generation) return known
-    const fresh = new Backoff(this.env, version.generation)
+    const fresh = new Backoff(this.env, version.generation, known?.asked)
     if (this.isActive(uid)) this.byUid.set(uid, fresh)
     return fresh
   }

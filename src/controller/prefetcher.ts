@@ -1,3 +1,4 @@
+import type * as z from 'zod'
 import type { Caller } from '../mesh/caller.ts'
 import type { NodeId } from '../model/node.ts'
 import type { Workload } from '../model/workload.ts'
@@ -20,20 +21,23 @@ const retryMs = 1000
 
 /** Asks a host once to fetch a workload's files and image, and has the workload reconciled when it is time to ask again. */
 export function prefetchOn(parts: PrefetchParts, node: NodeId, workload: Workload): void {
-  const { env, caller, backoffs, queue } = parts
+  const { env, backoffs, queue } = parts
   const backoff = backoffs.of(workload)
-  if (backoff.fetching.has(node)) return
+  // On a slow link the specs of outdated generations would queue up ahead of the next `place`.
+  if (backoff.fetching.has(node) || backoff.asked.has(node)) return
   backoff.fetching.add(node)
+  backoff.asked.add(node)
   const refused = (message: string): void => backoff.refused(node, { reason: 'FetchFailed', message })
   inBackground(env, 'prefetching', async () => {
     const askedAtMs = env.clock.now()
     try {
-      const login = workload.template?.spec.pullSecret ? await pullLoginFor(parts, node, workload) : undefined
-      const { done, failure, receiving } = (await caller.call(node, prefetch, { version: workload.sealed, login })).body
+      const { done, failure, receiving } = await ask(parts, node, workload).finally(() => {
+        backoff.asked.delete(node)
+        // A newer generation need not wait out the pause below.
+        queue.add(workload.uid)
+      })
       if (failure) refused(failure)
-      else if (done) {
-        backoff.fetched.add(node)
-      }
+      else if (done) backoff.fetched.add(node)
       if (!receiving) backoff.receiving.delete(node)
       else {
         backoff.receiving.add(node)
@@ -49,4 +53,9 @@ export function prefetchOn(parts: PrefetchParts, node: NodeId, workload: Workloa
     backoff.fetching.delete(node)
     queue.add(workload.uid)
   })
+}
+
+async function ask(parts: PrefetchParts, node: NodeId, workload: Workload): Promise<z.infer<typeof prefetch.answer>> {
+  const login = workload.template?.spec.pullSecret ? await pullLoginFor(parts, node, workload) : undefined
+  return (await parts.caller.call(node, prefetch, { version: workload.sealed, login })).body
 }

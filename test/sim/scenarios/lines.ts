@@ -1,5 +1,6 @@
 import { deepEqual, ok } from 'node:assert/strict'
 import { limits } from '../../../src/model/limits.ts'
+import type { Version } from '../../../src/model/workload.ts'
 import { decodeTrusted } from '../../../src/wire/codec.ts'
 import type { Frame, FrameOf, RequestHeader } from '../../../src/wire/frames.ts'
 import { readSigned } from '../../../src/wire/signing.ts'
@@ -175,6 +176,25 @@ export const lines: Scenarios = {
     await s.pass(40_000)
     const received = Number(s.network.lines.get('n2')?.down.bytes)
     ok(s.exists(n2, 'before') && received < 100_000, `n2 received ${received} bytes`)
+  },
+
+  async 'updates in quick succession send a slow host only the first and the last spec to fetch for'() {
+    const [s, n1, n2] = await mesh('peer', 'worker')
+    const web = (image: string) => ({ name: 'web', image, env: { DATA: largeEnv(s).DATA.slice(0, 40_000) } })
+    await s.deploy(n1, { ...web('app:0'), nodes: ['n2'] })
+    s.slow(n2, lineShapes.thinnest)
+    const asked: number[] = []
+    s.network.onFrame = (bytes) => {
+      const frame = decodeTrusted<Frame>(bytes)
+      if (frame.t === 'request' && readSigned<RequestHeader>(frame.header).value.method === 'prefetch')
+        asked.push(readSigned<Version>(decodeTrusted<{ version: Uint8Array }>(frame.body).version).value.generation)
+    }
+    for (const tag of [1, 2, 3, 4, 5, 6]) {
+      await s.apply(n1, { ...web(`app:${tag}`), nodes: ['n2'] })
+      await s.pass(500)
+    }
+    await s.until(() => s.starts('web').length === 2, 'the last update runs', 120_000)
+    deepEqual([...new Set(asked)], [2, 7])
   },
 
   ...over('256 kbit/s', lineShapes.thin, 3000, 60_000),

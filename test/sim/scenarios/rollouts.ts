@@ -100,6 +100,20 @@ export const rollouts: Scenarios = {
     }
   },
 
+  async 'an update does not wait for the files of the one that it replaces'() {
+    for (let afterMs = 6000; afterMs < 10_000; afterMs += 500) {
+      const [s, n1, n2] = await mesh('peer', 'worker')
+      const spec = { replicas: 1, onLost: 'replace', nodes: ['n2'] }
+      await s.deploy(n1, web('1', spec))
+      Object.assign(n2.runtime, { fetchMs: 100_000, reportsProgress: true })
+      await s.apply(n1, web('2', { ...spec, files: `sha256:${'a'.repeat(64)}` }))
+      await s.pass(afterMs)
+      n2.runtime.fetchMs = 10
+      await s.apply(n1, web('3', { ...spec, files: `sha256:${'b'.repeat(64)}` }))
+      await s.until(() => versions(s) === '3', 'the later update runs', 2000)
+    }
+  },
+
   async 'stages pause until promote, and a slot outside them keeps the previous spec'() {
     const [s, n1, , n3] = await four()
     const staged = { kind: 'system', replicas: undefined, update: { stages: ['ring=canary'], deadline: '5s' } }
