@@ -655,7 +655,7 @@ export const mutants = [
     "a new generation waits out the pause of an old one's prefetch",
     'does not wait for the files of the one',
     'controller/prefetcher',
-    'the pause below.\n        queue.add(workload.uid)',
+    'wait out the pause.\n      queue.add(workload.uid)',
   ),
   mutant(
     'a request without its body has nonces of its own',

@@ -1,4 +1,3 @@
-import type * as z from 'zod'
 import type { Caller } from '../mesh/caller.ts'
 import type { NodeId } from '../model/node.ts'
 import type { Workload } from '../model/workload.ts'
@@ -21,7 +20,7 @@ const retryMs = 1000
 
 /** Asks a host once to fetch a workload's files and image, and has the workload reconciled when it is time to ask again. */
 export function prefetchOn(parts: PrefetchParts, node: NodeId, workload: Workload): void {
-  const { env, backoffs, queue } = parts
+  const { env, caller, backoffs, queue } = parts
   const backoff = backoffs.of(workload)
   // On a slow link the specs of outdated generations would queue up ahead of the next `place`.
   if (backoff.fetching.has(node) || backoff.asked.has(node)) return
@@ -30,32 +29,31 @@ export function prefetchOn(parts: PrefetchParts, node: NodeId, workload: Workloa
   const refused = (message: string): void => backoff.refused(node, { reason: 'FetchFailed', message })
   inBackground(env, 'prefetching', async () => {
     const askedAtMs = env.clock.now()
+    let pauseMs = 0
     try {
-      const { done, failure, receiving } = await ask(parts, node, workload).finally(() => {
-        backoff.asked.delete(node)
-        // A newer generation need not wait out the pause below.
-        queue.add(workload.uid)
-      })
+      const login = workload.template?.spec.pullSecret ? await pullLoginFor(parts, node, workload) : undefined
+      const { done, failure, receiving } = (await caller.call(node, prefetch, { version: workload.sealed, login })).body
       if (failure) refused(failure)
       else if (done) backoff.fetched.add(node)
       if (!receiving) backoff.receiving.delete(node)
       else {
         backoff.receiving.add(node)
         // Each question carries the whole spec, and must leave most of a thin link to the files.
-        await pause(env.clock, 3 * (env.clock.now() - askedAtMs))
+        pauseMs = 3 * (env.clock.now() - askedAtMs)
       }
     } catch (error) {
       backoff.receiving.delete(node)
       // A lost question says nothing about the download, which goes on.
-      if (hasCode(error, 'unreachable', 'no-answer', 'busy')) await pause(env.clock, retryMs)
+      if (hasCode(error, 'unreachable', 'no-answer', 'busy')) pauseMs = retryMs
       else refused(messageOf(error))
+    }
+    backoff.asked.delete(node)
+    if (pauseMs > 0) {
+      // A newer generation need not wait out the pause.
+      queue.add(workload.uid)
+      await pause(env.clock, pauseMs)
     }
     backoff.fetching.delete(node)
     queue.add(workload.uid)
   })
-}
-
-async function ask(parts: PrefetchParts, node: NodeId, workload: Workload): Promise<z.infer<typeof prefetch.answer>> {
-  const login = workload.template?.spec.pullSecret ? await pullLoginFor(parts, node, workload) : undefined
-  return (await parts.caller.call(node, prefetch, { version: workload.sealed, login })).body
 }
