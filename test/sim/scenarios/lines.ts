@@ -17,6 +17,16 @@ const quickJob = { kind: 'job', command: ['exit', '0', '1'] }
 /** 200 kB that compress no better than a key or a packed file would. */
 const largeEnv = (s: Stage) => ({ DATA: Buffer.from(s.dice.bytes(150_000)).toString('base64') })
 
+/** The list grows as requests of this method are sent. */
+function collectRequests(s: Stage, method: string): FrameOf<'request'>[] {
+  const requests: FrameOf<'request'>[] = []
+  s.network.onFrame = (bytes) => {
+    const frame = decodeTrusted<Frame>(bytes)
+    if (frame.t === 'request' && readSigned<RequestHeader>(frame.header).value.method === method) requests.push(frame)
+  }
+  return requests
+}
+
 async function expectJobStarts(s: Stage, owner: Machine, host: Machine, withinMs: number): Promise<void> {
   const applying = owner.berth.changes.apply([specOf({ name: 'probe', ...quickJob, nodes: [host.name] })], {})
   await s.until(() => s.starts('probe').length > 0, 'a job starts meanwhile', withinMs)
@@ -134,11 +144,7 @@ export const lines: Scenarios = {
   async 'a place that came without its body is a replay when it comes with it'() {
     const [s, n1, n2] = await mesh('peer', 'worker')
     const web = { name: 'web', env: { DATA: largeEnv(s).DATA.slice(0, 100_000) }, nodes: ['n2'] }
-    const places: FrameOf<'request'>[] = []
-    s.network.onFrame = (bytes) => {
-      const frame = decodeTrusted<Frame>(bytes)
-      if (frame.t === 'request' && readSigned<RequestHeader>(frame.header).value.method === 'place') places.push(frame)
-    }
+    const places = collectRequests(s, 'place')
     await s.apply(n1, { ...web, ...quickJob, replicas: 2, parallel: 1 })
     await s.pass(3000)
     const [whole, short] = places
@@ -183,17 +189,15 @@ export const lines: Scenarios = {
     const web = (image: string) => ({ name: 'web', image, env: { DATA: largeEnv(s).DATA.slice(0, 40_000) } })
     await s.deploy(n1, { ...web('app:0'), nodes: ['n2'] })
     s.slow(n2, lineShapes.thinnest)
-    const asked: number[] = []
-    s.network.onFrame = (bytes) => {
-      const frame = decodeTrusted<Frame>(bytes)
-      if (frame.t === 'request' && readSigned<RequestHeader>(frame.header).value.method === 'prefetch')
-        asked.push(readSigned<Version>(decodeTrusted<{ version: Uint8Array }>(frame.body).version).value.generation)
-    }
+    const prefetches = collectRequests(s, 'prefetch')
     for (const tag of [1, 2, 3, 4, 5, 6]) {
       await s.apply(n1, { ...web(`app:${tag}`), nodes: ['n2'] })
       await s.pass(500)
     }
     await s.until(() => s.starts('web').length === 2, 'the last update runs', 120_000)
+    const asked = prefetches.map(
+      ({ body }) => readSigned<Version>(decodeTrusted<{ version: Uint8Array }>(body).version).value.generation,
+    )
     deepEqual([...new Set(asked)], [2, 7])
   },
 
